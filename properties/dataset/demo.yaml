@@ -1,0 +1,2 @@
+# Synthetic data.
+MAX_ITEM_LIST_LENGTH: 30

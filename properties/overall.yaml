@@ -1,0 +1,33 @@
+# The first layer of every run's settings. docs/settings.md explains each.
+seed: 0
+data_path: ./dataset_atomic
+run_dir: null
+use_gpu: true
+show_progress: true
+
+MAX_ITEM_LIST_LENGTH: 50
+history: merged
+eval_args: {mode: full, split: leave_one_out, seed: 0, order: TO, group_by: user}
+exclude_seen: null
+metrics: [Hit, Recall, NDCG, MRR]
+topk: [5, 10]
+valid_metric: MRR
+eval_batch_size: 512
+
+epochs: 30
+stop_epoch: null
+eval_step: 1
+stopping_step: 10
+train_batch_size: auto
+learner: adamw
+learning_rate: 0.003
+adam_betas: [0.9, 0.999]
+weight_decay: 0.0
+weight_decay_epoch_steps: 28
+warmup_epochs: 1
+lr_schedule: linear
+lr_decay: 1.0
+lr_patience: 30
+ema_decay: 0.99
+clip_grad_norm: null
+clip_grad_value: null

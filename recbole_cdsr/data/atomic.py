@@ -1,0 +1,196 @@
+"""A built data set on disk: RecBole atomic files and a manifest."""
+
+import csv
+import hashlib
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from filelock import FileLock
+
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.storage import PARTIAL_SUFFIX, read_versioned, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "dataset.json"
+NANOSECONDS = 10**9
+# What an event is for. A context event is only ever part of a held-out target's history.
+SPLITS = ("train", "valid", "test", "context")
+TRAIN, VALID, TEST, CONTEXT = range(4)
+
+_ROWS_PER_WRITE = 1_000_000
+_TOKEN = pa.dictionary(pa.int32(), pa.string())
+
+
+@dataclass
+class Tables:
+    """A data set in memory.
+
+    `events` has `user` and `item` (row numbers in `users` and `items`) and `time` (nanoseconds), with each user's
+    events together and in order. It may have `split` (an index in SPLITS), and `sequence` where a user has several
+    separate windows. `items` has `domain` (an index in `domains`, ascending) and `item_id`.
+    """
+
+    domains: list[str]
+    users: pd.Index
+    items: pd.DataFrame
+    events: pd.DataFrame
+    manifest: dict[str, Any]
+
+    def fingerprint(self) -> str:
+        """A hash of the content, the same wherever and however it is stored."""
+        digest = hashlib.sha256(json.dumps([self.domains, list(self.users), list(self.items["item_id"])]).encode())
+        for column in (self.items["domain"], *(self.events[name] for name in sorted(self.events))):
+            digest.update(np.ascontiguousarray(column, dtype="<i8"))
+        return digest.hexdigest()
+
+
+def item_keys(domains: Any, item_ids: Any) -> pd.MultiIndex:
+    """The same id in two domains is two items."""
+    return pd.MultiIndex.from_arrays([domains, item_ids])
+
+
+def check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise CDSRError(f"'{name}' cannot name a data set. Use up to 100 letters, digits, '_', '-' and '.'.")
+
+
+def exists(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return read_versioned(folder / MANIFEST, FORMAT_VERSION, ("domains", "settings", "ties"))
+
+
+def stored_settings(folder: Path) -> dict[str, Any]:
+    """The protocol that was chosen when the data set was built."""
+    return read_manifest(folder)["settings"]
+
+
+def _seconds_text(nanoseconds: np.ndarray) -> pa.Array:
+    whole, fraction = np.divmod(np.abs(nanoseconds), NANOSECONDS)
+    decimals = pc.utf8_slice_codeunits(pa.array(fraction + NANOSECONDS).cast(pa.string()), 1)
+    decimals = pc.utf8_rtrim(pc.binary_join_element_wise(".", decimals, ""), "0")
+    sign = pc.if_else(pa.array(nanoseconds < 0), "-", "")
+    return pc.utf8_rtrim(pc.binary_join_element_wise(sign, pa.array(whole).cast(pa.string()), decimals, ""), ".")
+
+
+def _write_events(tables: Tables, path: Path) -> None:
+    users, item_ids = (pa.array(tokens, pa.string()) for tokens in (tables.users, tables.items["item_id"]))
+    item_domains = pa.array(tables.domains).take(tables.items["domain"].to_numpy())
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for start in range(0, len(tables.events), _ROWS_PER_WRITE):
+            events = tables.events.iloc[start : start + _ROWS_PER_WRITE]
+            columns = {
+                "user_id:token": users.take(events["user"].to_numpy()),
+                "item_id:token": item_ids.take(events["item"].to_numpy()),
+                "domain:token": item_domains.take(events["item"].to_numpy()),
+                "timestamp:float": _seconds_text(events["time"].to_numpy()),
+            }
+            if "split" in events:
+                columns["split:token"] = pa.array(SPLITS).take(events["split"].to_numpy())
+            if "sequence" in events:
+                columns["sequence:token"] = pa.array(events["sequence"].to_numpy()).cast(pa.string())
+            if start == 0:
+                file.write("\t".join(columns) + "\n")
+            # Arrow's CSV writer refuses a quote character when quoting is off.
+            file.write("\n".join(pc.binary_join_element_wise(*columns.values(), "\t").to_pylist()) + "\n")
+
+
+def write(tables: Tables, folder: Path, replace: bool = False) -> None:
+    """Store the data set whole, or leave the folder as it was. Without `replace`, one that exists is kept."""
+    staging, retired = (folder.with_name(f".{folder.name}{suffix}") for suffix in (PARTIAL_SUFFIX, ".replaced"))
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.parent / ".lock"):
+        if exists(folder) and not replace:
+            return
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            _write_events(tables, staging / f"{folder.name}.inter")
+            catalogue = {
+                "item_id:token": tables.items["item_id"],
+                "domain:token": np.array(tables.domains, dtype=object)[tables.items["domain"]],
+            }
+            pd.DataFrame(catalogue).to_csv(
+                staging / f"{folder.name}.item", sep="\t", index=False, quoting=csv.QUOTE_NONE, lineterminator="\n"
+            )
+            write_json(
+                staging / MANIFEST, {"format_version": FORMAT_VERSION, "domains": tables.domains, **tables.manifest}
+            )
+            if exists(folder):
+                shutil.rmtree(retired, ignore_errors=True)
+                folder.rename(retired)
+            elif folder.is_dir():
+                folder.rmdir()
+            staging.rename(folder)
+        finally:
+            if retired.exists() and not folder.exists():
+                retired.rename(folder)
+            shutil.rmtree(staging, ignore_errors=True)
+            shutil.rmtree(retired, ignore_errors=True)
+
+
+def _read_atomic_file(folder: Path, suffix: str) -> pa.Table:
+    # By suffix, so that a renamed or copied folder still opens.
+    path = folder / f"{folder.name}{suffix}"
+    path = path if path.exists() else next(folder.glob(f"*{suffix}"), path)
+    types = {f"{name}:token": _TOKEN for name in ("user_id", "item_id", "domain", "split")}
+    table = pyarrow.csv.read_csv(
+        path,
+        read_options=pyarrow.csv.ReadOptions(block_size=1 << 26),
+        parse_options=pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
+        convert_options=pyarrow.csv.ConvertOptions(column_types=types | {"timestamp:float": pa.decimal128(19, 9)}),
+    )
+    return table.rename_columns([name.split(":")[0] for name in table.column_names])
+
+
+def _positions(known: pd.Index, values: Any, what: str) -> np.ndarray:
+    positions = known.get_indexer(values)
+    if (positions < 0).any():
+        raise ValueError(f"it has an unlisted {what}")
+    return positions
+
+
+def read(folder: Path) -> Tables:
+    manifest = read_manifest(folder)
+    del manifest["format_version"]
+    domains = manifest.pop("domains")
+    try:
+        catalogue = _read_atomic_file(folder, ".item").to_pandas()
+        inter = _read_atomic_file(folder, ".inter")
+        times = pc.multiply(inter["timestamp"], pa.scalar(Decimal(NANOSECONDS))).cast(pa.int64()).to_numpy()
+        rows = inter.drop_columns("timestamp").to_pandas()
+        del inter
+        items = pd.DataFrame(
+            {
+                "domain": _positions(pd.Index(domains), catalogue["domain"], "domain"),
+                "item_id": catalogue["item_id"].astype("str"),
+            }
+        ).sort_values("domain", kind="stable", ignore_index=True)
+        user_codes, users = pd.factorize(rows["user_id"])
+        event_domains = _positions(pd.Index(domains), rows["domain"], "domain")
+        item_codes = _positions(
+            item_keys(items["domain"], items["item_id"]), item_keys(event_domains, rows["item_id"]), "item"
+        )
+        events = pd.DataFrame({"user": user_codes, "item": item_codes, "time": times})
+        if "split" in rows:
+            events["split"] = _positions(pd.Index(SPLITS), rows["split"], "split")
+        if "sequence" in rows:
+            events["sequence"] = rows["sequence"]
+        step = np.diff(events.get("sequence", user_codes))
+        if (step < 0).any() or ((step == 0) & (times[1:] < times[:-1])).any():
+            raise ValueError("its events are out of order")
+    except (OSError, ValueError, KeyError) as error:
+        raise CDSRError(f"The data set in {folder} is damaged: {error}. Build it again.") from None
+    return Tables(domains, pd.Index(users, dtype="str"), items, events, manifest)

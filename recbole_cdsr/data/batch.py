@@ -1,0 +1,135 @@
+"""What a model is given: sequences packed end to end, with no padding."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from recbole_cdsr.data.sampling import TrainingSampler
+from recbole_cdsr.data.sequences import Catalogue, Sequences
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where B non-empty sequences lie among T packed tokens."""
+
+    lengths: Tensor
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """[T] the sequence of each token."""
+        return torch.repeat_interleave(self.lengths)
+
+    @cached_property
+    def last(self) -> Tensor:
+        """[B] each sequence's newest token."""
+        return self.lengths.cumsum(0) - 1
+
+    @cached_property
+    def first(self) -> Tensor:
+        """[B] each sequence's oldest token."""
+        return self.last + 1 - self.lengths
+
+    @cached_property
+    def from_start(self) -> Tensor:
+        """[T] how many tokens of its sequence come before each token."""
+        return torch.arange(len(self.rows), device=self.lengths.device) - self.first[self.rows]
+
+    @cached_property
+    def from_end(self) -> Tensor:
+        """[T] how many tokens of its sequence come after each token."""
+        return self.lengths[self.rows] - 1 - self.from_start
+
+    def padded(self, rows: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
+        """[rows, longest] the token of each slot of a right-padded layout, and which slots are real."""
+        lengths = self.lengths[rows, None]
+        steps = torch.arange(int(lengths.max()), device=lengths.device)
+        return self.first[rows, None] + steps.minimum(lengths - 1), steps < lengths
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Sequences drawn from a batch. Token `i` holds the batch's token `tokens[i]` and serves its position `slots[i]`.
+
+    Only the batch's rows in `owners` have a sequence here.
+    """
+
+    tokens: Tensor
+    slots: Tensor
+    owners: Tensor
+    packing: Packing
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+@dataclass(frozen=True)
+class Histories:
+    """B histories of T events in all, each oldest first."""
+
+    items: Tensor  # [T]
+    domains: Tensor  # [T]
+    lengths: Tensor  # [B]
+    users: Tensor  # [B], 0 for a history that is no stored user's
+
+    @staticmethod
+    def of(sequences: Sequences, catalogue: Catalogue) -> "Histories":
+        arrays = sequences.items, catalogue.item_domains[sequences.items], sequences.lengths, sequences.users
+        return Histories(*(torch.from_numpy(array) for array in arrays))
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def to(self, device: torch.device) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{name: value.to(device) for name, value in values.items() if torch.is_tensor(value)})
+
+    @cached_property
+    def packing(self) -> Packing:
+        return Packing(self.lengths)
+
+    def merged_stream(self) -> Stream:
+        tokens = torch.arange(len(self.items), device=self.items.device)
+        return Stream(tokens, tokens, torch.arange(len(self), device=tokens.device), self.packing)
+
+    def domain_stream(self, domain: int) -> Stream:
+        """The domain's events, each at its own position: the timestamp-guided alignment."""
+        tokens = (self.domains == domain).nonzero().squeeze(1)
+        return self._stream(tokens, tokens)
+
+    def latest_of(self, domain: int) -> Tensor:
+        """[T] the newest token of the domain at or before each position of its sequence, or -1."""
+        tokens = torch.arange(len(self.items), device=self.items.device)
+        latest = torch.where(self.domains == domain, tokens, -1).cummax(0).values
+        return torch.where(latest >= self.packing.first[self.packing.rows], latest, -1)
+
+    def _stream(self, tokens: Tensor, slots: Tensor) -> Stream:
+        owners, lengths = self.packing.rows[slots].unique_consecutive(return_counts=True)
+        return Stream(tokens, slots, owners, Packing(lengths))
+
+
+@dataclass(frozen=True)
+class TrainBatch(Histories):
+    """Histories in which every position has the next event as its target."""
+
+    targets: Tensor  # [T]
+    target_domains: Tensor  # [T]
+    sampler: TrainingSampler
+
+    def task_stream(self, domain: int) -> Stream:
+        """The task-guided alignment: each position whose target is in the domain holds the latest item of it."""
+        latest = self.latest_of(domain)
+        slots = ((self.target_domains == domain) & (latest >= 0)).nonzero().squeeze(1)
+        return self._stream(latest[slots], slots)
+
+    def negatives(self, count: int, slots: Tensor | slice = slice(None), domains: Tensor | None = None) -> Tensor:
+        """[slots, count] items that the user has not trained on, from each target's domain or from `domains`.
+
+        They are 0 where there is none.
+        """
+        users = self.users[self.packing.rows[slots]]
+        domains = self.target_domains[slots] if domains is None else domains
+        drawn = self.sampler.sample(users.cpu().numpy(), domains.cpu().numpy(), count)
+        return torch.from_numpy(drawn).to(self.items.device)

@@ -1,0 +1,128 @@
+"""RecBole's DataLoaders for training windows and for held-out targets."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from recbole.config import Config
+from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
+
+from recbole_cdsr.data.atomic import SPLITS
+from recbole_cdsr.data.batch import Histories, TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset, Targets
+from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
+from recbole_cdsr.data.sequences import Sequences, ranges
+from recbole_cdsr.errors import CDSRError
+
+_AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 28, 16, 256
+_MAX_SCORES = 2**25
+_MAX_CACHED_NEGATIVES = 2**26
+
+
+def batch_size_for(config: Config, dataset: CDSRDataset) -> int:
+    """How many histories to score at once, so that their scores take bounded memory."""
+    return max(1, min(config["eval_batch_size"], _MAX_SCORES // int(dataset.catalogue.sizes.max())))
+
+
+def training_sequences(config: Config, dataset: CDSRDataset) -> Sequences:
+    return dataset.train.by_domain(dataset.catalogue) if config["history"] == "own_domain" else dataset.train
+
+
+class TrainDataLoader(AbstractDataLoader):
+    """A row is a window of at most MAX_ITEM_LIST_LENGTH inputs. Every event but a sequence's first is a target once."""
+
+    def __init__(self, config: Config, dataset: CDSRDataset) -> None:
+        self.sequences = training_sequences(config, dataset)
+        limit, offsets = config["MAX_ITEM_LIST_LENGTH"], self.sequences.offsets
+        windows = -(-np.maximum(self.sequences.lengths - 1, 0) // limit)
+        self.rows = np.repeat(np.arange(len(self.sequences)), windows)
+        # Cut from the end, so that the newest window is a full one, as it is in evaluation.
+        self.ends = offsets[self.rows + 1] - 1 - limit * ranges(np.zeros_like(windows), windows)
+        self.starts = np.maximum(self.ends - limit, offsets[self.rows])
+        self.sample_size = len(self.rows)
+        if not self.sample_size:
+            raise CDSRError("There is nothing to learn from: no history has two training events.")
+        super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = self.config["train_batch_size"]
+        if self.step == "auto":
+            self.step = min(max(math.ceil(self.sample_size / _AUTO_STEPS), _AUTO_SMALLEST), _AUTO_LARGEST)
+        self.set_batch_size(self.step)
+
+    def collate_fn(self, indices: list[int]) -> TrainBatch:
+        catalogue, starts, ends = self._dataset.catalogue, self.starts[indices], self.ends[indices]
+        inputs = Histories.of(self.sequences.cut(self.rows[indices], starts, ends), catalogue)
+        targets = self.sequences.items[ranges(starts + 1, ends + 1)]
+        return TrainBatch(
+            inputs.items,
+            inputs.domains,
+            inputs.lengths,
+            inputs.users,
+            torch.from_numpy(targets),
+            torch.from_numpy(catalogue.item_domains[targets]),
+            self._sampler,
+        )
+
+
+@dataclass(frozen=True)
+class EvalBatch:
+    """Targets of one domain. Items are numbered within the domain, as the columns of a model's scores are."""
+
+    domain: int
+    indices: np.ndarray  # among the loader's targets
+    histories: Sequences  # whole, however long
+    columns: np.ndarray
+    negatives: np.ndarray | None  # [targets, count], filled up with the target where the domain has too few
+
+
+class EvalDataLoader(AbstractDataLoader):
+    """Each target once, with its history and, in a sampled mode, its fixed negatives."""
+
+    def __init__(self, config: Config, dataset: CDSRDataset, targets: Targets) -> None:
+        self.targets, catalogue = targets, dataset.catalogue
+        self.domains = catalogue.item_domains[targets.items]
+        mode = config["eval_args"]["mode"]
+        self.negative_count = None if mode == "full" else int(mode.removeprefix("uni"))
+        self.cached: dict[int, EvalBatch] = {}
+        # Histories of like length go together, which keeps attention's padded layout small.
+        order, size = np.argsort(targets.history_lengths, kind="stable"), batch_size_for(config, dataset)
+        self.groups = [
+            members[start : start + size]
+            for domain in range(len(catalogue.domains))
+            for members in [order[self.domains[order] == domain]]
+            for start in range(0, len(members), size)
+        ]
+        self.sample_size = len(self.groups)
+        super().__init__(config, dataset, None)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = 1  # an index stands for a whole group
+
+    def collate_fn(self, index: list[int]) -> EvalBatch:
+        if index[0] in self.cached:
+            return self.cached[index[0]]
+        indices = self.groups[index[0]]
+        domain = int(self.domains[indices[0]])
+        histories = self.targets.histories(indices)
+        columns = self.targets.items[indices] - self._dataset.catalogue.bounds[domain]
+        if self.negative_count is None:
+            return EvalBatch(domain, indices, histories, columns, None)
+        batch = EvalBatch(domain, indices, histories, columns, self._negatives(domain, indices, histories, columns))
+        if len(self.targets) * self.negative_count + self.targets.history_lengths.sum() <= _MAX_CACHED_NEGATIVES:
+            self.cached[index[0]] = batch
+        return batch
+
+    def _negatives(self, domain: int, indices: np.ndarray, histories: Sequences, columns: np.ndarray) -> np.ndarray:
+        assert self.negative_count is not None
+        catalogue = self._dataset.catalogue
+        size, seen = int(catalogue.sizes[domain]), histories.in_domain(catalogue, domain)
+        seen_columns = np.split(seen.items - catalogue.bounds[domain], seen.offsets[1:-1])
+        negatives = np.repeat(columns.astype(np.int32)[:, None], min(self.negative_count, size), axis=1)
+        shared_key = [self.config["eval_args"]["seed"], SPLITS.index(self.targets.split)]
+        for row, target in enumerate(indices):
+            key = [*shared_key, self.targets.rows[target], self.targets.history_lengths[target]]
+            drawn = evaluation_negatives(size, np.append(seen_columns[row], columns[row]), self.negative_count, key)
+            negatives[row, : len(drawn)] = drawn
+        return negatives

@@ -1,0 +1,53 @@
+"""A small synthetic data set in which one domain helps to predict another."""
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.data.atomic import NANOSECONDS, Tables
+
+_DAY = 86_400
+_START = 1_704_067_200  # 2024-01-01
+
+
+def generate_demo(
+    domains: tuple[str, ...] = ("books", "films"),
+    users: int = 1000,
+    topics: int = 20,
+    items_per_topic: int = 15,
+    seed: int = 0,
+) -> Tables:
+    """Users wander through topics that all domains share.
+
+    A user has three favourite topics. Most events stay on the topic of the event before, whatever its domain, so
+    the latest event in any domain is the best clue to the next. One user in ten keeps to one domain.
+    """
+    random = np.random.default_rng(seed)
+    per_domain = topics * items_per_topic
+    appeal = 1 / np.sqrt(np.arange(1, items_per_topic + 1))
+    rows = []
+    for user in range(users):
+        favourites = random.choice(topics, 3, replace=False)
+        visited = [user // 10 % len(domains)] if user % 10 == 0 else list(range(len(domains)))
+        topic, time, seen = favourites[0], _START + random.integers(200) * _DAY, set()
+        for _ in range(random.integers(8, 25)):
+            if random.random() < 0.25:
+                topic = random.choice(favourites) if random.random() < 0.6 else random.integers(topics)
+            within_topic = random.choice(items_per_topic, p=appeal / appeal.sum())
+            item = random.choice(visited) * per_domain + topic * items_per_topic + within_topic
+            time += random.integers(60, 14 * _DAY)
+            if item not in seen:
+                seen.add(item)
+                rows.append((user, item, time * NANOSECONDS))
+    items = [
+        (index, f"{domain}-{topic:02}-{number:02}")
+        for index, domain in enumerate(domains)
+        for topic in range(topics)
+        for number in range(items_per_topic)
+    ]
+    return Tables(
+        list(domains),
+        pd.Index([f"u{user:04}" for user in range(users)]),
+        pd.DataFrame(items, columns=["domain", "item_id"]),
+        pd.DataFrame(rows, columns=["user", "item", "time"]),
+        {"description": "Synthetic data, generated from a fixed seed.", "settings": {}, "ties": {"order": "file"}},
+    )

@@ -1,0 +1,107 @@
+"""The data sets that need no building: ABXI's three benchmarks, and the demo."""
+
+import hashlib
+import json
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pooch
+
+from recbole_cdsr.config.properties import PROPERTIES
+from recbole_cdsr.data import atomic
+from recbole_cdsr.data.demo import generate_demo
+from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.storage import read_yaml
+
+MIRROR_VARIABLE = "RECBOLE_CDSR_MIRROR"
+SOURCES = read_yaml(PROPERTIES / "sources.yaml")
+NAMED = ("demo", *SOURCES["datasets"])
+
+logger = logging.getLogger(__name__)
+
+
+def require_known(name: str, data_path: Path) -> None:
+    atomic.check_name(name)
+    if name in NAMED or atomic.exists(data_path / name):
+        return
+    if (data_path / name).is_dir():
+        raise CDSRError(
+            f"{data_path / name} has no {atomic.MANIFEST}, so it is not a built data set. "
+            "Make one from its files with `recbole-cdsr build`."
+        )
+    built = [path.parent.name for path in sorted(data_path.glob(f"[!.]*/{atomic.MANIFEST}"))]
+    raise unknown("data set", name, [*NAMED, *built], f"Built data sets are looked for in {data_path}.")
+
+
+def open_dataset(name: str, data_path: Path) -> atomic.Tables:
+    """Read a data set, making a named one first if this is its first use."""
+    require_known(name, data_path)
+    folder = data_path / name
+    if not atomic.exists(folder):
+        if folder.exists() and any(folder.iterdir()):
+            raise CDSRError(f"{folder} holds other files. Move them, or choose another data_path.")
+        atomic.write(generate_demo() if name == "demo" else _download_benchmark(name, data_path), folder)
+    return atomic.read(folder)
+
+
+def _checksum(content: bytes, algorithm: str) -> str:
+    if algorithm == "git":
+        return "git:" + hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+def _fetch(relative: str, checksum: str, scratch: Path) -> bytes:
+    mirror = os.environ.get(MIRROR_VARIABLE)
+    location = f"{mirror.rstrip('/')}/abxi/{relative}" if mirror else f"{SOURCES['url']}/{relative}"
+    if location.startswith(("http://", "https://")):
+        logger.info("Downloading %s", location)
+        pooch.HTTPDownloader(timeout=30)(location, str(scratch), None)
+        content = scratch.read_bytes()
+    else:
+        content = Path(location.removeprefix("file://")).expanduser().read_bytes()
+    if _checksum(content, checksum.split(":")[0]) != checksum:
+        raise OSError(f"{location} does not have the expected checksum, {checksum}")
+    return content
+
+
+def _download_benchmark(name: str, data_path: Path) -> atomic.Tables:
+    source = SOURCES["datasets"][name]
+    data_path.mkdir(parents=True, exist_ok=True)
+    try:
+        with tempfile.TemporaryDirectory(dir=data_path, prefix=".download-") as scratch:
+            sequences, item_map, user_map = (
+                _fetch(relative, checksum, Path(scratch, "file")) for relative, checksum in source["files"].items()
+            )
+    except OSError as error:
+        places = "".join(f"\n  {SOURCES['url']}/{file}\n    as FOLDER/abxi/{file}" for file in source["files"])
+        raise CDSRError(
+            f"Cannot get {name}: {error}\nTo work offline, save these files and set {MIRROR_VARIABLE}=FOLDER:{places}"
+        ) from None
+    return _parse_benchmark(source["domains"], sequences.decode(), json.loads(item_map), json.loads(user_map))
+
+
+def _parse_benchmark(
+    domains: list[str], sequences: str, item_map: dict[str, list[int]], user_map: dict[str, int]
+) -> atomic.Tables:
+    """Each line is `user item|seconds item|seconds ...`. The published order is kept."""
+    items = pd.DataFrame(
+        [(domain, index, item_id) for item_id, (index, domain) in item_map.items()],
+        columns=["domain", "index", "item_id"],
+    ).sort_values(["domain", "index"], ignore_index=True)
+    user_ids = {index: user_id for user_id, index in user_map.items()}
+    lines = [np.array(line.replace("|", " ").split(), dtype=np.int64) for line in sequences.splitlines() if line]
+    pairs = np.concatenate([line[1:] for line in lines]).reshape(-1, 2)
+    events = pd.DataFrame(
+        {
+            "user": np.repeat(np.arange(len(lines)), [len(line) // 2 for line in lines]),
+            "item": pd.Index(items.pop("index")).get_indexer(pairs[:, 0]),
+            "time": pairs[:, 1] * atomic.NANOSECONDS,
+        }
+    )
+    users = pd.Index([user_ids[line[0]] for line in lines])
+    manifest = {"description": SOURCES["credit"], "settings": {}, "ties": {"order": "file"}}
+    return atomic.Tables(domains, users, items, events, manifest)

@@ -1,0 +1,65 @@
+"""Negative items, for training and for evaluation."""
+
+import numpy as np
+import torch
+
+from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of, ranges
+
+_FILTER_SIZE = 4096
+
+
+def seeded_words(count: int) -> np.ndarray:
+    """Random 64-bit words that follow torch's seed, several times faster than torch draws them."""
+    return np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count)
+
+
+class TrainingSampler:
+    """Draws uniformly, with replacement, from a domain's items that are not among a user's training events."""
+
+    def __init__(self, train: Sequences, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        keys = np.sort(train.users[train.rows] * catalogue.n_items + train.items)
+        users, self.items = np.divmod(keys[np.diff(keys, prepend=-1) > 0], catalogue.n_items)
+        self.offsets = offsets_of(np.bincount(users, minlength=train.users.max() + 1))
+
+    def sample(self, users: np.ndarray, domains: np.ndarray, count: int) -> np.ndarray:
+        """`count` items for each pair of user and domain. They are 0 where the user has the whole domain."""
+        bounds, n_items = self.catalogue.bounds, self.catalogue.n_items
+        noise = seeded_words(len(users) * count // 2 + 1).view(np.uint32)[: len(users) * count]
+        drawn = noise.reshape(-1, count) * self.catalogue.sizes[domains, None]
+        drawn >>= 32
+        drawn += bounds[domains, None]
+
+        distinct, owners = np.unique(users, return_inverse=True)
+        starts, ends = self.offsets[distinct], self.offsets[distinct + 1]
+        seen_items = self.items[ranges(starts, ends)]
+        seen_owners = np.repeat(np.arange(len(distinct)), ends - starts)
+        seen = seen_owners * n_items + seen_items
+
+        # A small hashed table clears nearly every draw, so that few need the exact search.
+        maybe_seen = np.zeros(len(distinct) * _FILTER_SIZE, dtype=bool)
+        maybe_seen[seen_owners * _FILTER_SIZE + seen_items % _FILTER_SIZE] = True
+        slots = drawn & (_FILTER_SIZE - 1)
+        slots += owners[:, None] * _FILTER_SIZE
+        suspects = np.flatnonzero(maybe_seen.take(slots))
+        flat = drawn.reshape(-1)
+        keys = owners[suspects // count] * n_items + flat[suspects]
+        clashes = suspects[seen.take(np.searchsorted(seen, keys), mode="clip") == keys]
+
+        # Redraw each clash as the k-th unseen item, which ends at once however few are left.
+        base, domain = owners[clashes // count] * n_items, domains[clashes // count]
+        low, high = base + bounds[domain], base + bounds[domain + 1]
+        seen_below = np.searchsorted(seen, low)
+        free = high - low - (np.searchsorted(seen, high) - seen_below)
+        unseen_index = low - seen_below + (seeded_words(len(clashes)) >> 1).astype(np.int64) % np.maximum(free, 1)
+        redrawn = unseen_index + np.searchsorted(seen - np.arange(len(seen)), unseen_index, side="right")
+        flat[clashes] = np.where(free > 0, redrawn - base, 0)
+        return drawn
+
+
+def evaluation_negatives(size: int, avoided: np.ndarray, count: int, key: list[int]) -> np.ndarray:
+    """Up to `count` distinct numbers below `size` that are not in `avoided`. They depend on the arguments alone."""
+    avoided = np.unique(avoided)
+    free = size - len(avoided)
+    chosen = np.random.default_rng(key).choice(free, min(count, free), replace=False, shuffle=False)
+    return chosen + np.searchsorted(avoided - np.arange(len(avoided)), chosen, side="right")

@@ -1,0 +1,108 @@
+"""Item ids by domain, and event sequences as flat arrays with offsets."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.data.atomic import Tables, item_keys
+from recbole_cdsr.errors import unknown
+
+
+def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """`arange(start, end)` for each pair, joined."""
+    lengths = ends - starts
+    return np.arange(lengths.sum()) + np.repeat(ends - np.cumsum(lengths), lengths)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
+class Catalogue:
+    """Domain `d` owns the item ids from `bounds[d]` up to `bounds[d + 1]`. Id 0 is RecBole's padding."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.domains = tables.domains
+        self.sizes = np.bincount(tables.items["domain"], minlength=len(self.domains))
+        self.bounds = 1 + offsets_of(self.sizes)
+        self.n_items = int(self.bounds[-1])
+        self.item_domains = np.concatenate([[-1], tables.items["domain"]])
+        self.item_ids = np.concatenate([["[PAD]"], tables.items["item_id"].to_numpy(object)])
+
+    def span(self, domain: int) -> slice:
+        return slice(int(self.bounds[domain]), int(self.bounds[domain + 1]))
+
+    def domain_index(self, name: str) -> int:
+        """Letter case and surrounding space do not tell domains apart."""
+        for index, domain in enumerate(self.domains):
+            if domain.casefold() == name.strip().casefold():
+                return index
+        raise unknown("domain", name, self.domains)
+
+    def lookup(self, domains: np.ndarray, item_ids: pd.Series) -> np.ndarray:
+        """The internal id of each of the user's ids, or 0 for an unknown one."""
+        return self._keys.get_indexer(item_keys(domains, item_ids)) + 1
+
+    @cached_property
+    def _keys(self) -> pd.MultiIndex:
+        return item_keys(self.item_domains[1:], self.item_ids[1:])
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """Sequence `i` belongs to `users[i]`, and is `items[offsets[i]:offsets[i + 1]]`, oldest first."""
+
+    items: np.ndarray
+    offsets: np.ndarray
+    users: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The sequence of each event."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def keep(self, mask: np.ndarray) -> "Sequences":
+        """The same sequences with only the marked events. Some may become empty."""
+        return Sequences(self.items[mask], offsets_of(mask)[self.offsets], self.users)
+
+    def cut(self, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Sequences":
+        """New sequences from stretches of events that lie in these rows."""
+        return Sequences(self.items[ranges(starts, ends)], offsets_of(ends - starts), self.users[rows])
+
+    def take(self, rows: np.ndarray) -> "Sequences":
+        return self.cut(rows, self.offsets[rows], self.offsets[rows + 1])
+
+    def latest(self, limit: int) -> "Sequences":
+        ends = self.offsets[1:]
+        return self.cut(np.arange(len(self)), np.maximum(self.offsets[:-1], ends - limit), ends)
+
+    def in_domain(self, catalogue: Catalogue, domain: int) -> "Sequences":
+        return self.keep(catalogue.item_domains[self.items] == domain)
+
+    def by_domain(self, catalogue: Catalogue) -> "Sequences":
+        """Each sequence split into one per domain."""
+        parts = [self.in_domain(catalogue, domain) for domain in range(len(catalogue.domains))]
+        return Sequences(
+            np.concatenate([part.items for part in parts]),
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            np.tile(self.users, len(parts)),
+        )
+
+    def transitions(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every pair of neighbouring events, as the earlier items and the later ones."""
+        rows = self.rows
+        together = rows[1:] == rows[:-1]
+        return self.items[:-1][together], self.items[1:][together]
+
+    def repeats(self) -> np.ndarray:
+        """Whether each event's item came earlier in its sequence."""
+        return pd.Series(self.rows * (self.items.max(initial=0) + 1) + self.items).duplicated().to_numpy()

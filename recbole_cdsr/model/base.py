@@ -1,0 +1,133 @@
+"""What every model is to the rest of the package."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+import torch
+from pydantic import model_validator
+from recbole.model.abstract_recommender import SequentialRecommender
+from recbole.utils import InputType
+from torch import Tensor, nn
+
+from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.settings import Count, Rate, Settings
+from recbole_cdsr.data.batch import Histories, TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.model.kernels import linear
+
+T = TypeVar("T")
+
+
+class EmbeddingSettings(Settings):
+    embedding_size: Count = 64
+    """The width d."""
+    dropout_prob: Rate = 0.2
+    """Dropout on embeddings and hidden states."""
+
+
+class AttentionSettings(EmbeddingSettings):
+    n_layers: Count = 1
+    """Encoder blocks."""
+    n_heads: Count = 1
+    """Attention heads. They must divide `embedding_size`."""
+    attn_dropout_prob: Rate = 0.0
+    """Dropout on attention weights."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.embedding_size % self.n_heads:
+            raise ValueError(f"n_heads={self.n_heads} must divide embedding_size={self.embedding_size}.")
+        return self
+
+
+class NegativeSampling(Settings):
+    sample_num: Count
+    """Negatives for each target, drawn uniformly from its domain."""
+
+
+class CDSRModel(SequentialRecommender):
+    """A model has two jobs: a loss for a batch, and scores for one domain's items given histories."""
+
+    input_type = InputType.POINTWISE
+    Settings: ClassVar[type[Any]] = EmbeddingSettings
+    name: ClassVar[str]
+    takes_new_histories: ClassVar[bool] = True
+    """False for a model that needs a stored user's id."""
+    domain_count: ClassVar[int | None] = None
+    """Set by a model that takes exactly so many domains."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.name = cls.__dict__.get("name", cls.__name__)
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """Settings that this model gives other defaults, under those in `properties/model/<name>.yaml`."""
+        return {}
+
+    @classmethod
+    def check_domains(cls, domains: list[str]) -> None:
+        if cls.domain_count not in (None, len(domains)):
+            raise CDSRError(
+                f"{cls.name} takes exactly {cls.domain_count} domains, and this data set has {len(domains)}: "
+                f"{', '.join(domains)}."
+            )
+
+    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+        super().__init__(config, dataset)
+        self.check_domains(dataset.catalogue.domains)
+        self.settings = config.model_settings
+        self.catalogue = dataset.catalogue
+        self.n_domains = len(dataset.catalogue.domains)
+        self._frozen: dict[Any, Any] = {}
+        self.register_load_state_dict_post_hook(lambda model, _: model._frozen.clear())
+
+    def calculate_loss(self, batch: TrainBatch) -> Tensor | dict[str, Tensor]:
+        """One loss, or named terms that are summed and logged one by one."""
+        raise NotImplementedError
+
+    def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
+        """[B, items of the domain] scores. No history is empty."""
+        raise NotImplementedError
+
+    def start_epoch(self, epoch: int, epochs: int) -> None:
+        """Called before each epoch, counted from 0, for a model whose loss follows a schedule."""
+
+    def train(self, mode: bool = True) -> Self:
+        if mode:
+            self._frozen.clear()
+        return super().train(mode)
+
+    def once_per_evaluation(self, key: Any, compute: Callable[[], T]) -> T:
+        """Keep what depends on the weights alone for as long as they stand still."""
+        if self.training or torch.is_grad_enabled():
+            return compute()
+        if key not in self._frozen:
+            self._frozen[key] = compute()
+        return self._frozen[key]
+
+
+class VectorModel(CDSRModel):
+    """A model whose scores are dot products, so that its vectors can be exported."""
+
+    def query_vectors(self, histories: Histories, domain: int) -> Tensor:
+        """[B, width]"""
+        raise NotImplementedError
+
+    def item_vectors(self, domain: int) -> Tensor:
+        """[items of the domain, width]"""
+        raise NotImplementedError
+
+    def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
+        items = self.once_per_evaluation(("item vectors", domain), lambda: self.item_vectors(domain))
+        return linear(self.query_vectors(histories, domain), items)
+
+
+def initialise_normal(model: nn.Module) -> None:
+    """Weights from normal(0, 0.02), and biases at zero."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear | nn.Embedding):
+            nn.init.normal_(module.weight, std=0.02)
+        if isinstance(module, nn.Linear) and module.bias is not None:
+            nn.init.zeros_(module.bias)

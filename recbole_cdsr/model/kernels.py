@@ -1,0 +1,121 @@
+"""Faster CPU forms of a few stock operations. On any other device each is the stock operation."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recbole_cdsr.data.sampling import seeded_words
+
+warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module="recbole_cdsr")
+
+# torch.mm goes to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on any.
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ONEDNN_MIN_MULTIPLICATIONS = 10**7
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    large = len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS
+    return _ONEDNN and large and x.is_cpu and x.dtype == torch.float32
+
+
+def rounded_up(x: Tensor) -> Tensor:
+    """Zero rows added to reach one of a few heights, since oneDNN compiles and keeps a kernel for each shape."""
+    extra = -len(x) % (1 << max(0, len(x).bit_length() - 5))
+    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra else x
+
+
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    # Any other layout would get oneDNN's slow reference kernel.
+    weight = weight if weight.T.is_contiguous() else weight.contiguous()
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+def product(x: Tensor, weight: Tensor) -> Tensor:
+    """`x @ weight.T` without gradients, for shapes that recur."""
+    return _onednn_product(x, weight) if _suits_onednn(x, weight) else x @ weight.T
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        rounded = rounded_up(x)
+        ctx.save_for_backward(rounded, weight)
+        return _onednn_product(rounded, weight, bias)[: len(x)].detach()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        (x, weight), rounded = ctx.saved_tensors, rounded_up(grad)
+        # oneDNN copies a transposed first operand, so the narrower one goes first.
+        wide_output = len(weight) > x.shape[1]
+        weight_grad = _onednn_product(x.T, rounded.T).T if wide_output else _onednn_product(rounded.T, x.T)
+        bias_grad = grad.sum(0) if ctx.needs_input_grad[2] else None
+        return _onednn_product(rounded, weight.T)[: len(grad)], weight_grad, bias_grad
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _Linear.apply(x, weight, bias) if x.dim() == 2 and _suits_onednn(x, weight) else F.linear(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    """Cuts its mask from 16 random bits an element, where the stock one draws a float for each."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * self._mask(x) if self._is_fast(x) else super().forward(x)
+
+    def added_to(self, residual: Tensor, x: Tensor) -> Tensor:
+        """`residual + dropout(x)` in one pass."""
+        return torch.addcmul(residual, x, self._mask(x)) if self._is_fast(x) else residual + super().forward(x)
+
+    def _is_fast(self, x: Tensor) -> bool:
+        return self.training and self.p > 0 and x.is_cpu
+
+    def _mask(self, x: Tensor) -> Tensor:
+        dropped = min(round(self.p * 2**16), 2**16 - 1)
+        bits = torch.from_numpy(seeded_words(x.numel() // 4 + 1).view(np.int16)[: x.numel()])
+        return bits.view(x.shape).to(x.dtype).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
+
+
+class _SampledScores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
+        ctx.save_for_backward(queries, table, items)
+        offsets = torch.arange(0, items.numel() + 1, items.shape[1])
+        # Torch refuses a pattern with more entries than cells, which repeated items can make. See sampled_scores.
+        pattern = torch.sparse_csr_tensor(
+            offsets, items.flatten(), queries.new_zeros(items.numel()), (len(items), len(table)), check_invariants=False
+        )
+        return torch.sparse.sampled_addmm(pattern, queries, table.T, beta=0.0).values().view(items.shape)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, table, items = (tensor.detach() for tensor in ctx.saved_tensors)
+        grad = grad.contiguous()
+        offsets = np.arange(0, items.numel() + 1, items.shape[1], dtype=np.int32)
+        by_item = scipy.sparse.csr_array(
+            (grad.flatten().numpy(), items.flatten().int().numpy(), offsets), shape=(len(items), len(table))
+        ).tocsc()
+        rows, starts, weights = (torch.from_numpy(part) for part in (by_item.indices, by_item.indptr, by_item.data))
+        return (
+            F.embedding_bag(items, table, mode="sum", per_sample_weights=grad),
+            F.embedding_bag(rows, queries, starts[:-1], mode="sum", per_sample_weights=weights),
+            None,
+        )
+
+
+def sampled_scores(queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
+    """[T, K] the dot product of each query [T, d] with its own K rows of the table, with no [T, K, d] tensor."""
+    if len(table) <= items.shape[1]:
+        return linear(queries, table).gather(1, items)
+    if queries.is_cpu:
+        return _SampledScores.apply(queries.contiguous(), table, items)
+    return torch.einsum("td,tkd->tk", queries, F.embedding(items, table))

@@ -1,0 +1,1 @@
+"""Training, the run folder, and using what a run saved."""

@@ -1,0 +1,64 @@
+"""The optimiser, its rate schedule, and the moving average of the weights."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from recbole_cdsr.config.settings import RunSettings
+
+
+def build_optimizer(model: nn.Module, settings: RunSettings, epoch_steps: int) -> torch.optim.Optimizer:
+    # An item's vector is pushed about once an epoch and decays at every step, so on larger data an unscaled
+    # decay would erase the rarer items.
+    scale = min(1.0, (settings.weight_decay_epoch_steps or epoch_steps) / epoch_steps)
+    return torch.optim.Adam(
+        model.parameters(),
+        lr=settings.learning_rate,
+        betas=(settings.adam_betas[0], settings.adam_betas[1]),
+        weight_decay=settings.weight_decay * scale,
+        decoupled_weight_decay=settings.learner == "adamw",
+        fused=True,
+    )
+
+
+def learning_rate_at(settings: RunSettings, step: int, epoch_steps: int, plateaus: int) -> float:
+    """The rate of a step, counted from 0 over the whole run."""
+    total = settings.epochs * epoch_steps
+    warmup = min(settings.warmup_epochs * epoch_steps, total // 4)
+    decay = {
+        "linear": min(1.0, 2 * (total - step) / total),
+        "plateau": settings.lr_decay**plateaus,
+        "exponential": settings.lr_decay ** (step // epoch_steps),
+        "constant": 1.0,
+    }[settings.lr_schedule]
+    return settings.learning_rate * min(1.0, (step + 1) / max(warmup, 1)) * decay
+
+
+class WeightAverage:
+    """An exponential moving average of a model's parameters. With decay 0 it holds nothing and changes nothing."""
+
+    def __init__(self, model: nn.Module, decay: float) -> None:
+        self.model, self.decay = model, decay
+        self.parameters = list(model.parameters()) if decay else []
+        self.values: list[Tensor] = [parameter.detach().clone() for parameter in self.parameters]
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        # A shorter memory at first, or a brief run would mostly average its random start.
+        decay = min(self.decay, (1 + step) / (10 + step))
+        for value, parameter in zip(self.values, self.parameters, strict=True):
+            value.lerp_(parameter, 1 - decay)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    def _swap(self) -> None:
+        for value, parameter in zip(self.values, self.parameters, strict=True):
+            value.data, parameter.data = parameter.data, value.data

@@ -1,0 +1,117 @@
+"""Writing files so that a kill leaves nothing half-made, and reading versioned ones back."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+from filelock import FileLock, Timeout
+
+from recbole_cdsr.errors import CDSRError
+
+PathLike = str | os.PathLike[str]
+PARTIAL_SUFFIX = ".partial"
+LOCK_FILE = ".lock"
+
+# A signed number is not run, so it stays as typed.
+_FORMULA = re.compile(r"^(?![+-]\d+(?:\.\d+)?\Z)(?=[\t\r]|\s*[=+\-@])")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, and move it to `path` once the block has succeeded."""
+    scratch = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create the folder and keep other processes out of it. The system frees the lock of a killed process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / LOCK_FILE, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise CDSRError(f"{folder} is in use by another process.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether the folder is missing, or holds only what a killed start leaves behind."""
+    return not folder.exists() or all(
+        path.name == LOCK_FILE or path.name.endswith(PARTIAL_SUFFIX) for path in folder.iterdir()
+    )
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def write_yaml(path: Path, content: Any) -> None:
+    write_text(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+
+
+def read_yaml(path: PathLike) -> dict[str, Any]:
+    try:
+        content = yaml.safe_load(Path(path).read_bytes())
+    except OSError as error:
+        raise CDSRError(f"Cannot read {path}: {error.strerror}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise CDSRError(f"{path} is not valid YAML: {error}") from None
+    if content is not None and not isinstance(content, dict):
+        raise CDSRError(f"{path} must hold lines of the form 'key: value'.")
+    return {str(key): value for key, value in (content or {}).items()}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise CDSRError(f"{path} is damaged or missing: {error}") from None
+    if not isinstance(content, dict):
+        raise CDSRError(f"{path} is damaged: it is not a JSON object.")
+    return content
+
+
+def read_versioned(path: Path, newest: int, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Read the JSON file that describes a stored folder, which must have these keys."""
+    content = read_json(path)
+    version = content.get("format_version")
+    if isinstance(version, int) and version > newest:
+        raise CDSRError(
+            f"{path} has format version {version}, newer than this release reads ({newest}). Upgrade recbole-cdsr."
+        )
+    for key in ("format_version", *keys):
+        if key not in content:
+            raise CDSRError(f"{path} is damaged: it has no '{key}'.")
+    return content
+
+
+def csv_text(table: pd.DataFrame, header: bool = True) -> str:
+    """The table as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
+
+    def defuse(value: Any) -> Any:
+        return _FORMULA.sub("'", value) if isinstance(value, str) else value
+
+    safe = table.copy(deep=False)
+    for name in table.select_dtypes(exclude="number"):
+        codes, values = pd.factorize(table[name], use_na_sentinel=False)
+        safe[name] = values.map(defuse).take(codes)
+    return safe.rename(columns=defuse).to_csv(index=False, header=header, lineterminator="\n")
