@@ -1,1 +1,28 @@
+"""Cross-domain sequential recommendation on RecBole."""
+
+from importlib import import_module
+from typing import Any
+
 __version__ = "0.1.0"
+
+# Imported on first use, so that `--help` does not wait for torch.
+_PUBLIC = {
+    "build": "data.build",
+    "inspect": "data.statistics",
+    "train": "runs.training",
+    "refit": "runs.training",
+    "evaluate": "runs.results",
+    "Recommender": "runs.recommender",
+    "tune": "experiments.tuning",
+    "compare": "experiments.comparison",
+    "CDSRModel": "model.base",
+    "VectorModel": "model.base",
+    "CDSRError": "errors",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)

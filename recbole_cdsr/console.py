@@ -11,6 +11,7 @@ from rich import box
 from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
+from rich.text import Text
 
 T = TypeVar("T")
 
@@ -22,13 +23,19 @@ def track(steps: Iterable[T], description: str) -> Iterable[T]:
     return rich.progress.track(steps, escape(description), console=console, transient=True)
 
 
+def _cell(value: Any) -> Text:
+    if isinstance(value, Text):
+        return value
+    return Text("n/a" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value))
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]], labels: int = 1) -> None:
     """The first `labels` columns are aligned left. No cell is cut short to fit the terminal."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for index, name in enumerate(header):
-        table.add_column(name, justify="left" if index < labels else "right")
+        table.add_column(Text(name), justify="left" if index < labels else "right")
     for row in rows:
-        table.add_row(*("n/a" if cell is None else f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in row))
+        table.add_row(*map(_cell, row))
     console = Console(markup=False, emoji=False, highlight=False, width=10_000)
     console.print(f"\n{title}", style="bold")
     console.print(table)

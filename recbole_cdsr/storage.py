@@ -3,12 +3,16 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import yaml
 from filelock import FileLock, Timeout
 
@@ -115,3 +119,24 @@ def csv_text(table: pd.DataFrame, header: bool = True) -> str:
         codes, values = pd.factorize(table[name], use_na_sentinel=False)
         safe[name] = values.map(defuse).take(codes)
     return safe.rename(columns=defuse).to_csv(index=False, header=header, lineterminator="\n")
+
+
+def write_table(frames: Iterable[pd.DataFrame], output: PathLike | None) -> None:
+    """Stream frames to a CSV or Parquet file that appears only when whole, or with None to standard output."""
+    if output is None:
+        sys.stdout.writelines(csv_text(frame, header=index == 0) for index, frame in enumerate(frames))
+        return
+    path, frames = Path(output), iter(frames)
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise CDSRError(f"{path} must end in .csv or .parquet.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        if path.suffix.lower() == ".csv":
+            with scratch.open("w", encoding="utf-8", newline="") as file:
+                file.writelines(csv_text(frame, header=index == 0) for index, frame in enumerate(frames))
+            return
+        tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
+        first = next(tables)
+        with pyarrow.parquet.ParquetWriter(scratch, first.schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(table)

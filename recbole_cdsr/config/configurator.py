@@ -55,6 +55,16 @@ def _shipped(*parts: str) -> dict[str, Any]:
     return read_yaml(path) if path.is_file() else {}
 
 
+def _dataset_layer(dataset: str, data_path: Path) -> dict[str, Any]:
+    require_known(dataset, data_path)
+    return _shipped("dataset", f"{dataset}.yaml") or stored_settings(data_path / dataset)
+
+
+def dataset_settings(dataset: str, data_path: Path) -> dict[str, Any]:
+    """The settings that a data set has before any model is chosen."""
+    return layered(_shipped("overall.yaml"), _dataset_layer(dataset, data_path))
+
+
 class CDSRConfig(Config):
     """The settings of one run: defaults, the model, the data set, the model's preset for it, and the user's.
 
@@ -67,9 +77,7 @@ class CDSRConfig(Config):
         self.model, self.model_class, self.dataset = model.name, model, dataset
         defaults = [_shipped("overall.yaml"), model.defaults(), _shipped("model", f"{model.name}.yaml")]
         if not complete:
-            data_path = Path(str(layered(*defaults, settings)["data_path"]))
-            require_known(dataset, data_path)
-            defaults.append(_shipped("dataset", f"{dataset}.yaml") or stored_settings(data_path / dataset))
+            defaults.append(_dataset_layer(dataset, Path(str(layered(*defaults, settings)["data_path"]))))
             defaults.append(_shipped("preset", model.name, f"{dataset}.yaml"))
         values = layered(*defaults, settings)
 

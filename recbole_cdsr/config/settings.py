@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from recbole_cdsr.errors import CDSRError, unknown
 
 MAX_HISTORY_LENGTH = 2048
 MAX_TOPK = 10_000
+# These change neither the weights nor the metrics, so a run may resume with other values.
+INCIDENTAL_SETTINGS = ("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size")
 METRICS = ("Hit", "Recall", "NDCG", "MRR")
 
 
@@ -25,7 +27,14 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
+def _known_mode(mode: str) -> str:
+    if not re.fullmatch(r"full|uni[1-9]\d{0,5}", mode):
+        raise ValueError("use 'full', or 'uni' and a number of negatives, such as 'uni999'")
+    return mode
+
+
 T = TypeVar("T")
+Mode = Annotated[str, AfterValidator(_known_mode)]
 ListOf = Annotated[list[T], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
@@ -45,7 +54,7 @@ class Settings(BaseModel):
 
 
 class EvalArgs(Settings):
-    mode: str
+    mode: Mode
     """`full` ranks the target's whole domain; `uni999` ranks it among 999 of that domain's items."""
     split: Literal["leave_one_out", "given", "none"] | dict[Literal["TS"], list[str]]
     """`leave_one_out`, `{TS: [DATE, DATE]}`, `given` (stored with the data) or `none` (train on everything)."""
@@ -53,13 +62,6 @@ class EvalArgs(Settings):
     """Fixes the sampled negatives, whatever the model and its seed."""
     order: Literal["TO"]
     group_by: Literal["user"]
-
-    @field_validator("mode")
-    @classmethod
-    def _known_mode(cls, mode: str) -> str:
-        if not re.fullmatch(r"full|uni[1-9]\d{0,5}", mode):
-            raise ValueError("use 'full', or 'uni' and a number of negatives, such as 'uni999'")
-        return mode
 
     @field_validator("split", mode="before")
     @classmethod

@@ -90,20 +90,17 @@ class Histories:
     def packing(self) -> Packing:
         return Packing(self.lengths)
 
-    def merged_stream(self) -> Stream:
-        tokens = torch.arange(len(self.items), device=self.items.device)
-        return Stream(tokens, tokens, torch.arange(len(self), device=tokens.device), self.packing)
-
     def domain_stream(self, domain: int) -> Stream:
         """The domain's events, each at its own position: the timestamp-guided alignment."""
         tokens = (self.domains == domain).nonzero().squeeze(1)
         return self._stream(tokens, tokens)
 
     def latest_of(self, domain: int) -> Tensor:
-        """[T] the newest token of the domain at or before each position of its sequence, or -1."""
-        tokens = torch.arange(len(self.items), device=self.items.device)
-        latest = torch.where(self.domains == domain, tokens, -1).cummax(0).values
-        return torch.where(latest >= self.packing.first[self.packing.rows], latest, -1)
+        """[T] for each position, the newest token of `domain_stream` at or before it in its sequence, or -1."""
+        inside = (self.domains == domain).long()
+        count = inside.cumsum(0)
+        before_sequence = (count - inside)[self.packing.first][self.packing.rows]
+        return torch.where(count > before_sequence, count - 1, -1)
 
     def _stream(self, tokens: Tensor, slots: Tensor) -> Stream:
         owners, lengths = self.packing.rows[slots].unique_consecutive(return_counts=True)
@@ -122,7 +119,7 @@ class TrainBatch(Histories):
         """The task-guided alignment: each position whose target is in the domain holds the latest item of it."""
         latest = self.latest_of(domain)
         slots = ((self.target_domains == domain) & (latest >= 0)).nonzero().squeeze(1)
-        return self._stream(latest[slots], slots)
+        return self._stream((self.domains == domain).nonzero().squeeze(1)[latest[slots]], slots)
 
     def negatives(self, count: int, slots: Tensor | slice = slice(None), domains: Tensor | None = None) -> Tensor:
         """[slots, count] items that the user has not trained on, from each target's domain or from `domains`.

@@ -13,7 +13,6 @@ from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset, Targets
 from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
 from recbole_cdsr.data.sequences import Sequences, ranges
-from recbole_cdsr.errors import CDSRError
 
 _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 28, 16, 256
 _MAX_SCORES = 2**25
@@ -41,8 +40,6 @@ class TrainDataLoader(AbstractDataLoader):
         self.ends = offsets[self.rows + 1] - 1 - limit * ranges(np.zeros_like(windows), windows)
         self.starts = np.maximum(self.ends - limit, offsets[self.rows])
         self.sample_size = len(self.rows)
-        if not self.sample_size:
-            raise CDSRError("There is nothing to learn from: no history has two training events.")
         super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
 
     def _init_batch_size_and_step(self) -> None:

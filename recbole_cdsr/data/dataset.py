@@ -143,7 +143,10 @@ class CDSRDataset(Dataset):
 
     def build(self) -> tuple[Sequences, Targets, Targets]:
         """The training sequences, the validation targets and the test targets."""
-        return self.train, held_out(self.sequences, self.roles, VALID), held_out(self.sequences, self.roles, TEST)
+        return self.train, self.targets("valid"), self.targets("test")
+
+    def targets(self, split: str) -> Targets:
+        return held_out(self.sequences, self.roles, SPLITS.index(split))
 
     def describe(self, targets: Targets) -> pd.DataFrame:
         """The targets in the user's own ids."""

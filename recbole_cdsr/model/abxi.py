@@ -15,7 +15,7 @@ from recbole_cdsr.data.batch import Histories, Packing, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
-from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up
+from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
 from recbole_cdsr.model.losses import mean_per_user, sampled_softmax
 
 Rank = Natural | Literal["proj"]
@@ -52,7 +52,7 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = rounded_up(x)  # once here spares each product a copy
-        return self.w3(F.silu(self.w1(rows)) * self.w2(rows))[: len(x)]
+        return self.w3(swish_gate(self.w1(rows), self.w2(rows)))[: len(x)]
 
 
 class LoRA(nn.Module):

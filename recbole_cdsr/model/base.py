@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
+import torch.nn.functional as F
 from pydantic import model_validator
 from recbole.model.abstract_recommender import SequentialRecommender
 from recbole.utils import InputType
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from recbole_cdsr.config.configurator import CDSRConfig
 from recbole_cdsr.config.settings import Count, Rate, Settings
 from recbole_cdsr.data.batch import Histories, TrainBatch
+from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.kernels import linear
@@ -56,6 +58,7 @@ class CDSRModel(SequentialRecommender):
     """False for a model that needs a stored user's id."""
     domain_count: ClassVar[int | None] = None
     """Set by a model that takes exactly so many domains."""
+    train_loader: ClassVar[type[Any]] = TrainDataLoader
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -67,7 +70,8 @@ class CDSRModel(SequentialRecommender):
         return {}
 
     @classmethod
-    def check_domains(cls, domains: list[str]) -> None:
+    def check(cls, config: CDSRConfig, domains: list[str]) -> None:
+        """Refuse, before any work, what this model cannot do."""
         if cls.domain_count not in (None, len(domains)):
             raise CDSRError(
                 f"{cls.name} takes exactly {cls.domain_count} domains, and this data set has {len(domains)}: "
@@ -76,7 +80,6 @@ class CDSRModel(SequentialRecommender):
 
     def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
-        self.check_domains(dataset.catalogue.domains)
         self.settings = config.model_settings
         self.catalogue = dataset.catalogue
         self.n_domains = len(dataset.catalogue.domains)
@@ -90,6 +93,10 @@ class CDSRModel(SequentialRecommender):
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         """[B, items of the domain] scores. No history is empty."""
         raise NotImplementedError
+
+    def pretraining_epochs(self, epochs: int) -> int:
+        """How many of the first epochs are not yet this model, and so are not validated."""
+        return 0
 
     def start_epoch(self, epoch: int, epochs: int) -> None:
         """Called before each epoch, counted from 0, for a model whose loss follows a schedule."""
@@ -122,6 +129,15 @@ class VectorModel(CDSRModel):
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         items = self.once_per_evaluation(("item vectors", domain), lambda: self.item_vectors(domain))
         return linear(self.query_vectors(histories, domain), items)
+
+
+def embedding_table(rows: int, width: int) -> nn.Embedding:
+    return nn.Embedding.from_pretrained(torch.randn(rows, width) * 0.02, freeze=False)
+
+
+def rows_or_zero(states: Tensor, index: Tensor) -> Tensor:
+    """`states[index]`, with zeros where the index is -1."""
+    return F.pad(states, (0, 0, 1, 0)).index_select(0, index + 1)
 
 
 def initialise_normal(model: nn.Module) -> None:

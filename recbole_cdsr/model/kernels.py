@@ -66,6 +66,23 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias)
 
 
+class _Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gate: Tensor, value: Tensor) -> Tensor:
+        ctx.save_for_backward(gate, value)
+        return F.silu(gate).mul_(value)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        gate, value = ctx.saved_tensors
+        return torch.ops.aten.silu_backward(grad, gate).mul_(value), F.silu(gate).mul_(grad)
+
+
+def swish_gate(gate: Tensor, value: Tensor) -> Tensor:
+    """`silu(gate) * value`, without keeping `silu(gate)` for the backward pass."""
+    return _Gate.apply(gate, value)
+
+
 class Dropout(nn.Dropout):
     """Cuts its mask from 16 random bits an element, where the stock one draws a float for each."""
 

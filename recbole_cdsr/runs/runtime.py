@@ -19,6 +19,12 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**30)
 
 
+def release_freed_memory() -> None:
+    """Now and then the kept memory must go back, or the gaps in it add up."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 @contextmanager
 def repeatable(device: torch.device) -> Iterator[None]:
     """On a CPU, sum gradients in a fixed order. By default, that of `x[index]` depends on the threads' timing."""

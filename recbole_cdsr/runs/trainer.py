@@ -25,12 +25,18 @@ from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.optimisation import WeightAverage, build_optimizer, learning_rate_at
-from recbole_cdsr.runs.runtime import keep_freed_memory, repeatable
+from recbole_cdsr.runs.runtime import keep_freed_memory, release_freed_memory, repeatable
 from recbole_cdsr.storage import replacing
 
 logger = logging.getLogger(__name__)
 
 EpochRecord = dict[str, Any]
+
+
+def best_epoch_of(history: list[EpochRecord]) -> int:
+    """The first epoch with the highest validation score, or the last one where there is no validation."""
+    scored = [record for record in history if "score" in record]
+    return max(scored, key=lambda record: record["score"])["epoch"] if scored else len(history)
 
 
 class CDSRTrainer(Trainer):
@@ -43,18 +49,21 @@ class CDSRTrainer(Trainer):
         AbstractTrainer.__init__(self, config, model)
         keep_freed_memory()
         self.settings, self.device, self.checkpoint_file = config.run_settings, config["device"], checkpoint_file
-        self.train_data = TrainDataLoader(config, dataset)
+        self.train_data = model.train_loader(config, dataset)
         self.scorer = Scorer(config, dataset, model)
         self.optimizer = build_optimizer(model, self.settings, len(self.train_data))
         self.average = WeightAverage(model, self.settings.ema_decay)
+        self.last_epoch = min(self.settings.epochs, self.settings.stop_epoch or self.settings.epochs)
         self.history: list[EpochRecord] = []
         self.best_weights: dict[str, Tensor] = {}
 
     @property
     def best_epoch(self) -> int:
-        """The first epoch with the highest validation score, or the last one where there is no validation."""
-        scored = [record for record in self.history if "score" in record]
-        return max(scored, key=lambda record: record["score"])["epoch"] if scored else len(self.history)
+        return best_epoch_of(self.history)
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.history) >= self.last_epoch or self._patience_used()[0] >= self.settings.stopping_step
 
     def _patience_used(self) -> tuple[int, int]:
         """Validations since the last gain, and the number of plateaus so far."""
@@ -67,22 +76,22 @@ class CDSRTrainer(Trainer):
     def fit(self, valid_data: EvalDataLoader | None, callback_fn: Callable[[EpochRecord], None] | None = None) -> None:
         """Train until done, and leave the best weights in the model."""
         settings = self.settings
-        last_epoch = min(settings.epochs, settings.stop_epoch or settings.epochs)
-        while len(self.history) < last_epoch and self._patience_used()[0] < settings.stopping_step:
+        while not self.is_done:
             epoch, started = len(self.history) + 1, time.perf_counter()
             with repeatable(self.device):
                 losses = self._train_epoch(self.train_data, epoch - 1)
             record = {"epoch": epoch, "seconds": time.perf_counter() - started, "losses": losses}
             self.history.append(record)
             with self.average.applied():
-                if valid_data is not None and (epoch % settings.eval_step == 0 or epoch == last_epoch):
+                due = epoch % settings.eval_step == 0 and epoch > self.model.pretraining_epochs(settings.epochs)
+                if valid_data is not None and (due or epoch == self.last_epoch):
                     metrics = self.evaluate(valid_data).metrics
                     record["valid"] = {name: values[settings.valid_metric.lower()] for name, values in metrics.items()}
                     record["score"] = mean_over_domains(metrics, settings.valid_metric)
                 if self.best_epoch == epoch:
                     self.best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
             self._save_checkpoint()
-            logger.info(self._describe(record, last_epoch))
+            logger.info(self._describe(record))
             if callback_fn:
                 callback_fn(record)
         self.model.load_state_dict(self.best_weights)
@@ -103,6 +112,7 @@ class CDSRTrainer(Trainer):
             self.average.update(step)
             for name, term in terms.items():
                 means[name] += term.item() / steps
+        release_freed_memory()
         return dict(means)
 
     def _step(self, loss: Tensor, rate: float) -> None:
@@ -125,8 +135,8 @@ class CDSRTrainer(Trainer):
     def _tracked(self, batches: Any, description: str) -> Iterable[Any]:
         return track(batches, description) if self.settings.show_progress else batches
 
-    def _describe(self, record: EpochRecord, last_epoch: int) -> str:
-        parts = [f"Epoch {record['epoch']}/{last_epoch}", f"{record['seconds']:.1f} s"]
+    def _describe(self, record: EpochRecord) -> str:
+        parts = [f"Epoch {record['epoch']}/{self.last_epoch}", f"{record['seconds']:.1f} s"]
         parts += [f"{name} {value:.4f}" for name, value in record["losses"].items()]
         if "score" in record:
             scores = ", ".join(f"{name} {value:.4f}" for name, value in record["valid"].items() if value is not None)

@@ -1,0 +1,21 @@
+embedding_size: 256
+n_layers: 2
+n_heads: 1
+dropout_prob: 0.3
+attn_dropout_prob: 0.2
+positions: from_start
+backbone: gnn_attention
+graph_layers: 2
+graph_neighbours: both
+generation_weight: 0.3
+alignment_weight: 0.3
+contrast_temperature: 0.2
+augmentation: sequence
+noise_scale: 0.1
+edge_drop_prob: 0.1
+spectrum_filter: true
+anneal_epochs: 8
+
+epochs: 16
+learning_rate: 0.005
+weight_decay: 0.5

@@ -1,0 +1,12 @@
+embedding_size: 64
+n_layers: 2
+n_heads: 2
+dropout_prob: 0.4
+attn_dropout_prob: 0.2
+positions: from_end
+temperature: 1.0
+train_neg_sample_args: {sample_num: 128}
+
+epochs: 30
+learning_rate: 0.003
+weight_decay: 1.0

@@ -1,0 +1,2 @@
+embedding_size: 32
+epochs: 12

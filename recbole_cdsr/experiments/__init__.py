@@ -1,0 +1,1 @@
+"""Many runs at once, on Ray: sweeps, comparisons and their reports."""

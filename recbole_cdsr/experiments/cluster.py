@@ -1,0 +1,109 @@
+"""Starting or joining Ray, and sending a run to its workers."""
+
+import logging
+import os
+import site
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import ray
+import ray._private.ray_constants as ray_constants
+import torch
+
+from recbole_cdsr.config.configurator import CDSRConfig, layered
+from recbole_cdsr.config.settings import Positive, Settings, Weight
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.model.registry import builtin_model, is_builtin
+
+# How often a trial is started again after its worker or node has died.
+RETRIES = 3
+
+
+class ClusterOptions(Settings):
+    address: str | None = None
+    cpus_per_trial: Positive = 1
+    gpus_per_trial: Weight | None = None
+
+
+@contextmanager
+def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[dict[str, float]]:
+    """Be connected to Ray, and yield the resources of one trial. A Ray that the caller started is used as it is."""
+    with ExitStack() as stack:
+        if not ray.is_initialized():
+            stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+            if options.address is None or options.address.startswith(("127.", "localhost:")):
+                # Otherwise Ray probes the route to a public address, and listens on that interface.
+                stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
+                stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            if options.address is None:
+                _start_local(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            else:
+                _join(options.address)
+            stack.callback(ray.shutdown)
+        yield _resources(options, use_gpu)
+
+
+def _start_local(home: Path) -> None:
+    # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+        ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+
+
+def _join(address: str) -> None:
+    if "://" in address:
+        raise CDSRError("Run this command on a node of the cluster, with --address=HOST:PORT or --address=auto.")
+    try:
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError, RuntimeError) as error:
+        raise CDSRError(f"Cannot join the Ray cluster at {address}: {error}") from None
+
+
+def _resources(options: ClusterOptions, use_gpu: bool) -> dict[str, float]:
+    gpus = float(use_gpu and "GPU" in ray.cluster_resources()) if options.gpus_per_trial is None else options.gpus_per_trial
+    wanted = {"CPU": options.cpus_per_trial, "GPU": gpus}
+    if any(amount > 1 and amount % 1 for amount in wanted.values()):
+        raise CDSRError("Above 1, cpus_per_trial and gpus_per_trial must be whole numbers.")
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if not any(all(node.get(kind, 0) >= amount for kind, amount in wanted.items()) for node in nodes):
+        offered = "; ".join(f"{node.get('CPU', 0):g} CPUs and {node.get('GPU', 0):g} GPUs" for node in nodes)
+        raise CDSRError(f"No node has the {wanted['CPU']:g} CPUs and {gpus:g} GPUs of one trial. There are: {offered}.")
+    return wanted
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run's complete settings in a form that a worker can use with no file of the driver's."""
+
+    model: str | type[CDSRModel]
+    dataset: str
+    settings: dict[str, Any]
+    resources: dict[str, float]
+
+    @staticmethod
+    def of(config: CDSRConfig, resources: dict[str, float]) -> "Job":
+        model = config.model_class
+        if not is_builtin(model) and model.__module__ != "__main__":
+            ray.cloudpickle.register_pickle_by_value(sys.modules[model.__module__])
+        return Job(model.name if is_builtin(model) else model, config["dataset"], config.settings, resources)
+
+    def start(self, changes: dict[str, Any]) -> CDSRConfig:
+        """On the worker: keep to the trial's share of the machine, and build its config."""
+        torch.set_num_threads(max(1, int(self.resources["CPU"])))
+        model = builtin_model(self.model) if isinstance(self.model, str) else self.model
+        placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
+        return CDSRConfig(model, self.dataset, layered(self.settings, changes, placed), complete=True)
+
+
+def failure_text(error: BaseException) -> str:
+    if isinstance(error, CDSRError):
+        return str(error)
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[0]}"

@@ -1,0 +1,70 @@
+"""Training a comparison's runs as Ray tasks."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import ray
+
+from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.experiments.cluster import RETRIES, ClusterOptions, Job, failure_text, ray_session
+from recbole_cdsr.runs.training import run
+from recbole_cdsr.storage import PARTIAL_SUFFIX
+
+logger = logging.getLogger(__name__)
+
+# A failure in words, the files of a run made on another node, or nothing for a run made in place.
+Outcome = str | dict[str, bytes]
+
+
+def _train(job: Job, tables: Tables, path: Path, driver_node: str) -> Outcome:
+    try:
+        if ray.get_runtime_context().get_node_id() == driver_node:
+            run(job.start({}), tables, path)
+            return {}
+        with tempfile.TemporaryDirectory() as scratch:
+            run(job.start({}), tables, Path(scratch))
+            files = (file for file in Path(scratch).rglob("*") if file.is_file())
+            return {file.relative_to(scratch).as_posix(): file.read_bytes() for file in files}
+    except Exception as error:
+        return failure_text(error)
+
+
+def _unpack(files: dict[str, bytes], path: Path) -> None:
+    staging = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    for name, content in files.items():
+        (staging / name).parent.mkdir(parents=True, exist_ok=True)
+        (staging / name).write_bytes(content)
+    shutil.rmtree(path, ignore_errors=True)  # at most an interrupted start of this same run
+    staging.rename(path)
+
+
+def train_all(runs: Mapping[Path, CDSRConfig], data: Mapping[str, Tables], options: ClusterOptions) -> None:
+    """Train each run into its folder. One that fails does not stop the others."""
+    failures = []
+    with ray_session(options, any(config["use_gpu"] for config in runs.values())) as resources:
+        task = ray.remote(num_cpus=resources["CPU"], num_gpus=resources["GPU"], max_retries=RETRIES)(_train)
+        shared, here = {name: ray.put(tables) for name, tables in data.items()}, ray.get_runtime_context().get_node_id()
+        pending = {
+            task.remote(Job.of(config, resources), shared[config["dataset"]], path.resolve(), here): path
+            for path, config in runs.items()
+        }
+        while pending:
+            (ready,), _ = ray.wait(list(pending))
+            path = pending.pop(ready)
+            try:
+                outcome = ray.get(ready)
+            except ray.exceptions.RayError as error:
+                outcome = failure_text(error)
+            if isinstance(outcome, str):
+                failures.append(f"{path}: {outcome}")
+            elif outcome:
+                _unpack(outcome, path)
+            ending = "failed" if isinstance(outcome, str) else "finished"
+            logger.info("Run %d/%d %s: %s", len(runs) - len(pending), len(runs), ending, path)
+    if failures:
+        raise CDSRError(f"{len(failures)} of {len(runs)} runs failed, and the others are kept.\n" + "\n".join(failures))

@@ -1,0 +1,92 @@
+"""The HTML report of a comparison: one file that needs no network."""
+
+import html
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import plotly.graph_objects as go
+from plotly.colors import qualitative
+from plotly.offline import get_plotlyjs
+from plotly.subplots import make_subplots
+
+from recbole_cdsr.experiments.statistics import Study, per_target
+from recbole_cdsr.experiments.tables import Table
+from recbole_cdsr.runs.curves import TEMPLATES
+
+_PANELS_PER_ROW = 2
+_COLOURS = qualitative.D3 + qualitative.Dark24
+
+Draw = Callable[[str, str], Iterator[Any]]
+
+
+def _text(name: str) -> str:
+    """Plotly reads a few HTML tags in its labels."""
+    return html.escape(name, quote=False)
+
+
+def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any) -> str:
+    """A panel for each domain, with what `draw(variant, domain)` yields in the variant's colour."""
+    domains = [domain for domain in study.domains if study.in_domain(domain).any()]
+    rows = -(-len(domains) // _PANELS_PER_ROW)
+    figure = make_subplots(rows, _PANELS_PER_ROW, subplot_titles=[_text(domain) for domain in domains])
+    for variant, colour in zip(study.ranks, cycle(_COLOURS)):
+        in_legend = False
+        for index, domain in enumerate(domains):
+            for trace in draw(variant, domain):
+                trace.update(name=_text(variant), legendgroup=variant, showlegend=not in_legend, marker_color=colour)
+                figure.add_trace(trace, index // _PANELS_PER_ROW + 1, index % _PANELS_PER_ROW + 1)
+                in_legend = True
+    figure.update_xaxes(title_text=x_title, **x_axis).update_yaxes(title_text=y_title)
+    height = max(340 * rows, 22 * len(study.ranks) + 80)
+    figure.update_layout(template="plotly_white", height=height, margin={"t": 30, "b": 10}, hoverlabel_namelength=-1)
+    return figure.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False})
+
+
+def _bands(values: pd.Series) -> pd.Series:
+    """Whole numbers in up to five bands of about equal size."""
+    bands = pd.qcut(values, 5, labels=False, duplicates="drop").fillna(0)
+    ends = values.groupby(bands).agg(["min", "max"])
+    labels = [str(low) if low == high else f"{low}–{high}" for low, high in ends.to_numpy()]
+    return bands.map(dict(zip(ends.index, labels, strict=True))).astype(pd.CategoricalDtype(labels, ordered=True))
+
+
+def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
+    def curves(variant: str, domain: str) -> Iterator[Any]:
+        for result in study.results[variant]:
+            scored = [record for record in result["history"] if "valid" in record]
+            epochs, scores = [record["epoch"] for record in scored], [record["valid"][domain] for record in scored]
+            yield go.Scatter(x=epochs, y=scores, mode="lines+markers", marker_size=4)
+
+    def cost(variant: str, domain: str) -> Iterator[Any]:
+        scores = per_target(metric, study.ranks[variant][:, study.in_domain(domain)]).mean(1)
+        seconds = [sum(result["epoch_seconds"]) for result in study.results[variant]]
+        yield go.Scatter(x=seconds, y=scores.tolist(), mode="markers", marker_size=11)
+
+    def sliced(column: str, group: Callable[[pd.Series], pd.Series]) -> Draw:
+        def draw(variant: str, domain: str) -> Iterator[Any]:
+            own = study.in_domain(domain)
+            scores = pd.Series(per_target(metric, study.ranks[variant][:, own]).mean(0), index=np.flatnonzero(own))
+            slices = scores.groupby(group(study.targets[column][own])).agg(["mean", "size"])
+            yield go.Bar(x=[f"{name}<br>n = {size:,}" for name, size in slices["size"].items()], y=slices["mean"].tolist())
+
+        return draw
+
+    def previous(values: pd.Series) -> pd.Series:
+        return values.map({0: "same domain", 1: "another domain"}).fillna("no history")
+
+    yield "Learning curves, one for each seed", _figure(study, curves, "epoch", "validation score")
+    yield "Accuracy against training time", _figure(study, cost, "training seconds", f"test {metric}", rangemode="tozero")
+    for title, column, group, axis in (
+        ("By history length", "history_length", _bands, "events before the target"),
+        ("By item popularity", "popularity", _bands, "training events of the target's item"),
+        ("By the previous event's domain", "after_other_domain", previous, "previous event"),
+    ):
+        yield title, _figure(study, sliced(column, group), axis, f"test {metric}", type="category")
+
+
+def html_report(sections: list[tuple[Study, list[Table]]], metric: str) -> str:
+    rendered = [(study, tables, list(_figures(study, metric))) for study, tables in sections]
+    return TEMPLATES.get_template("experiments/report.html.j2").render(sections=rendered, plotly=get_plotlyjs())

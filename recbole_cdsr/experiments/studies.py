@@ -1,0 +1,107 @@
+"""Gathering finished runs into groups that may be compared."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
+from recbole_cdsr.data.atomic import TEST, TRAIN
+from recbole_cdsr.data.dataloader import EvalDataLoader
+from recbole_cdsr.data.dataset import held_out, sequences_of, split_events
+from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.ranking import evaluate_targets
+from recbole_cdsr.experiments.plan import OWN_DOMAIN_SUFFIX
+from recbole_cdsr.experiments.statistics import Study
+from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.runs.folder import RunFolder, differences
+from recbole_cdsr.storage import PathLike
+
+NamedRuns = list[tuple[str, RunFolder]]
+
+
+def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
+    """The runs in or under these folders. Those that differ only in seed are one variant, named by what sets it apart."""
+    found: dict[Path, RunFolder] = {}
+    for path in map(Path, paths):
+        if not (manifests := sorted(path.rglob("run.json"))):
+            raise CDSRError(f"{path} holds no run.")
+        found |= {manifest.parent.resolve(): RunFolder(manifest.parent) for manifest in manifests}
+    ignored = ("seed", "metrics", "topk", *INCIDENTAL_SETTINGS)
+    runs = [(run, {key: value for key, value in run.settings.items() if key not in ignored}) for run in found.values()]
+    named = []
+    for run, own in runs:
+        kin = [other for peer, other in runs if all(peer.manifest[key] == run.manifest[key] for key in ("model", "dataset"))]
+        apart = [f"{key}={own[key]}" for key in own if key != "history" and any(other.get(key) != own[key] for other in kin)]
+        name = " ".join([run.manifest["model"], *apart]) + OWN_DOMAIN_SUFFIX * (own["history"] == "own_domain")
+        named.append((name, run))
+    return named
+
+
+def check_comparable(protocols: Mapping[object, Mapping[str, object]]) -> None:
+    """Refuse runs of one data set, keyed by name, that are not scored by the same rules on the same data."""
+    (first, expected), *others = protocols.items()
+    for name, protocol in others:
+        if protocol.get("data") != expected.get("data"):
+            raise CDSRError(f"{first} and {name} were trained on different data, and cannot share a table.")
+        if changed := differences(expected, protocol):
+            raise CDSRError(f"{first} and {name} follow different protocols, and cannot share a table: {changed}.")
+
+
+def _test_targets(run: RunFolder) -> pd.DataFrame:
+    tables = run.tables()
+    catalogue, sequences = Catalogue(tables), sequences_of(tables)
+    roles = split_events(tables, sequences, run.result["protocol"]["split"])
+    if not (targets := held_out(sequences, roles, TEST)):
+        raise CDSRError(f"The run in {run.path} has no test targets.")
+    domains = catalogue.item_domains[targets.items]
+    previous = catalogue.item_domains[targets.visible.items[targets.positions - 1]]
+    return pd.DataFrame(
+        {
+            "user": targets.users,
+            "domain": domains,
+            "history_length": targets.history_lengths,
+            "popularity": np.bincount(sequences.items[roles == TRAIN], minlength=catalogue.n_items)[targets.items],
+            "after_other_domain": np.where(targets.history_lengths > 0, previous != domains, np.nan),
+        }
+    )
+
+
+def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | None) -> np.ndarray:
+    if mode != run.result["protocol"]["mode"]:
+        scorer = run.load(model, {"eval_args.mode": mode})
+        targets = scorer.dataset.targets("test")
+        return evaluate_targets(scorer, targets, EvalDataLoader(scorer.config, scorer.dataset, targets)).ranks
+    if len(ranks := run.ranks()["test"]) != count or not (ranks >= 1).all():
+        raise CDSRError(f"{run.ranks_file} is damaged: it does not have a rank for each test target.")
+    return ranks
+
+
+def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, type[CDSRModel]]) -> list[Study]:
+    """A study for each data set and mode. Runs are scored again for a mode that is not their own."""
+    by_dataset: dict[str, dict[str, list[RunFolder]]] = defaultdict(lambda: defaultdict(list))
+    for variant, run in runs:
+        by_dataset[run.manifest["dataset"]][variant].append(run)
+    if len({frozenset(variants) for variants in by_dataset.values()}) > 1:
+        raise CDSRError(f"The runs are on different data ({', '.join(by_dataset)}), with other models on each.")
+
+    studies = []
+    for dataset, variants in by_dataset.items():
+        members = [run for seeds in variants.values() for run in seeds]
+        check_comparable({run.path: {"data": run.manifest["data_fingerprint"], **run.result["protocol"]} for run in members})
+        for variant, seeds in variants.items():
+            if len({run.settings["seed"] for run in seeds}) < len(seeds):
+                raise CDSRError(f"Two runs of {variant} have the same seed: {', '.join(str(run.path) for run in seeds)}.")
+        first, targets = members[0], _test_targets(members[0])
+        results = {variant: [run.result for run in seeds] for variant, seeds in variants.items()}
+        for mode in modes or [first.result["protocol"]["mode"]]:
+            ranks = {
+                variant: np.stack([_test_ranks(run, mode, len(targets), models.get(run.manifest["model"])) for run in seeds])
+                for variant, seeds in variants.items()
+            }
+            protocol = first.result["protocol"] | {"mode": mode}
+            studies.append(Study(dataset, first.result["description"], protocol, first.manifest["domains"], targets, ranks, results))
+    return studies

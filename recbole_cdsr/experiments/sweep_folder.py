@@ -1,0 +1,61 @@
+"""A sweep on disk. It is plain JSON, where Tune's own state is pickles that a later Ray may not open."""
+
+from pathlib import Path
+from typing import Any
+
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.runs.folder import differences
+from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, write_json
+
+FORMAT_VERSION = 1
+
+Trial = dict[str, Any]
+
+
+class SweepFolder:
+    """A trial is `finished`, `stopped` (by ASHA) or `failed`. Only the best finished one's weights are kept."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.manifest_file, self.trials_dir = path, path / "sweep.json", path / "trials"
+        self.trials: list[Trial] = []
+
+    def check_usable(self) -> None:
+        if not self.manifest_file.exists() and not is_unused(self.path):
+            raise CDSRError(f"{self.path} is not empty and is not a sweep. Use another run_dir.")
+
+    def start(self, description: dict[str, Any]) -> None:
+        """Record a new sweep, or check that this is the stored one and read its trials."""
+        if not self.manifest_file.exists():
+            write_json(self.manifest_file, {"format_version": FORMAT_VERSION, **description})
+        saved = read_versioned(self.manifest_file, FORMAT_VERSION, ())
+        if changed := differences(saved, {"format_version": saved["format_version"], **description}):
+            raise CDSRError(f"{self.path} holds another sweep: {changed}. Use another run_dir.")
+        self.trials_dir.mkdir(exist_ok=True)
+        self.trials = [read_json(path) for path in sorted(self.trials_dir.glob("[0-9]*.json"))]
+
+    def forget_failures(self) -> None:
+        for trial in [trial for trial in self.trials if trial["status"] == "failed"]:
+            self._file(trial, ".json").unlink()
+            self.trials.remove(trial)
+
+    @property
+    def winner(self) -> Trial | None:
+        finished = [trial for trial in self.trials if trial["status"] == "finished"]
+        return max(finished, key=lambda trial: trial["score"], default=None)
+
+    def weights_file(self, trial: Trial) -> Path:
+        return self._file(trial, ".safetensors")
+
+    def add(self, trial: Trial, weights: bytes | None) -> None:
+        trial["trial"] = 1 + max((other["trial"] for other in self.trials), default=0)
+        former = self.winner
+        self.trials.append(trial)
+        if weights is not None and self.winner is trial:
+            with replacing(self.weights_file(trial)) as scratch:
+                scratch.write_bytes(weights)
+        write_json(self._file(trial, ".json"), trial)
+        if former and self.winner is trial:
+            self.weights_file(former).unlink(missing_ok=True)
+
+    def _file(self, trial: Trial, suffix: str) -> Path:
+        return self.trials_dir / f"{trial['trial']:05}{suffix}"

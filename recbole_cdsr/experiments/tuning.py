@@ -1,0 +1,140 @@
+"""A sweep over a model's settings, chosen on validation data."""
+
+import json
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pandas as pd
+import safetensors.torch
+from pydantic import Field
+
+from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
+from recbole_cdsr.config.properties import PROPERTIES, find_yaml
+from recbole_cdsr.config.settings import Count, validated
+from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.experiments.cluster import ClusterOptions, Job, ray_session
+from recbole_cdsr.experiments.space import MAX_TRIALS, Point, Space
+from recbole_cdsr.experiments.sweep_folder import SweepFolder, Trial
+from recbole_cdsr.experiments.trials import run_trials
+from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.training import checked_dataset, finish, named_in, new_run_dir
+from recbole_cdsr.storage import PathLike, csv_text, exclusive, read_yaml, write_text, write_yaml
+
+_DEFAULT_SAMPLES = 16
+
+logger = logging.getLogger(__name__)
+
+
+class TuneOptions(ClusterOptions):
+    search: Literal["grid", "random", "optuna"] | None = None
+    num_samples: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
+    scheduler: Literal["asha", "off"] = "asha"
+    grace_epochs: Count | None = None
+
+
+def tune(
+    model: ModelRef | None = None,
+    dataset: str | None = None,
+    space: PathLike | Mapping[str, Any] | None = None,
+    config_files: Any = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Search the space, test the winner, and return `trials` (a DataFrame), `best`, `result` and `run_dir`.
+
+    `settings` are the sweep's options (TuneOptions) and settings for every trial. The same call resumes a sweep.
+    """
+    options = validated(TuneOptions, {key: settings.pop(key) for key in TuneOptions.model_fields if key in settings})
+    base = user_settings(config_files, settings)
+    model_class, name = find_model(named_in(base, "model", model)), named_in(base, "dataset", dataset)
+    config = CDSRConfig(model_class, name, base)
+    entries = _space_entries(config, space, fixed=settings)
+    searched = Space(entries)
+    search, plan = _plan(searched, options, config["seed"])
+    for changes in [*searched.corners(), *(map(searched.settings, plan) if isinstance(plan, list) else [])]:
+        CDSRConfig(model_class, name, layered(config.settings, changes), complete=True)
+
+    folder = SweepFolder(Path(config["run_dir"] or new_run_dir("tune", config["model"], name)))
+    folder.check_usable()
+    data = checked_dataset(config, None)
+    if not data.targets("valid"):
+        raise CDSRError("A sweep needs validation targets, and this split has none.")
+    count = plan if isinstance(plan, int) else len(plan)
+    grace = (options.grace_epochs or max(1, config["epochs"] // 3)) if options.scheduler == "asha" else None
+    description = {"model": config["model"], "dataset": name, "data_fingerprint": data.tables.fingerprint()}
+    description |= {"space": entries, "search": search, "trials": count, "grace_epochs": grace, **config.settings}
+
+    with exclusive(folder.path):
+        folder.start(json.loads(json.dumps(description, default=str)))
+        best = RunFolder(folder.path / "best")
+        if not best.started:
+            folder.forget_failures()
+        if len(folder.trials) < count:
+            logger.info("Running %d of %d trials (%s search) in %s", count - len(folder.trials), count, search, folder.path)
+            with ray_session(options, config["use_gpu"]) as resources:
+                run_trials(Job.of(config, resources), data.tables, searched, folder, plan, grace)
+        trials = _table(folder.trials)
+        write_text(folder.path / "trials.csv", csv_text(trials))
+        if len(folder.trials) < count:
+            raise CDSRError(f"The sweep ended after {len(folder.trials)} of {count} trials. Run it again to resume.")
+        if (winner := folder.winner) is None:
+            cause = next(trial["error"] for trial in folder.trials if trial["error"])
+            raise CDSRError(f"No trial finished. The first failure: {cause}")
+        chosen = {key: value for key, value in layered(base, winner["settings"]).items() if key != "run_dir"}
+        write_yaml(folder.path / "best.yaml", {"model": config["model"], "dataset": name, **chosen})
+        if not best.finished:
+            _test_winner(CDSRConfig(model_class, name, chosen), data.tables, folder, winner, best)
+    return {"trials": trials, "best": winner["settings"], "result": best.result, "run_dir": str(folder.path)}
+
+
+def _space_entries(config: CDSRConfig, space: PathLike | Mapping[str, Any] | None, fixed: Mapping[str, Any]) -> dict:
+    if space is None:
+        space = config["model"] if (PROPERTIES / "space" / f"{config['model']}.yaml").exists() else "default"
+    entries = dict(space) if isinstance(space, Mapping) else read_yaml(find_yaml(space, "space"))
+    for key in entries.keys() & fixed.keys():
+        logger.info("%s is set to %s, so it is not searched.", key, fixed[key])
+    return {key: entry for key, entry in entries.items() if key not in fixed}
+
+
+def _plan(space: Space, options: TuneOptions, seed: int) -> tuple[str, list[Point] | int]:
+    search = options.search or ("grid" if space.is_grid and not options.num_samples else "random")
+    if search == "grid":
+        if options.num_samples:
+            raise CDSRError("A grid runs every point once. Leave out num_samples, or use --search=random.")
+        return search, space.grid()
+    count = options.num_samples or _DEFAULT_SAMPLES
+    return search, count if search == "optuna" else space.sample(count, seed)
+
+
+def _table(trials: list[Trial]) -> pd.DataFrame:
+    rows = [
+        {
+            "trial": trial["trial"],
+            "status": trial["status"],
+            **{key: str(value) if isinstance(value, list | dict) else value for key, value in trial["settings"].items()},
+            "valid_score": trial["score"],
+            "epochs_run": len(trial["history"]),
+            "seconds": round(sum(record["seconds"] for record in trial["history"])),
+            "error": trial["error"],
+        }
+        for trial in trials
+    ]
+    return pd.DataFrame(rows).sort_values("valid_score", ascending=False, kind="stable", ignore_index=True) if rows else pd.DataFrame()
+
+
+def _test_winner(config: CDSRConfig, tables: Tables, folder: SweepFolder, winner: Trial, best: RunFolder) -> None:
+    """Make an ordinary run folder of the winner's weights."""
+    dataset = checked_dataset(config, tables)
+    model = config.model_class(config, dataset)
+    try:
+        model.load_state_dict(safetensors.torch.load_file(folder.weights_file(winner)))
+    except (OSError, safetensors.SafetensorError) as error:
+        raise CDSRError(f"{folder.weights_file(winner)} is damaged: {error}") from None
+    best.path.mkdir(exist_ok=True)
+    best.start(config, tables)
+    finish(best, Scorer(config, dataset, model.to(config["device"])), winner["history"])
+    folder.weights_file(winner).unlink()

@@ -1,0 +1,66 @@
+"""CA-CDSR: Cross-domain item representation Alignment for Cross-Domain Sequential Recommendation (CIKM 2024)."""
+
+from typing import Literal
+
+from torch import Tensor, nn
+
+from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.settings import Natural
+from recbole_cdsr.data.batch import TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.model.dual_stream import DualStreamModel
+from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
+from recbole_cdsr.model.graph import item_graphs
+from recbole_cdsr.model.item_alignment import AlignmentSettings, ItemAlignment
+from recbole_cdsr.model.base import embedding_table
+
+
+class CACDSRSettings(SASSettings, AlignmentSettings):
+    backbone: Literal["gnn_attention", "sasrec", "gru4rec"]
+    """The sequence encoder (Table 4). Only `gnn_attention` reads graph-smoothed item vectors."""
+    anneal_epochs: Natural
+    """N_anneal: η falls from 1 to 0.5 over so many epochs, or over the run if that is shorter. 0 fixes it at 0.5."""
+
+
+class CACDSR(DualStreamModel):
+    name = "CA-CDSR"
+    Settings = CACDSRSettings
+
+    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+        settings = config.model_settings
+
+        def encoder() -> nn.Module:
+            if settings.backbone == "gru4rec":
+                return GRUEncoder(settings.embedding_size, settings.n_layers, settings.dropout_prob)
+            return SASEncoder(settings, config["MAX_ITEM_LIST_LENGTH"])
+
+        super().__init__(config, dataset, encoder, bias=False)
+        self.item_embedding = embedding_table(self.n_items, settings.embedding_size)
+        graphs = item_graphs(config, dataset, counted=False)
+        self.alignment = ItemAlignment(settings, settings.embedding_size, self.n_domains, graphs)
+        self.eta = 0.5
+
+    def start_epoch(self, epoch: int, epochs: int) -> None:
+        span = min(self.settings.anneal_epochs, epochs - 1)
+        self.eta = max(0.5, 1 - 0.5 * epoch / span) if span else 0.5
+
+    def input_tables(self) -> tuple[Tensor, Tensor]:
+        table = self.item_embedding.weight
+        return self.alignment.propagate(table) if self.settings.backbone == "gnn_attention" else (table, table)
+
+    def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
+        """Eq. 13, term by term."""
+        settings, table, inputs = self.settings, self.item_embedding.weight, self.input_tables()
+        merged, local = self(batch, *inputs)
+        single = merged.new_zeros(())
+        for domain, (stream, states) in enumerate(local):  # Eq. 11
+            both = states + merged.index_select(0, stream.tokens)
+            single = single + self.heads.loss(both, batch.targets[stream.slots], domain)
+        cross = self.heads.next_event_loss(merged, batch)  # Eq. 12
+        terms = {"single": self.eta * single / len(merged), "cross": (1 - self.eta) * cross / len(merged)}
+        if settings.generation_weight or settings.alignment_weight:
+            smoothed = inputs if settings.backbone == "gnn_attention" else self.alignment.propagate(table)
+            generation, alignment = self.alignment(batch, table, *smoothed)
+            terms["generation"] = self.eta * settings.generation_weight * generation
+            terms["alignment"] = (1 - self.eta) * settings.alignment_weight * alignment
+        return terms

@@ -1,0 +1,49 @@
+"""What C2DSR and CA-CDSR share: an encoder for the merged sequence, and an encoder and a head for each domain."""
+
+from collections.abc import Callable
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.data.batch import Histories, Stream, TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.model.base import VectorModel
+from recbole_cdsr.model.heads import Heads
+
+
+class DualStreamModel(VectorModel):
+    def __init__(self, config: CDSRConfig, dataset: CDSRDataset, encoder: Callable[[], nn.Module], bias: bool) -> None:
+        super().__init__(config, dataset)
+        self.merged_encoder = encoder()
+        self.domain_encoders = nn.ModuleList(encoder() for _ in range(self.n_domains))
+        self.heads = Heads(self.catalogue, self.settings.embedding_size, bias)
+
+    def input_tables(self) -> tuple[Tensor, Tensor]:
+        """The item vectors that the merged encoder reads, and those that the domains' encoders read."""
+        raise NotImplementedError
+
+    def forward(
+        self, batch: TrainBatch, merged_table: Tensor, local_table: Tensor
+    ) -> tuple[Tensor, list[tuple[Stream, Tensor]]]:
+        """The merged states [T, d], and each domain's states at its items that have a successor in the domain.
+
+        That successor is the target at the stream's slot.
+        """
+        merged = self.merged_encoder(F.embedding(batch.items, merged_table), batch.packing)
+        vectors, local = F.embedding(batch.items, local_table), []
+        for domain, encoder in enumerate(self.domain_encoders):
+            stream = batch.task_stream(domain)
+            local.append((stream, encoder(vectors.index_select(0, stream.tokens), stream.packing)))
+        return merged, local
+
+    def query_vectors(self, histories: Histories, domain: int) -> Tensor:
+        merged_table, local_table = self.once_per_evaluation("tables", self.input_tables)
+        queries = self.merged_encoder(F.embedding(histories.items, merged_table), histories.packing, last_only=True)
+        stream = histories.domain_stream(domain)
+        vectors = F.embedding(histories.items[stream.tokens], local_table)
+        local = self.domain_encoders[domain](vectors, stream.packing, last_only=True)
+        return self.heads.queries(queries.index_add(0, stream.owners, local))
+
+    def item_vectors(self, domain: int) -> Tensor:
+        return self.heads.item_vectors(domain)

@@ -1,0 +1,167 @@
+"""A run on disk. It holds its own copy of the events, so it needs nothing else."""
+
+import hashlib
+import platform
+from collections.abc import Mapping
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from recbole_cdsr import __version__
+from recbole_cdsr.config.configurator import CDSRConfig, layered
+from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
+from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
+from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
+
+FORMAT_VERSION = 1
+
+
+def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    """The settings that differ, in words. Empty if there are none."""
+    keys = [key for key in {**saved, **wanted} if key not in INCIDENTAL_SETTINGS and saved.get(key) != wanted.get(key)]
+    return "; ".join(f"{key} was {saved.get(key)!r} and is now {wanted.get(key)!r}" for key in keys)
+
+
+def serialised(weights: Mapping[str, Tensor]) -> bytes:
+    # Copies, because safetensors refuses tied weights.
+    return safetensors.torch.save({name: value.detach().cpu().contiguous().clone() for name, value in weights.items()})
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.manifest_file, self.settings_file = self.path / "run.json", self.path / "config.yaml"
+        self.weights_file, self.checkpoint_file = self.path / "weights.safetensors", self.path / "checkpoint.pt"
+        self.result_file, self.ranks_file = self.path / "result.json", self.path / "ranks.csv"
+
+    @property
+    def started(self) -> bool:
+        return self.manifest_file.exists()
+
+    @property
+    def finished(self) -> bool:
+        return self.result_file.exists()
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        if not self.started:
+            raise CDSRError(f"{self.path} is not a run folder: it has no {self.manifest_file.name}.")
+        keys = ("model", "own_model", "dataset", "data_fingerprint", "domains", "data")
+        return read_versioned(self.manifest_file, FORMAT_VERSION, keys)
+
+    @cached_property
+    def result(self) -> dict[str, Any]:
+        if self.manifest and not self.finished:
+            raise CDSRError(f"The run in {self.path} has not finished. Resume it: recbole-cdsr train --run_dir={self.path}")
+        return read_json(self.result_file)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: value for key, value in read_yaml(self.settings_file).items() if key not in ("model", "dataset")}
+
+    def start(self, config: CDSRConfig, tables: Tables) -> None:
+        """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
+        fingerprint = tables.fingerprint()
+        if self.started:
+            self.check_same(config, fingerprint)
+        else:
+            libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "pandas")}
+            manifest = {
+                "format_version": FORMAT_VERSION,
+                "model": config["model"],
+                "own_model": not is_builtin(config.model_class),
+                "dataset": config["dataset"],
+                "data_fingerprint": fingerprint,
+                "domains": tables.domains,
+                "data": tables.manifest,
+                "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
+            }
+            write_json(self.manifest_file, manifest)
+        if not self.settings_file.exists():
+            names = {"model": config["model"], "dataset": config["dataset"]}
+            write_yaml(self.settings_file, names | config.settings | {"run_dir": None})
+        (self.path / "data").mkdir(exist_ok=True)
+        frames = {"users": tables.users.to_frame(index=False, name="user_id"), "items": tables.items, "events": tables.events}
+        for name, frame in frames.items():
+            with replacing(self.path / "data" / f"{name}.parquet") as scratch:
+                frame.to_parquet(scratch, compression="zstd")
+
+    def check_same(self, config: CDSRConfig, fingerprint: str) -> None:
+        advice = "Use another run_dir for a new run."
+        saved = {key: self.manifest[key] for key in ("model", "dataset")}
+        saved |= self.settings if self.settings_file.exists() else config.settings
+        if changed := differences(saved, {"model": config["model"], "dataset": config["dataset"], **config.settings}):
+            raise CDSRError(f"The run in {self.path} has other settings: {changed}. {advice}")
+        if fingerprint != self.manifest["data_fingerprint"]:
+            raise CDSRError(
+                f"The data set '{config['dataset']}' has changed since the run in {self.path} started: its events or "
+                f"items differ, so the saved weights no longer fit its ids. {advice}"
+            )
+
+    def save_weights(self, content: bytes) -> str:
+        with replacing(self.weights_file) as scratch:
+            scratch.write_bytes(content)
+        return hashlib.sha256(content).hexdigest()
+
+    def tables(self) -> Tables:
+        manifest = self.manifest
+        try:
+            users, items, events = (pd.read_parquet(self.path / "data" / f"{name}.parquet") for name in ("users", "items", "events"))
+            tables = Tables(manifest["domains"], pd.Index(users["user_id"]), items, events, manifest["data"])
+            if tables.fingerprint() != manifest["data_fingerprint"]:
+                raise ValueError("it does not match the fingerprint in run.json")
+        except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+            raise CDSRError(f"{self.path / 'data'} is damaged: {error}") from None
+        return tables
+
+    def ranks(self) -> dict[str, np.ndarray]:
+        """Each split's ranks, in the order of its targets."""
+        try:
+            table = pd.read_csv(self.ranks_file, usecols=["split", "rank"], dtype={"rank": float})
+        except (OSError, ValueError) as error:
+            raise CDSRError(f"{self.ranks_file} is damaged: {error}") from None
+        return {split: table["rank"][table["split"] == split].to_numpy() for split in ("valid", "test")}
+
+    def model_class(self, model: ModelRef | None) -> type[CDSRModel]:
+        """A folder only names its model. Code of the user's own is imported only when the user names it."""
+        name = self.manifest["model"]
+        if model is None and self.manifest["own_model"]:
+            raise CDSRError(f"The run in {self.path} is of your own model, {name}. Name its file with --model.")
+        found = builtin_model(str(name)) if model is None else find_model(model)
+        if found.name != name:
+            raise CDSRError(f"The run in {self.path} is of {name}, not {found.name}.")
+        return found
+
+    def config(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> CDSRConfig:
+        return CDSRConfig(self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides), complete=True)
+
+    def load(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> Scorer:
+        """The trained model with its data, ready to score."""
+        checksum = self.result.get("weights_sha256")
+        config = self.config(model, {"use_gpu": True, **overrides})
+        dataset = CDSRDataset(config, self.tables())
+        with torch.random.fork_rng(devices=[]):  # starting weights are drawn, and the caller's seed is not ours to move
+            network = config.model_class(config, dataset)
+        try:
+            content = self.weights_file.read_bytes()
+            if hashlib.sha256(content).hexdigest() != checksum:
+                raise OSError("it does not match the checksum in result.json")
+            network.load_state_dict(safetensors.torch.load(content))
+        except OSError as error:
+            raise CDSRError(f"{self.weights_file} is damaged: {error}") from None
+        except RuntimeError as error:
+            raise CDSRError(f"The weights in {self.path} do not fit its config.yaml or its model: {error}") from None
+        return Scorer(config, dataset, network.to(config["device"]).eval())

@@ -1,0 +1,212 @@
+"""Recommendations from a saved run, in the user's own ids."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recbole_cdsr.config.settings import Count, validated
+from recbole_cdsr.data.dataloader import batch_size_for
+from recbole_cdsr.data.logs import Log, LogOptions
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.base import VectorModel
+from recbole_cdsr.model.registry import ModelRef
+from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.histories import Request, StoredUsers, new_histories
+from recbole_cdsr.storage import PathLike, write_table
+
+Items = Iterable[str | tuple[str, str]]
+_NOTICES = {
+    "unknown_items": "Skipped %s events whose items the model does not know.",
+    "incomplete_rows": "Skipped %s rows with a missing value.",
+    "unknown_users": "%s of the users asked for are not stored in the run, and get popular items.",
+    "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
+}
+
+logger = logging.getLogger(__name__)
+
+
+class _Options(LogOptions):
+    top_k: Count = 10
+    exclude_seen: bool | None = None
+
+
+class Recommender:
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
+        self._batch_size = batch_size_for(scorer.config, scorer.dataset)
+
+    @classmethod
+    def load(cls, run_dir: PathLike, model: ModelRef | None = None, use_gpu: bool = True) -> "Recommender":
+        """Open a finished run. `model` is needed only for a model of your own, as its class or its file."""
+        return cls(RunFolder(run_dir).load(model, {"use_gpu": use_gpu}))
+
+    @property
+    def domains(self) -> list[str]:
+        return list(self._catalogue.domains)
+
+    def recommend(
+        self,
+        domain: str | None = None,
+        top_k: int = 10,
+        *,
+        users: Iterable[str] | None = None,
+        history: Log | None = None,
+        allow: Items | None = None,
+        block: Items | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """The top items of one domain, or of each, as `user_id, domain, rank, item_id, score, source`.
+
+        They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
+        hold item ids or (domain, item id) pairs. `options` are `exclude_seen` and those for reading a log.
+        The frame's `attrs` count what was skipped.
+        """
+        frames, skipped = self._stream(domain, top_k, users, history, allow, block, options)
+        parts = list(frames)
+        result = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+        result.attrs.update(skipped)
+        return result
+
+    def write(
+        self,
+        output: PathLike | None,
+        domain: str | None = None,
+        top_k: int = 10,
+        *,
+        users: Iterable[str] | None = None,
+        history: Log | None = None,
+        allow: Items | None = None,
+        block: Items | None = None,
+        **options: Any,
+    ) -> None:
+        """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
+        write_table(self._stream(domain, top_k, users, history, allow, block, options)[0], output)
+
+    def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
+        """`domain, item_id, v0, v1, …`. A score is the dot product of an item's vector and a query vector."""
+        model, frames = self._vector_model(), []
+        for index in self._domain_indices(domain):
+            with torch.no_grad():
+                ids = self._catalogue.item_ids[self._catalogue.span(index)]
+                frames.append(_vector_frame({"domain": self.domains[index], "item_id": ids}, model.item_vectors(index)))
+        return pd.concat(frames, ignore_index=True)
+
+    def query_vectors(
+        self, domain: str | None = None, *, users: Iterable[str] | None = None, history: Log | None = None, **options: Any
+    ) -> pd.DataFrame:
+        """`user_id, domain, v0, v1, …`, for each history that has anything usable."""
+        model, frames = self._vector_model(), []
+        request = self._request(users, history, validated(LogOptions, options))
+        _report(request.skipped)
+        for part in self._parts(request):
+            for index in self._domain_indices(domain):
+                inputs, usable = self._scorer.inputs(request.batch(part), index)
+                with torch.no_grad():
+                    vectors = model.query_vectors(inputs, index) if usable.any() else model.item_vectors(index)[:0]
+                frames.append(_vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors))
+        return pd.concat(frames, ignore_index=True)
+
+    def _vector_model(self) -> VectorModel:
+        if not isinstance(self._scorer.model, VectorModel):
+            raise CDSRError(f"{self._scorer.model.name} has no vectors to export. Use recommend.")
+        return self._scorer.model
+
+    @cached_property
+    def _stored(self) -> StoredUsers:
+        return StoredUsers(self._dataset)
+
+    def _domain_indices(self, domain: str | None) -> list[int]:
+        return list(range(len(self.domains))) if domain is None else [self._catalogue.domain_index(str(domain))]
+
+    def _request(self, users: Iterable[str] | None, history: Log | None, options: LogOptions) -> Request:
+        if history is None:
+            return self._stored.request(users)
+        if users is not None:
+            raise CDSRError("Give stored users or a history, not both.")
+        if not self._scorer.model.takes_new_histories:
+            raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories. Ask for stored users.")
+        return new_histories(self._dataset, history, options)
+
+    def _parts(self, request: Request) -> Iterator[slice]:
+        # One part even for no users, so that the result has its columns.
+        return (slice(start, start + self._batch_size) for start in range(0, len(request.rows) or 1, self._batch_size))
+
+    def _listed(self, items: Items) -> tuple[np.ndarray, int]:
+        """Which item ids are in the list, and how many of its entries are unknown. A bare id is of any domain."""
+        entries = [entry if isinstance(entry, tuple) else (None, entry) for entry in ([items] if isinstance(items, str) else items)]
+        pairs = [(n, index, str(item)) for n, (domain, item) in enumerate(entries) for index in self._domain_indices(domain)]
+        table = pd.DataFrame(pairs, columns=["entry", "domain", "item"])
+        found = self._catalogue.lookup(table["domain"].to_numpy(np.int64), table["item"])
+        listed = np.bincount(found, minlength=self._catalogue.n_items) > 0
+        return listed, len(entries) - table["entry"][found > 0].nunique()
+
+    def _stream(
+        self,
+        domain: str | None,
+        top_k: int,
+        users: Iterable[str] | None,
+        history: Log | None,
+        allow: Items | None,
+        block: Items | None,
+        options: dict[str, Any],
+    ) -> tuple[Iterator[pd.DataFrame], dict[str, int]]:
+        domains, checked = self._domain_indices(domain), validated(_Options, {"top_k": top_k, **options})
+        request = self._request(users, history, checked)
+        exclude_seen = self._dataset.exclude_seen if checked.exclude_seen is None else checked.exclude_seen
+        barred, skipped = None, dict.fromkeys(_NOTICES, 0) | request.skipped
+        for items, wanted in ((allow, True), (block, False)):
+            if items is not None:
+                listed, unknown = self._listed(items)
+                barred = (listed != wanted) if barred is None else barred | (listed != wanted)
+                skipped["unknown_listed"] += unknown
+        _report(skipped)
+        frames = (self._top(request, part, domains, checked.top_k, exclude_seen, barred) for part in self._parts(request))
+        return frames, skipped
+
+    def _top(
+        self, request: Request, part: slice, domains: list[int], top_k: int, exclude_seen: bool, barred: np.ndarray | None
+    ) -> pd.DataFrame:
+        histories, blocks = request.batch(part), []
+        for domain in domains:
+            span = self._catalogue.span(domain)
+            scores, usable = self._scorer.scores(histories, domain, exclude_seen)
+            if barred is not None:
+                scores.masked_fill_(torch.from_numpy(barred[span]).to(scores.device), -torch.inf)
+            best, columns = (tensor.cpu().numpy() for tensor in scores.topk(min(top_k, scores.shape[1])))
+            rows, places = np.nonzero(best > -np.inf)
+            blocks.append((rows, places + 1, columns[rows, places] + span.start, best[rows, places], usable[rows]))
+        rows, ranks, items, values, usable = (np.concatenate(column) for column in zip(*blocks, strict=True))
+        order = np.argsort(rows, kind="stable")
+        return pd.DataFrame(
+            {
+                "user_id": _text(request.user_ids[part][rows[order]]),
+                "domain": _text(np.array(self.domains)[self._catalogue.item_domains[items[order]]]),
+                "rank": ranks[order],
+                "item_id": _text(self._catalogue.item_ids[items[order]]),
+                "score": values[order].astype(np.float32),
+                "source": _text(np.where(usable[order], "model", "popular")),
+            },
+            copy=False,
+        )
+
+
+def _text(values: np.ndarray) -> Any:
+    return pd.array(values.tolist(), dtype="str")
+
+
+def _vector_frame(ids: dict[str, Any], vectors: Tensor) -> pd.DataFrame:
+    values = pd.DataFrame(vectors.detach().cpu().numpy()).add_prefix("v")
+    return pd.concat([pd.DataFrame(ids, index=values.index, dtype="str"), values], axis=1)
+
+
+def _report(skipped: dict[str, int]) -> None:
+    for kind, count in skipped.items():
+        if count:
+            logger.warning(_NOTICES[kind], f"{count:,}")

@@ -1,0 +1,100 @@
+"""The metrics and ranks of a trained model, and scoring a saved run again."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.config.configurator import CDSRConfig, user_settings
+from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
+from recbole_cdsr.console import track
+from recbole_cdsr.data.dataloader import EvalDataLoader
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.registry import ModelRef
+from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.storage import PathLike, csv_text, is_unused, write_json, write_text
+
+_RESCORING_SETTINGS = ("eval_args.mode", "eval_args.seed", "exclude_seen", "metrics", "topk", *INCIDENTAL_SETTINGS)
+_CAVEATS = {
+    "repeated_misses": "repeat an item of their history and count as misses, since exclude_seen is on",
+    "without_history": "have no history and are ranked by popularity",
+    "short_of_negatives": "are ranked among all the unseen items of their domain, which are fewer than the negatives asked",
+}
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
+    """The validation and test evaluations. A run on all events has neither."""
+    if scorer.config["eval_args"]["split"] == "none":
+        return []
+    evaluations = []
+    for targets in scorer.dataset.build()[1:]:
+        batches = EvalDataLoader(scorer.config, scorer.dataset, targets)
+        shown = track(batches, targets.split) if scorer.config["show_progress"] else batches
+        evaluations.append(evaluation := evaluate_targets(scorer, targets, shown))
+        for flag, caveat in _CAVEATS.items():
+            if count := sum(domain[flag] for domain in evaluation.metrics.values()):
+                logger.warning("%s %s targets %s.", f"{count:,}", targets.split, caveat)
+    return evaluations
+
+
+def protocol_of(config: CDSRConfig, dataset: CDSRDataset) -> dict[str, Any]:
+    """What must be equal for two runs on the same data to be compared."""
+    protocol = {key: config["eval_args"][key] for key in ("mode", "split", "seed")}
+    return protocol | {"exclude_seen": dataset.exclude_seen, "MAX_ITEM_LIST_LENGTH": config["MAX_ITEM_LIST_LENGTH"]}
+
+
+def summary(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
+    config = scorer.config
+    return {
+        "model": config["model"],
+        "dataset": config["dataset"],
+        "description": scorer.dataset.tables.manifest.get("description", ""),
+        "valid": {},
+        "test": {},
+        **{evaluation.targets.split: evaluation.metrics for evaluation in evaluations},
+        "protocol": protocol_of(config, scorer.dataset),
+    }
+
+
+def write_ranks(path: Path, scorer: Scorer, evaluations: list[Evaluation]) -> None:
+    text = "split,user_id,domain,item_id,rank\n"
+    for evaluation in evaluations:
+        ranks = pd.Series(np.char.mod("%.0f", evaluation.ranks), dtype="str")
+        text += csv_text(scorer.dataset.describe(evaluation.targets).assign(rank=ranks), header=False)
+    write_text(path, text)
+
+
+def rescoring_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Refuse the settings that a trained model cannot change."""
+    for key, value in settings.items():
+        for name in [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]:
+            if name in setting_names(RunSettings) and name not in _RESCORING_SETTINGS:
+                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:5])}.")
+            if name not in _RESCORING_SETTINGS:
+                raise unknown("setting for a saved run", name, _RESCORING_SETTINGS)
+    # The saved choice may name a cut-off that is no longer asked for.
+    return settings | {"valid_metric": "MRR"}
+
+
+def evaluate(
+    run_dir: PathLike, *, model: ModelRef | None = None, output: PathLike | None = None, config_files: Any = None, **settings: Any
+) -> dict[str, Any]:
+    """Score a saved run again, as in result.json. The run is not changed; `output` names a folder for the files."""
+    if output is not None and not is_unused(Path(output)):
+        raise CDSRError(f"{output} is not empty. Name a new folder.")
+    scorer = RunFolder(run_dir).load(model, rescoring_settings(user_settings(config_files, settings)))
+    if not (evaluations := evaluate_splits(scorer)):
+        raise CDSRError(f"The run in {run_dir} trained on all events, so it has none to be tested on.")
+    result = summary(scorer, evaluations)
+    if output is not None:
+        Path(output).mkdir(parents=True, exist_ok=True)
+        write_ranks(Path(output, "ranks.csv"), scorer, evaluations)
+        write_json(Path(output, "result.json"), result)
+    return result

@@ -1,0 +1,162 @@
+"""One run, from settings to a finished folder."""
+
+import logging
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from recbole.utils import init_seed
+from torch.utils.tensorboard import SummaryWriter
+
+from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
+from recbole_cdsr.console import log_file, logging_to
+from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.data.dataloader import EvalDataLoader, training_sequences
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.runs.curves import learning_curves
+from recbole_cdsr.runs.folder import RunFolder, serialised
+from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
+from recbole_cdsr.runs.trainer import CDSRTrainer, EpochRecord, best_epoch_of
+from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
+
+# Weights, gradients, the optimiser's two moments, the moving average and the best weights.
+_BYTES_PER_WEIGHT = 6 * 4
+
+logger = logging.getLogger(__name__)
+
+
+def new_run_dir(*name_parts: str) -> Path:
+    return Path("runs", "-".join([*name_parts, time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(2)]))
+
+
+def named_in(settings: dict[str, Any], key: str, given: Any) -> Any:
+    """The model or the data set: the one given, or else the one that a YAML file names."""
+    from_file = settings.pop(key, None)
+    if given is None and from_file is None:
+        raise CDSRError(f"Name a {key}, as in --model=ABXI --dataset=demo.")
+    return str(from_file) if given is None else given
+
+
+def train(
+    model: ModelRef | None = None,
+    dataset: str | None = None,
+    config_files: Any = None,
+    config_dict: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train and test a model, and return what result.json holds, with `run_dir`.
+
+    A `run_dir` that holds an interrupted run resumes it, and alone it is enough to do so.
+    """
+    values = user_settings(config_files, layered(config_dict or {}, settings))
+    folder = RunFolder(str(values.get("run_dir") or ""))
+    if values.get("run_dir") and folder.settings_file.exists() and folder.started and dataset is None:
+        model, dataset = folder.model_class(model), folder.manifest["dataset"]
+        values = layered(folder.settings, values)
+    config = CDSRConfig(find_model(named_in(values, "model", model)), named_in(values, "dataset", dataset), values)
+    return run(config, None, Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"])))
+
+
+def refit(
+    source_dir: PathLike, *, run_dir: PathLike | None = None, model: ModelRef | None = None, **settings: Any
+) -> dict[str, Any]:
+    """Train a finished run's settings on all its events, held-out ones included, up to its best epoch."""
+    source = RunFolder(source_dir)
+    on_everything = {
+        "eval_args.split": "none",
+        "stop_epoch": source.result["best_epoch"],
+        "exclude_seen": source.result["protocol"]["exclude_seen"],
+    }
+    config = source.config(model, layered(on_everything, settings))
+    return run(config, source.tables(), Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit")))
+
+
+def checked_dataset(config: CDSRConfig, tables: Tables | None) -> CDSRDataset:
+    """The data set, once it is clear that this model can train on it."""
+    dataset = CDSRDataset(config, tables)
+    config.model_class.check(config, dataset.catalogue.domains)
+    if training_sequences(config, dataset).lengths.max() < 2:
+        raise CDSRError("There is nothing to learn from: no history has two training events.")
+    needed = dataset.catalogue.n_items * (config["embedding_size"] or 0) * _BYTES_PER_WEIGHT
+    if config["device"].type == "cpu" and hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        if needed > memory:
+            raise CDSRError(
+                f"Training an item table of this size needs {needed / 1e9:.0f} GB, and the machine has "
+                f"{memory / 1e9:.0f} GB. Lower embedding_size."
+            )
+    return dataset
+
+
+def new_trainer(
+    config: CDSRConfig, dataset: CDSRDataset, checkpoint_file: Path | None = None
+) -> tuple[CDSRTrainer, EvalDataLoader | None]:
+    """A trainer with a freshly seeded model, and the validation data if there is any."""
+    init_seed(config["seed"], reproducibility=True)
+    model = config.model_class(config, dataset).to(config["device"])
+    valid = dataset.targets("valid")
+    return CDSRTrainer(config, model, dataset, checkpoint_file), EvalDataLoader(config, dataset, valid) if valid else None
+
+
+def run(config: CDSRConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
+    folder = RunFolder(path)
+    _check_usable(folder)
+    dataset = checked_dataset(config, tables)
+    with exclusive(path):
+        _check_usable(folder)
+        folder.start(config, dataset.tables)
+        with logging_to(log_file(path / "train.log")):
+            logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], path)
+            trainer, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
+            if valid_data is None:
+                logger.info("There are no validation targets, so the last epoch is kept.")
+            if folder.checkpoint_file.exists():
+                trainer.resume_checkpoint(folder.checkpoint_file)
+            # Events that a killed run wrote are purged and written again from its checkpoint.
+            with SummaryWriter(str(path / "tensorboard"), purge_step=0) as board:
+                for record in trainer.history:
+                    _add_to_board(board, record)
+                trainer.fit(valid_data, callback_fn=lambda record: _add_to_board(board, record))
+            return finish(folder, trainer.scorer, trainer.history)
+
+
+def _check_usable(folder: RunFolder) -> None:
+    if folder.finished:
+        raise CDSRError(f"{folder.path} holds a finished run, which is never overwritten. Use another run_dir.")
+    if not folder.started and not is_unused(folder.path):
+        raise CDSRError(f"{folder.path} is not empty and is not a run folder. Use another run_dir.")
+
+
+def _add_to_board(board: SummaryWriter, record: EpochRecord) -> None:
+    for group in ("losses", "valid"):
+        for name, value in record.get(group, {}).items():
+            if value is not None:
+                board.add_scalar(f"{group}/{name}", value, record["epoch"])
+    board.flush()
+
+
+def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dict[str, Any]:
+    """Save and test the trained model. result.json comes last, and marks the run as finished."""
+    checksum = folder.save_weights(serialised(scorer.model.state_dict()))
+    evaluations = evaluate_splits(scorer)
+    write_ranks(folder.ranks_file, scorer, evaluations)
+    result = summary(scorer, evaluations) | {
+        "best_epoch": best_epoch_of(history),
+        "epoch_seconds": [record["seconds"] for record in history],
+        "history": history,
+        "device": str(scorer.config["device"]),
+        "threads": torch.get_num_threads(),
+        "weights_sha256": checksum,
+    }
+    write_text(folder.path / "curves.svg", learning_curves(result, scorer.config["valid_metric"]))
+    write_json(folder.result_file, result)
+    folder.checkpoint_file.unlink(missing_ok=True)
+    logger.info("Kept epoch %d. The run is in %s", result["best_epoch"], folder.path)
+    return result | {"run_dir": str(folder.path)}

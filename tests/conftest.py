@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from recbole_cdsr import train
+from recbole_cdsr.data import atomic
+from recbole_cdsr.testing import planted_data
+
+settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+pytest.register_assert_rewrite("helpers")
+torch.set_num_threads(1)  # the models here are too small to gain from more
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own working folder, and a mirror that keeps it off the network."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RECBOLE_CDSR_MIRROR", str(tmp_path / "no-mirror"))
+
+
+@pytest.fixture
+def real_data():
+    if not (folder := os.environ.get("RECBOLE_CDSR_TEST_DATA")):
+        pytest.skip("RECBOLE_CDSR_TEST_DATA does not name a folder of real data")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def data_path(tmp_path_factory):
+    """A folder with the data set `planted`."""
+    path = tmp_path_factory.mktemp("data")
+    atomic.write(planted_data(), path / "planted")
+    return path
+
+
+@pytest.fixture(scope="session")
+def quick(data_path):
+    """Settings for a run of a second or so."""
+    return {"data_path": data_path, "embedding_size": 16, "epochs": 2, "learning_rate": 0.01, "use_gpu": False}
+
+
+@pytest.fixture(scope="session")
+def run(quick, tmp_path_factory):
+    """A finished ABXI run, which tests must not change."""
+    return Path(train("ABXI", "planted", run_dir=tmp_path_factory.mktemp("runs") / "run", **quick)["run_dir"])
