@@ -38,7 +38,9 @@ class ModelContract:
     def train_on(cls, tables: atomic.Tables, folder: Path, **changes: Any) -> Path:
         atomic.write(tables, folder / "data" / "planted")
         settings = {"MAX_ITEM_LIST_LENGTH": 12, "use_gpu": False, **cls.settings, **changes}
-        return Path(train(cls.model, "planted", data_path=folder / "data", run_dir=folder / "run", **settings)["run_dir"])
+        return Path(
+            train(cls.model, "planted", data_path=folder / "data", run_dir=folder / "run", **settings)["run_dir"]
+        )
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -70,7 +72,9 @@ class ModelContract:
     def test_learns_planted_structure(self, run: Path, scorer: Scorer) -> None:
         targets, catalogue = scorer.dataset.targets("test"), scorer.catalogue
         counts = [scorer.dataset.popularity[catalogue.span(domain)] for domain in catalogue.item_domains[targets.items]]
-        by_popularity = [(own >= scorer.dataset.popularity[item]).sum() for own, item in zip(counts, targets.items, strict=True)]
+        by_popularity = [
+            (own >= scorer.dataset.popularity[item]).sum() for own, item in zip(counts, targets.items, strict=True)
+        ]
         floor = np.mean(1 / np.array(by_popularity)) * (1.5 if self.learns_structure else 1.0)
         assert (1 / self._ranks(run)["rank"]).mean() >= floor
 
@@ -102,7 +106,10 @@ class ModelContract:
         events = tables.events.copy()
         last = events.groupby("user").tail(1).index
         events.loc[last, "item"] = events["item"][last] // 40 * 40 + (events["item"][last] + 7) % 40
-        runs = [self.train_on(data, tmp_path / name, epochs=2) for name, data in (("a", tables), ("b", replace(tables, events=events)))]
+        runs = [
+            self.train_on(data, tmp_path / name, epochs=2)
+            for name, data in (("a", tables), ("b", replace(tables, events=events)))
+        ]
         assert len({RunFolder(run).result["weights_sha256"] for run in runs}) == 1
 
     def test_recommend_puts_the_target_at_its_rank(self, run: Path, scorer: Scorer) -> None:

@@ -60,7 +60,9 @@ def events_of(tables):
     """(user, domain, item, nanoseconds) in stored order."""
     items = tables.items.take(tables.events["item"])
     domains = [tables.domains[domain] for domain in items["domain"]]
-    return list(zip(tables.users.take(tables.events["user"]), domains, items["item_id"], tables.events["time"], strict=True))
+    return list(
+        zip(tables.users.take(tables.events["user"]), domains, items["item_id"], tables.events["time"], strict=True)
+    )
 
 
 def cli(*words):

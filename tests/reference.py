@@ -109,7 +109,9 @@ def sas_encoder(encoder, vectors, causal=True):
     x = (vectors * vectors.shape[1] ** 0.5 + positions)[None]
     for block in encoder.blocks:
         queries = block.query_norm(x)
-        y = block.norm(queries + attention(block.attention, queries, x, torch.ones(1, len(vectors), dtype=bool), causal))
+        y = block.norm(
+            queries + attention(block.attention, queries, x, torch.ones(1, len(vectors), dtype=bool), causal)
+        )
         x = y + affine(block.feed_forward[3], affine(block.feed_forward[0], y).relu())
     return encoder.norm(x)[0]
 

@@ -33,7 +33,9 @@ def test_alignment_holds_the_latest_item_of_the_targets_domain(rows):
     config, dataset = setup(rows, SIZES)
     batch, domain_of = whole_batch(config, dataset), dataset.catalogue.item_domains
     for domain in range(3):
-        expected = [x for row in rows for x in aligned(domain_of[row[:-1]], domain_of[row[1:]], row[:-1], domain, "task")]
+        expected = [
+            x for row in rows for x in aligned(domain_of[row[:-1]], domain_of[row[1:]], row[:-1], domain, "task")
+        ]
         stream = batch.task_stream(domain)
         assert laid_out(batch, stream) == expected
         assert torch.equal(stream.owners[stream.packing.rows], batch.packing.rows[stream.slots])
@@ -41,7 +43,9 @@ def test_alignment_holds_the_latest_item_of_the_targets_domain(rows):
 
 def check_against_plain(config, dataset, model, **tolerance):
     batch, plain = whole_batch(config, dataset), PlainABXI(model)
-    torch.testing.assert_close(padded(batch, model(batch, model.item_table())), plain.representations(batch), **tolerance)
+    torch.testing.assert_close(
+        padded(batch, model(batch, model.item_table())), plain.representations(batch), **tolerance
+    )
     torch.manual_seed(1)
     negatives = batch.negatives(5)
     torch.manual_seed(1)
@@ -51,10 +55,14 @@ def check_against_plain(config, dataset, model, **tolerance):
         torch.testing.assert_close(model.full_sort_predict(batch, domain)[:8], torch.stack(expected), **tolerance)
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS.values(), {"n_layers": 2, "loss_average": "target"}], ids=[*VARIANTS, "deep"])
+@pytest.mark.parametrize(
+    "variant", [*VARIANTS.values(), {"n_layers": 2, "loss_average": "target"}], ids=[*VARIANTS, "deep"]
+)
 def test_fast_path_equals_the_plain_one(variant):
     settings = {key: value for key, value in variant.items() if key != "model"}
-    config, dataset = setup(random_histories(0, 6, SIZES, 6), SIZES, train_neg_sample_args={"sample_num": 5}, **settings)
+    config, dataset = setup(
+        random_histories(0, 6, SIZES, 6), SIZES, train_neg_sample_args={"sample_num": 5}, **settings
+    )
     check_against_plain(config, dataset, random_model(config, dataset))
 
 

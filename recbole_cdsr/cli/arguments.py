@@ -23,7 +23,10 @@ _RAY = {
     "--address HOST:PORT": "join this Ray cluster, and start no local one",
 }
 _READING = {
-    **{f"--{role}_column NAME": f"the {role} column, if its name is unusual" for role in ("user", "item", "time", "domain")},
+    **{
+        f"--{role}_column NAME": f"the {role} column, if its name is unusual"
+        for role in ("user", "item", "time", "domain")
+    },
     "--columns A,B,C": "the columns of a file without a header, such as user,item,rating,time",
     "--layout NAME": "or its layout: amazon2014, amazon2018 or amazon2023",
     "--time_unit UNIT": "of numeric times: s, ms, us or ns (by their size)",
@@ -40,12 +43,22 @@ COMMANDS: dict[str, tuple[str, bool, dict[str, str]]] = {
     "train": (
         "Train a model and test it.",
         True,
-        {**_MODEL_AND_DATA, **_CONFIG_FILES, "--run_dir DIR": "the run's folder; an interrupted run resumes", **_DATA_PATH},
+        {
+            **_MODEL_AND_DATA,
+            **_CONFIG_FILES,
+            "--run_dir DIR": "the run's folder; an interrupted run resumes",
+            **_DATA_PATH,
+        },
     ),
     "evaluate": (
         "Score a saved run again, for example with --eval_args.mode=full.",
         True,
-        {"run_dir": "a finished run", "--output DIR": "write result.json and ranks.csv here", **_CONFIG_FILES, **_OWN_MODEL},
+        {
+            "run_dir": "a finished run",
+            "--output DIR": "write result.json and ranks.csv here",
+            **_CONFIG_FILES,
+            **_OWN_MODEL,
+        },
     ),
     "build": (
         "Turn logs into a data set.",
@@ -122,6 +135,7 @@ COMMANDS: dict[str, tuple[str, bool, dict[str, str]]] = {
             "--num_samples N": "trials of a random or Optuna search (16)",
             "--scheduler KIND": "asha (the default) stops weak trials early; off does not",
             "--grace_epochs N": "epochs before ASHA may stop a trial (a third of them)",
+            "--max_concurrent_trials N": "run fewer trials at once than there is room for",
             "--run_dir DIR": "the sweep's folder; an interrupted sweep resumes",
             **_CONFIG_FILES,
             **_RAY,

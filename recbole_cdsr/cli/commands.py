@@ -64,15 +64,28 @@ def build(name: str, domain: list[str] | None = None, **arguments: Any) -> None:
         arguments["domains"] = _by_domain("domain", domain)
         arguments |= {split: _by_domain(split, arguments[split]) for split in ("valid", "test") if split in arguments}
     *steps, kept = api.build(name, **arguments).items()
-    rows = [(step, f"{count:,}") if index == 0 else (f"left out: {step}", f"{count:,}") for index, (step, count) in enumerate(steps)]
-    print_table(f"Built {name} in {arguments.get('data_path', 'dataset_atomic')}", ["step", "rows"], [*rows, (kept[0], f"{kept[1]:,}")])
+    rows = [
+        (step, f"{count:,}") if index == 0 else (f"left out: {step}", f"{count:,}")
+        for index, (step, count) in enumerate(steps)
+    ]
+    print_table(
+        f"Built {name} in {arguments.get('data_path', 'dataset_atomic')}",
+        ["step", "rows"],
+        [*rows, (kept[0], f"{kept[1]:,}")],
+    )
 
 
 def inspect(name: str, **arguments: Any) -> None:
     found = api.inspect(name, **arguments)
 
     def shown(figure: str, value: float) -> str:
-        return f"{value:.1%}" if figure.startswith("share") else f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
+        return (
+            f"{value:.1%}"
+            if figure.startswith("share")
+            else f"{value:,.1f}"
+            if isinstance(value, float)
+            else f"{value:,}"
+        )
 
     columns = [*found["domains"].values(), found["total"]]
     rows = [[figure, *(shown(figure, column[figure]) for column in columns)] for figure in found["total"]]
@@ -88,7 +101,9 @@ def inspect(name: str, **arguments: Any) -> None:
         print_table(title, ["", *found["domains"]], rows)
 
 
-def recommend(run_dir: str, model: str | None = None, use_gpu: Any = True, output: str | None = None, **arguments: Any) -> None:
+def recommend(
+    run_dir: str, model: str | None = None, use_gpu: Any = True, output: str | None = None, **arguments: Any
+) -> None:
     from recbole_cdsr.data.item_lists import read_item_list
 
     encoding = arguments.get("encoding", "utf-8")
@@ -96,7 +111,9 @@ def recommend(run_dir: str, model: str | None = None, use_gpu: Any = True, outpu
     api.Recommender.load(run_dir, model, use_gpu).write(output, **arguments)
 
 
-def export(run_dir: str, model: str | None = None, output: str | None = None, queries: bool = False, **arguments: Any) -> None:
+def export(
+    run_dir: str, model: str | None = None, output: str | None = None, queries: bool = False, **arguments: Any
+) -> None:
     from recbole_cdsr.storage import write_table
 
     recommender = api.Recommender.load(run_dir, model)
@@ -111,9 +128,13 @@ def tune(**arguments: Any) -> None:
     trials = sweep["trials"].drop(columns="error")
     settings = trials.columns[2:-3]
     trials[settings] = trials[settings].map(lambda value: f"{value:.4g}" if isinstance(value, float) else str(value))
-    print_table("Trials, best first", list(trials), trials.astype(object).where(trials.notna(), None).to_numpy(), labels=2)
+    print_table(
+        "Trials, best first", list(trials), trials.astype(object).where(trials.notna(), None).to_numpy(), labels=2
+    )
     _print_metrics(sweep["result"])
-    print(f"\nThe winner's settings are in {Path(sweep['run_dir'], 'best.yaml')}, and its run in {Path(sweep['run_dir'], 'best')}")
+    print(
+        f"\nThe winner's settings are in {Path(sweep['run_dir'], 'best.yaml')}, and its run in {Path(sweep['run_dir'], 'best')}"
+    )
 
 
 def compare(**arguments: Any) -> None:

@@ -4,11 +4,21 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from recbole_cdsr.errors import CDSRError, unknown
 
 MAX_HISTORY_LENGTH = 2048
+MAX_WIDTH = 8192
 MAX_TOPK = 10_000
 # These change neither the weights nor the metrics, so a run may resume with other values.
 INCIDENTAL_SETTINGS = ("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size")
@@ -37,6 +47,7 @@ T = TypeVar("T")
 Mode = Annotated[str, AfterValidator(_known_mode)]
 ListOf = Annotated[list[T], BeforeValidator(_as_list)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_flag)]
+Width = Annotated[Count, Field(le=MAX_WIDTH)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Positive = Annotated[float, Field(gt=0)]

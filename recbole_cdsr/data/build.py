@@ -36,7 +36,9 @@ Sources = Logs | Mapping[str, Logs]
 class BuildOptions(LogOptions, FilterOptions):
     ties: Literal["hash", "file"] = "hash"
     tie_seed: Seed = 0
-    split_dates: Annotated[ListOf[Annotated[str, BeforeValidator(str)]], Field(min_length=2, max_length=2)] | None = None
+    split_dates: Annotated[ListOf[Annotated[str, BeforeValidator(str)]], Field(min_length=2, max_length=2)] | None = (
+        None
+    )
 
 
 def build(
@@ -65,7 +67,9 @@ def build(
         raise CDSRError(f"{folder} already exists. Replace it with --replace.")
     own_files = {atomic.MANIFEST, f"{name}.inter", f"{name}.item"} if atomic.exists(folder) else set()
     if folder.exists() and (others := {path.name for path in folder.iterdir()} - own_files):
-        raise CDSRError(f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name.")
+        raise CDSRError(
+            f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name."
+        )
     if sum(source is not None for source in (domains, log, c2dsr)) != 1:
         raise CDSRError("Give one of: --domain NAME=FILE for each domain, --log FILE, or --c2dsr FOLDER.")
 
@@ -134,7 +138,9 @@ def _number_ids(ids: pd.Series, role: str) -> tuple[np.ndarray, pd.Index]:
     bare = distinct.str.strip()
     if (bare != distinct).any() and bare.has_duplicates:
         first, second, *_ = distinct[bare == bare[bare.duplicated()][0]]
-        raise CDSRError(f"The {role} ids {first!r} and {second!r} differ only in spaces around them. Remove the spaces.")
+        raise CDSRError(
+            f"The {role} ids {first!r} and {second!r} differ only in spaces around them. Remove the spaces."
+        )
     return codes, distinct
 
 
@@ -177,13 +183,17 @@ def _from_logs(sources: Mapping[int, Sources | None], options: BuildOptions) -> 
     counts = {"rows read": rows_read, **dropped, "events kept": len(events)}
     for domain, count in zip(domains, np.bincount(events["domain"], minlength=len(domains)), strict=True):
         if not count:
-            raise CDSRError(f"No event of '{domain}' is left: {', '.join(f'{step}: {n:,}' for step, n in counts.items())}.")
+            raise CDSRError(
+                f"No event of '{domain}' is left: {', '.join(f'{step}: {n:,}' for step, n in counts.items())}."
+            )
 
     events = events.drop(columns=["domain", "rating"], errors="ignore").reset_index(drop=True)
     events["user"], kept_users = pd.factorize(events["user"], sort=True)
     events["item"], kept_items = pd.factorize(events["item"], sort=True)
     if len(kept_items) > MAX_ITEMS:
-        raise CDSRError(f"There are {len(kept_items):,} items, and the limit is {MAX_ITEMS:,}. Raise --min_item_events.")
+        raise CDSRError(
+            f"There are {len(kept_items):,} items, and the limit is {MAX_ITEMS:,}. Raise --min_item_events."
+        )
     if copies := int((events[["user", "item", "time"]].diff() == 0).all(axis=1).sum()):
         logger.warning(
             "%s events have the user, item and time of the event before. They are kept; if they are copies, "

@@ -54,9 +54,13 @@ def read_c2dsr(folder: Path) -> Tables:
     domains = names if len(set(names)) == len(names) == 2 and all(names) else ["a", "b"]
     # B's indices restart at 0 in some releases and follow A's in others. In the rows they always follow.
     catalogue = [list(_ids_by_index(folder / name).values()) for name in ("Alist.txt", "Blist.txt")]
-    items = pd.DataFrame({"domain": np.repeat([0, 1], [len(ids) for ids in catalogue]), "item_id": catalogue[0] + catalogue[1]})
+    items = pd.DataFrame(
+        {"domain": np.repeat([0, 1], [len(ids) for ids in catalogue]), "item_id": catalogue[0] + catalogue[1]}
+    )
     if items.duplicated().any():
-        raise CDSRError(f"{folder} lists the item {items['item_id'][items.duplicated()].iloc[0]!r} twice in one domain.")
+        raise CDSRError(
+            f"{folder} lists the item {items['item_id'][items.duplicated()].iloc[0]!r} twice in one domain."
+        )
     user_ids = _ids_by_index(folder / "userlist.txt") if (folder / "userlist.txt").exists() else {}
 
     rows, sequence = [], 0

@@ -66,9 +66,13 @@ class ColumnOptions(Settings):
                 raise CDSRError(f"{source}: {names} could each be the {role}. Name one with --{role}_column.")
             if not found:
                 wanted = f"column {' or '.join(map(repr, given))}" if given else f"{role} column with a usual name"
-                headerless = "" if self.recognised(roles, header) else (
-                    " If the file has no header, give --columns, such as user,item,rating,time, "
-                    f"or --layout: {', '.join(LAYOUTS)}."
+                headerless = (
+                    ""
+                    if self.recognised(roles, header)
+                    else (
+                        " If the file has no header, give --columns, such as user,item,rating,time, "
+                        f"or --layout: {', '.join(LAYOUTS)}."
+                    )
                 )
                 raise CDSRError(
                     f"{source} has no {wanted}. Columns found: {', '.join(str(name)[:40] for name in header[:40])}. "

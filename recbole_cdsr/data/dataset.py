@@ -129,7 +129,9 @@ class CDSRDataset(Dataset):
     @cached_property
     def inter_feat(self) -> Interaction:
         users = self.train.users[self.train.rows]
-        return Interaction({self.uid_field: torch.from_numpy(users), self.iid_field: torch.from_numpy(self.train.items)})
+        return Interaction(
+            {self.uid_field: torch.from_numpy(users), self.iid_field: torch.from_numpy(self.train.items)}
+        )
 
     @cached_property
     def popularity(self) -> np.ndarray:

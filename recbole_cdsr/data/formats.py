@@ -126,7 +126,9 @@ def _json_records(
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
-            raise CDSRError(f"{path}, line {number} is not a JSON object. Save the log as JSON Lines, one event a line.")
+            raise CDSRError(
+                f"{path}, line {number} is not a JSON object. Save the log as JSON Lines, one event a line."
+            )
         if not keys:
             header = list(record)
             keys = [header[position] for position in options.resolve(roles, header, str(path)).values()]
@@ -136,7 +138,9 @@ def _json_records(
         yield number, values
 
 
-def find_dialect(head: list[str], roles: Sequence[str], options: ColumnOptions, atomic: bool = False) -> tuple[dict, int]:
+def find_dialect(
+    head: list[str], roles: Sequence[str], options: ColumnOptions, atomic: bool = False
+) -> tuple[dict, int]:
     """The separator under which some line looks most like a header, and that line's index."""
     dialects: list[dict[str, Any]] = [{"delimiter": mark} for mark in ",\t;|"]
     best: tuple[tuple[int, ...], dict, int] = ((), {}, 0)

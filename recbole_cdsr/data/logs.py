@@ -17,7 +17,15 @@ from recbole_cdsr.storage import PathLike
 
 Log = PathLike | pd.DataFrame
 MAX_ID_LENGTH = 1000
-_SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "valid": VALID, "validation": VALID, "val": VALID, "dev": VALID, "test": TEST}
+_SPLIT_NAMES = {
+    "train": TRAIN,
+    "training": TRAIN,
+    "valid": VALID,
+    "validation": VALID,
+    "val": VALID,
+    "dev": VALID,
+    "test": TEST,
+}
 
 
 class LogOptions(ColumnOptions, TimeOptions):
@@ -66,7 +74,9 @@ def read_log(log: Log, options: LogOptions, extra_roles: list[str], skipped: Cou
             cells(role).refuse(missing[role], "is missing. Fill it in, or leave such rows out with --drop_incomplete.")
 
     for role in {"user", "item", "domain"}.intersection(roles):
-        cells(role).refuse(table[role].str.contains(r"[\t\r\n\x00]"), "holds a tab or a line break. Remove it, or close an open quote.")
+        cells(role).refuse(
+            table[role].str.contains(r"[\t\r\n\x00]"), "holds a tab or a line break. Remove it, or close an open quote."
+        )
         cells(role).refuse(table[role].str.len() > MAX_ID_LENGTH, f"is longer than {MAX_ID_LENGTH} characters.")
     table["time"] = parse_times(cells("time"), options) if len(table) else np.empty(0, dtype=np.int64)
     if "rating" in roles:

@@ -22,7 +22,9 @@ _LATEST_SECONDS = 9 * 10**9  # 64 bits of nanoseconds end in 2262
 _DIGITS = {"s": 9, "ms": 6, "us": 3, "ns": 0}
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
-_WHOLE_DATE = r"(?i)^\d{4}-\d\d?-\d\d?|^\d{8}T|\b\d{4}\b.*[a-z]{3}.*\d|\d.*[a-z]{3}.*\b\d{4}\b|[a-z]{3}\D+\d\d?\D.*\d{4}"
+_WHOLE_DATE = (
+    r"(?i)^\d{4}-\d\d?-\d\d?|^\d{8}T|\b\d{4}\b.*[a-z]{3}.*\d|\d.*[a-z]{3}.*\b\d{4}\b|[a-z]{3}\D+\d\d?\D.*\d{4}"
+)
 _ZONE = r"(?i)(?::|T\d\d)\d\d(?:\.\d+)? ?(?:[ap]m)? ?(?:z\b|utc|gmt|[+-]\d\d)"
 _FORMAT_CURE = "Correct it, or give the layout with --time_format, such as '%d/%m/%Y %H:%M'."
 _ROWS_PER_CHUNK = 500_000
@@ -47,7 +49,9 @@ def parse_times(cells: Cells, options: TimeOptions) -> np.ndarray:
         return _nanoseconds(cells, cells.values, options)
     if options.time_format:
         return _from_dates(cells, cells.values.str.strip(), options, options.time_format)
-    text = cells.numerals() if cells.values.head(1000).str.fullmatch(r"[\deE+.,'\s\xa0\x{202f}-]*").any() else cells.values
+    text = (
+        cells.numerals() if cells.values.head(1000).str.fullmatch(r"[\deE+.,'\s\xa0\x{202f}-]*").any() else cells.values
+    )
     numeric = text.str.fullmatch(NUMBER)
     if not numeric.any():
         return _from_dates(cells, _as_iso(cells), options, None)
@@ -94,11 +98,16 @@ def _as_iso(cells: Cells) -> pd.Series:
     text = cells.values.str.strip().str.replace(r"[\xa0\x{202f}]", " ", regex=True)
     text = text.str.replace(r"^(\d{4})[./](\d\d?)[./](\d\d?)", r"\1-\2-\3", regex=True)
     # dateutil reads GMT+2 as two hours behind.
-    text = text.str.replace(r"(?:GMT|UTC)([+-])(\d)\b", r"\10\2", regex=True).str.replace(r"(?:GMT|UTC)([+-])", r"\1", regex=True)
+    text = text.str.replace(r"(?:GMT|UTC)([+-])(\d)\b", r"\10\2", regex=True).str.replace(
+        r"(?:GMT|UTC)([+-])", r"\1", regex=True
+    )
     year_last = text.str.contains(_YEAR_LAST.replace("(", "(?:"))
     if year_last.any():
         first, second = (
-            text.where(year_last, "1/1/2000").str.replace(f"(?s){_YEAR_LAST}.*", group, regex=True).astype("int64[pyarrow]").to_numpy()
+            text.where(year_last, "1/1/2000")
+            .str.replace(f"(?s){_YEAR_LAST}.*", group, regex=True)
+            .astype("int64[pyarrow]")
+            .to_numpy()
             for group in (r"\1", r"\2")
         )
         if (first > 12).any():
@@ -111,7 +120,9 @@ def _as_iso(cells: Cells) -> pd.Series:
             )
         text = text.str.replace(_YEAR_LAST, r"\3-\2-\1" if (first > 12).any() else r"\3-\1-\2", regex=True)
     # The parser would fill in a missing part from today's date.
-    cells.refuse(~text.str.contains(_WHOLE_DATE), f"is neither a number nor a date with a four-digit year. {_FORMAT_CURE}")
+    cells.refuse(
+        ~text.str.contains(_WHOLE_DATE), f"is neither a number nor a date with a four-digit year. {_FORMAT_CURE}"
+    )
     return text
 
 

@@ -33,7 +33,7 @@ class Scorer:
             self.model.eval()
         inputs, usable = self.inputs(histories, domain)
         span, device = self.catalogue.span(domain), self.config["device"]
-        if usable.all():
+        if len(histories) and usable.all():
             scores = self._predict(inputs, domain)
         else:
             popularity = torch.from_numpy(self.dataset.popularity[span]).to(device, torch.float32)

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import sys
 import tempfile
@@ -24,6 +25,7 @@ from recbole_cdsr.model.registry import builtin_model, is_builtin
 
 # How often a trial is started again after its worker or node has died.
 RETRIES = 3
+_TOKEN = secrets.token_hex(32)
 
 
 class ClusterOptions(Settings):
@@ -43,18 +45,23 @@ def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[dict[str, fl
                 stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
                 stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             if options.address is None:
-                _start_local(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+                stack.enter_context(_local_ray())
             else:
                 _join(options.address)
             stack.callback(ray.shutdown)
         yield _resources(options, use_gpu)
 
 
-def _start_local(home: Path) -> None:
-    # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
-        ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+@contextmanager
+def _local_ray() -> Iterator[None]:
+    # Ray keeps the first token that a process sees, and would save a new one in each temporary home.
+    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}
+    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, token):
+        # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        with patch.dict(os.environ, HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
+            ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
+        yield
 
 
 def _join(address: str) -> None:
@@ -62,12 +69,16 @@ def _join(address: str) -> None:
         raise CDSRError("Run this command on a node of the cluster, with --address=HOST:PORT or --address=auto.")
     try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise CDSRError(f"Cannot join the Ray cluster at {address}: {error}") from None
 
 
 def _resources(options: ClusterOptions, use_gpu: bool) -> dict[str, float]:
-    gpus = float(use_gpu and "GPU" in ray.cluster_resources()) if options.gpus_per_trial is None else options.gpus_per_trial
+    gpus = (
+        float(use_gpu and "GPU" in ray.cluster_resources())
+        if options.gpus_per_trial is None
+        else options.gpus_per_trial
+    )
     wanted = {"CPU": options.cpus_per_trial, "GPU": gpus}
     if any(amount > 1 and amount % 1 for amount in wanted.values()):
         raise CDSRError("Above 1, cpus_per_trial and gpus_per_trial must be whole numbers.")

@@ -24,7 +24,16 @@ from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.results import protocol_of
 from recbole_cdsr.runs.training import checked_dataset, new_run_dir
-from recbole_cdsr.storage import PathLike, csv_text, exclusive, is_unused, read_versioned, read_yaml, write_json, write_text
+from recbole_cdsr.storage import (
+    PathLike,
+    csv_text,
+    exclusive,
+    is_unused,
+    read_versioned,
+    read_yaml,
+    write_json,
+    write_text,
+)
 
 FORMAT_VERSION = 1
 _MANIFEST = "comparison.json"
@@ -54,7 +63,9 @@ def compare(
     `settings` are the comparison's options (CompareOptions) and settings for every run. The same call resumes.
     It returns `results` and `transfer` (DataFrames), `tables` and `run_dir`.
     """
-    options = validated(CompareOptions, {key: settings.pop(key) for key in CompareOptions.model_fields if key in settings})
+    options = validated(
+        CompareOptions, {key: settings.pop(key) for key in CompareOptions.model_fields if key in settings}
+    )
     for column in options.columns or [""]:
         per_target(column, np.ones(1))
     overrides = user_settings(config_files, settings)
@@ -67,7 +78,9 @@ def compare(
 
     if runs is not None:
         if overrides or experiment or dataset or seeds is not None or transfer:
-            raise CDSRError("--runs tabulates finished runs as they are. It takes only --columns, --modes and --run_dir.")
+            raise CDSRError(
+                "--runs tabulates finished runs as they are. It takes only --columns, --modes and --run_dir."
+            )
         found = existing_runs([runs] if isinstance(runs, str | Path) else runs)  # type: ignore[arg-type]
         studies = gather(found, options.modes, {model.name: model for model in map(find_model, references)})
         with exclusive(path):

@@ -71,7 +71,9 @@ def planned_runs(experiment: Experiment, overrides: Mapping[str, Any]) -> list[P
                 settings = layered({key: shared[key] for key in shared if key in accepted[name]}, own, {"seed": seed})
                 config = CDSRConfig(models[name], dataset, settings)
                 same = (run.path for run in runs if _identity(run.config) == _identity(config))
-                runs.append(PlannedRun(name, config, next(same, Path("runs", dataset, _folder_name(name), f"seed-{seed}"))))
+                runs.append(
+                    PlannedRun(name, config, next(same, Path("runs", dataset, _folder_name(name), f"seed-{seed}")))
+                )
     return runs
 
 

@@ -70,7 +70,9 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
             own = study.in_domain(domain)
             scores = pd.Series(per_target(metric, study.ranks[variant][:, own]).mean(0), index=np.flatnonzero(own))
             slices = scores.groupby(group(study.targets[column][own])).agg(["mean", "size"])
-            yield go.Bar(x=[f"{name}<br>n = {size:,}" for name, size in slices["size"].items()], y=slices["mean"].tolist())
+            yield go.Bar(
+                x=[f"{name}<br>n = {size:,}" for name, size in slices["size"].items()], y=slices["mean"].tolist()
+            )
 
         return draw
 
@@ -78,7 +80,10 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
         return values.map({0: "same domain", 1: "another domain"}).fillna("no history")
 
     yield "Learning curves, one for each seed", _figure(study, curves, "epoch", "validation score")
-    yield "Accuracy against training time", _figure(study, cost, "training seconds", f"test {metric}", rangemode="tozero")
+    yield (
+        "Accuracy against training time",
+        _figure(study, cost, "training seconds", f"test {metric}", rangemode="tozero"),
+    )
     for title, column, group, axis in (
         ("By history length", "history_length", _bands, "events before the target"),
         ("By item popularity", "popularity", _bands, "training events of the target's item"),

@@ -30,7 +30,9 @@ class Study:
     @property
     def title(self) -> str:
         mode = self.protocol["mode"]
-        return f"{self.dataset}, {'full ranking' if mode == 'full' else mode.removeprefix('uni') + ' sampled negatives'}"
+        return (
+            f"{self.dataset}, {'full ranking' if mode == 'full' else mode.removeprefix('uni') + ' sampled negatives'}"
+        )
 
     def in_domain(self, domain: str) -> np.ndarray:
         return (self.targets["domain"] == self.domains.index(domain)).to_numpy()
@@ -47,7 +49,9 @@ class Study:
 
 def per_target(metric: str, ranks: np.ndarray) -> np.ndarray:
     if not (match := re.fullmatch(r"mrr|(hit|recall|ndcg|mrr)@([1-9]\d*)", metric.lower())):
-        raise CDSRError(f"Unknown column '{metric}'. Use MRR, or Hit, Recall, NDCG or MRR with a cut-off, as in Hit@10.")
+        raise CDSRError(
+            f"Unknown column '{metric}'. Use MRR, or Hit, Recall, NDCG or MRR with a cut-off, as in Hit@10."
+        )
     gain = {"hit": 1.0, "recall": 1.0, "ndcg": 1 / np.log2(ranks + 1)}.get(match[1], 1 / ranks)
     return gain * (ranks <= int(match[2])) if match[2] else np.asarray(gain)
 
@@ -76,7 +80,9 @@ def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
         for metric in metrics:
             per_user = {variant: study.per_user(variant, domain, metric) for variant in study.ranks}
             for first, second in combinations(per_user, 2) if own.any() else []:
-                p_values[domain, metric, frozenset((first, second))] = paired_p_value(per_user[first] - per_user[second])
+                p_values[domain, metric, frozenset((first, second))] = paired_p_value(
+                    per_user[first] - per_user[second]
+                )
             for variant, ranks in study.ranks.items():
                 by_seed = pd.DataFrame(per_target(metric, ranks[:, own])).mean(axis=1)
                 rows.append(
@@ -107,5 +113,17 @@ def transfer_table(study: Study, metric: str) -> pd.DataFrame:
                 (study.dataset, study.protocol["mode"], variant, domain, metric, len(gains), merged.mean(), alone.mean(),
                  gains.mean(), gains.mean() - margin, gains.mean() + margin)
             )  # fmt: skip
-    names = ["dataset", "mode", "model", "domain", "metric", "users", "all_domains", "own_domain", "gain", "low", "high"]
+    names = [
+        "dataset",
+        "mode",
+        "model",
+        "domain",
+        "metric",
+        "users",
+        "all_domains",
+        "own_domain",
+        "gain",
+        "low",
+        "high",
+    ]
     return pd.DataFrame(rows, columns=names)

@@ -34,8 +34,14 @@ def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
     runs = [(run, {key: value for key, value in run.settings.items() if key not in ignored}) for run in found.values()]
     named = []
     for run, own in runs:
-        kin = [other for peer, other in runs if all(peer.manifest[key] == run.manifest[key] for key in ("model", "dataset"))]
-        apart = [f"{key}={own[key]}" for key in own if key != "history" and any(other.get(key) != own[key] for other in kin)]
+        kin = [
+            other
+            for peer, other in runs
+            if all(peer.manifest[key] == run.manifest[key] for key in ("model", "dataset"))
+        ]
+        apart = [
+            f"{key}={own[key]}" for key in own if key != "history" and any(other.get(key) != own[key] for other in kin)
+        ]
         name = " ".join([run.manifest["model"], *apart]) + OWN_DOMAIN_SUFFIX * (own["history"] == "own_domain")
         named.append((name, run))
     return named
@@ -91,17 +97,27 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
     studies = []
     for dataset, variants in by_dataset.items():
         members = [run for seeds in variants.values() for run in seeds]
-        check_comparable({run.path: {"data": run.manifest["data_fingerprint"], **run.result["protocol"]} for run in members})
+        check_comparable(
+            {run.path: {"data": run.manifest["data_fingerprint"], **run.result["protocol"]} for run in members}
+        )
         for variant, seeds in variants.items():
             if len({run.settings["seed"] for run in seeds}) < len(seeds):
-                raise CDSRError(f"Two runs of {variant} have the same seed: {', '.join(str(run.path) for run in seeds)}.")
+                raise CDSRError(
+                    f"Two runs of {variant} have the same seed: {', '.join(str(run.path) for run in seeds)}."
+                )
         first, targets = members[0], _test_targets(members[0])
         results = {variant: [run.result for run in seeds] for variant, seeds in variants.items()}
         for mode in modes or [first.result["protocol"]["mode"]]:
             ranks = {
-                variant: np.stack([_test_ranks(run, mode, len(targets), models.get(run.manifest["model"])) for run in seeds])
+                variant: np.stack(
+                    [_test_ranks(run, mode, len(targets), models.get(run.manifest["model"])) for run in seeds]
+                )
                 for variant, seeds in variants.items()
             }
             protocol = first.result["protocol"] | {"mode": mode}
-            studies.append(Study(dataset, first.result["description"], protocol, first.manifest["domains"], targets, ranks, results))
+            studies.append(
+                Study(
+                    dataset, first.result["description"], protocol, first.manifest["domains"], targets, ranks, results
+                )
+            )
     return studies

@@ -43,7 +43,9 @@ def results_cells(title: str, results: pd.DataFrame) -> Table:
     for model, own in results.groupby("model", sort=False):
         cells = [Cell(str(model))]
         for row in own.itertuples():
-            text = f"{row.mean:.4f}" + (f" ± {row.std:.4f}" if row.seeds > 1 else "") + " †" * (row.p_value < SIGNIFICANCE)
+            text = (
+                f"{row.mean:.4f}" + (f" ± {row.std:.4f}" if row.seeds > 1 else "") + " †" * (row.p_value < SIGNIFICANCE)
+            )
             cells.append(Cell(text, row.place) if row.targets else Cell("n/a"))
         rows.append([*cells, Cell(str(row.seeds)), Cell(f"{row.training_seconds:.0f}")])
     header = ["Model", *(f"{domain} {metric}" for domain, metric in columns.to_numpy()), "Seeds", "Training (s)"]
@@ -55,7 +57,15 @@ def transfer_cells(title: str, transfer: pd.DataFrame) -> Table:
     for row in transfer.itertuples():
         answer = "helps" if row.low > 0 else "hurts" if row.high < 0 else "unclear"
         interval = f"{row.low:+.4f} to {row.high:+.4f}" if row.users > 1 else "n/a"
-        texts = row.model, row.domain, f"{row.all_domains:.4f}", f"{row.own_domain:.4f}", f"{row.gain:+.4f}", interval, answer
+        texts = (
+            row.model,
+            row.domain,
+            f"{row.all_domains:.4f}",
+            f"{row.own_domain:.4f}",
+            f"{row.gain:+.4f}",
+            interval,
+            answer,
+        )
         rows.append([Cell(text) for text in texts])
     metric = transfer["metric"].iloc[0]
     header = ["Model", "Domain", f"{metric}, all domains", f"{metric}, own domain", "Gain", "95% interval", "Answer"]

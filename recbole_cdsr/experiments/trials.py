@@ -101,7 +101,13 @@ def _asha(grace_epochs: int, earlier: list[Trial]) -> ASHAScheduler:
 
 
 def run_trials(
-    job: Job, tables: Tables, space: Space, folder: SweepFolder, plan: list[Point] | int, grace_epochs: int | None
+    job: Job,
+    tables: Tables,
+    space: Space,
+    folder: SweepFolder,
+    plan: list[Point] | int,
+    grace_epochs: int | None,
+    max_concurrent: int | None,
 ) -> None:
     """Run what the folder lacks of the plan: these points, or so many of Optuna's. No `grace_epochs`, no ASHA."""
     done = [trial["point"] for trial in folder.trials]
@@ -129,7 +135,7 @@ def run_trials(
                 scheduler=_asha(grace_epochs, folder.trials) if grace_epochs else None,
                 num_samples=samples,
                 # Optuna learns only from trials that have ended, so it must not be asked far ahead.
-                max_concurrent_trials=at_once if search else None,
+                max_concurrent_trials=max_concurrent or (at_once if search else None),
                 reuse_actors=True,
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),

@@ -35,6 +35,7 @@ class TuneOptions(ClusterOptions):
     num_samples: Annotated[Count, Field(le=MAX_TRIALS)] | None = None
     scheduler: Literal["asha", "off"] = "asha"
     grace_epochs: Count | None = None
+    max_concurrent_trials: Count | None = None
 
 
 def tune(
@@ -74,9 +75,13 @@ def tune(
         if not best.started:
             folder.forget_failures()
         if len(folder.trials) < count:
-            logger.info("Running %d of %d trials (%s search) in %s", count - len(folder.trials), count, search, folder.path)
+            logger.info(
+                "Running %d of %d trials (%s search) in %s", count - len(folder.trials), count, search, folder.path
+            )
             with ray_session(options, config["use_gpu"]) as resources:
-                run_trials(Job.of(config, resources), data.tables, searched, folder, plan, grace)
+                run_trials(
+                    Job.of(config, resources), data.tables, searched, folder, plan, grace, options.max_concurrent_trials
+                )
         trials = _table(folder.trials)
         write_text(folder.path / "trials.csv", csv_text(trials))
         if len(folder.trials) < count:
@@ -115,7 +120,9 @@ def _table(trials: list[Trial]) -> pd.DataFrame:
         {
             "trial": trial["trial"],
             "status": trial["status"],
-            **{key: str(value) if isinstance(value, list | dict) else value for key, value in trial["settings"].items()},
+            **{
+                key: str(value) if isinstance(value, list | dict) else value for key, value in trial["settings"].items()
+            },
             "valid_score": trial["score"],
             "epochs_run": len(trial["history"]),
             "seconds": round(sum(record["seconds"] for record in trial["history"])),
@@ -123,7 +130,11 @@ def _table(trials: list[Trial]) -> pd.DataFrame:
         }
         for trial in trials
     ]
-    return pd.DataFrame(rows).sort_values("valid_score", ascending=False, kind="stable", ignore_index=True) if rows else pd.DataFrame()
+    return (
+        pd.DataFrame(rows).sort_values("valid_score", ascending=False, kind="stable", ignore_index=True)
+        if rows
+        else pd.DataFrame()
+    )
 
 
 def _test_winner(config: CDSRConfig, tables: Tables, folder: SweepFolder, winner: Trial, best: RunFolder) -> None:

@@ -7,14 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.config.settings import Count, Share, Rate, Weight
+from recbole_cdsr.config.settings import Count, Rate, Share, Weight
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.abxi import ABXI, ABXISettings
 from recbole_cdsr.model.base import rows_or_zero
 from recbole_cdsr.model.graph import GraphSettings, item_graphs
 from recbole_cdsr.model.losses import sampled_softmax
-from dataclasses import replace
 
 
 class ABXIPlusSettings(ABXISettings, GraphSettings):
@@ -70,5 +69,7 @@ class ABXIPlus(ABXI):
                 sp = self._specific(vectors.index_select(0, stream.tokens), stream, d)
                 q = q + rows_or_zero(sp, batch.latest_of(d)[slots])
             neg = batch.negatives(n, slots, torch.full_like(slots, d))
-            total = total + (sampled_softmax(q, table, batch.targets[ahead[slots]], neg, s.temperature) * w[slots]).sum()
+            total = (
+                total + (sampled_softmax(q, table, batch.targets[ahead[slots]], neg, s.temperature) * w[slots]).sum()
+            )
         return total / weights.sum()

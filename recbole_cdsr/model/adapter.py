@@ -76,7 +76,9 @@ class RecBoleModel(CDSRModel):
         except NotImplementedError:
             items = torch.arange(span.start, span.stop, device=self.device)
             chunks = torch.cartesian_prod(histories.users, items).split(_PAIRS_PER_CHUNK)
-            scores = [self.inner.predict(Interaction({"user_id": pairs[:, 0], "item_id": pairs[:, 1]})) for pairs in chunks]
+            scores = [
+                self.inner.predict(Interaction({"user_id": pairs[:, 0], "item_id": pairs[:, 1]})) for pairs in chunks
+            ]
             return torch.cat(scores).view(len(histories), -1)
 
 

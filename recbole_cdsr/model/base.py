@@ -1,17 +1,17 @@
 """What every model is to the rest of the package."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from recbole.model.abstract_recommender import SequentialRecommender
 from recbole.utils import InputType
 from torch import Tensor, nn
 
 from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.config.settings import Count, Rate, Settings
+from recbole_cdsr.config.settings import Count, Rate, Settings, Width
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -22,14 +22,14 @@ T = TypeVar("T")
 
 
 class EmbeddingSettings(Settings):
-    embedding_size: Count = 64
+    embedding_size: Width = 64
     """The width d."""
     dropout_prob: Rate = 0.2
     """Dropout on embeddings and hidden states."""
 
 
 class AttentionSettings(EmbeddingSettings):
-    n_layers: Count = 1
+    n_layers: Annotated[Count, Field(le=64)] = 1
     """Encoder blocks."""
     n_heads: Count = 1
     """Attention heads. They must divide `embedding_size`."""
@@ -44,7 +44,7 @@ class AttentionSettings(EmbeddingSettings):
 
 
 class NegativeSampling(Settings):
-    sample_num: Count
+    sample_num: Annotated[Count, Field(le=16_384)]
     """Negatives for each target, drawn uniformly from its domain."""
 
 

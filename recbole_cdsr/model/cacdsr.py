@@ -8,11 +8,11 @@ from recbole_cdsr.config.configurator import CDSRConfig
 from recbole_cdsr.config.settings import Natural
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.model.base import embedding_table
 from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
 from recbole_cdsr.model.graph import item_graphs
 from recbole_cdsr.model.item_alignment import AlignmentSettings, ItemAlignment
-from recbole_cdsr.model.base import embedding_table
 
 
 class CACDSRSettings(SASSettings, AlignmentSettings):

@@ -34,7 +34,9 @@ class _GraphProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         graph, weights = ctx.graph, ctx.weights[ctx.graph.column_order]
-        grad = F.embedding_bag(graph.rows, grad.contiguous(), graph.column_starts, mode="sum", per_sample_weights=weights)
+        grad = F.embedding_bag(
+            graph.rows, grad.contiguous(), graph.column_starts, mode="sum", per_sample_weights=weights
+        )
         return grad, None, None
 
 

@@ -74,7 +74,10 @@ class PiNet(VectorModel):
             beside = rows_or_zero(states[target], latest[target][walk.tokens])
             filtered = self.filters[target](states[source], beside, walk.packing)
             carried = self.dropout(self.transfers[target](self.dropout(filtered), walk.packing))
-            parts = rows_or_zero(carried, latest[source][positions]), rows_or_zero(states[target], latest[target][positions])
+            parts = (
+                rows_or_zero(carried, latest[source][positions]),
+                rows_or_zero(states[target], latest[target][positions]),
+            )
             result[target] = torch.cat(parts, dim=1)
         return result
 

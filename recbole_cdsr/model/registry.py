@@ -59,7 +59,9 @@ def _model_in_file(path: Path, class_name: str) -> type[CDSRModel]:
             spec.loader.exec_module(module)
         except Exception as error:
             del sys.modules[module_name]
-            lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin]
+            lines = [
+                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin
+            ]
             where = f", line {lines[-1]}" if lines else ""
             raise CDSRError(f"Cannot import {path}{where}: {type(error).__name__}: {error}") from None
     found = {

@@ -3,20 +3,19 @@
 With `history: own_domain` each domain has its own encoder, so that the domains share nothing.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.config.settings import Count, Positive, Settings, Share
+from recbole_cdsr.config.settings import Count, Positive, Settings
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import EmbeddingSettings, NegativeSampling, VectorModel, embedding_table
 from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
-from recbole_cdsr.model.losses import mean_per_user, sampled_softmax
+from recbole_cdsr.model.losses import sampled_softmax
 
 
 class SampledLossSettings(Settings):
@@ -66,7 +65,9 @@ class _SequenceModel(VectorModel):
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
         states = self(batch.items, batch.packing, batch.domains[batch.packing.last])
-        return self.losses(states, batch.targets, batch.negatives(self.settings.train_neg_sample_args.sample_num)).mean()
+        return self.losses(
+            states, batch.targets, batch.negatives(self.settings.train_neg_sample_args.sample_num)
+        ).mean()
 
     def last_states(self, items: Tensor, packing: Packing, domain: int) -> Tensor:
         return self.encoders[domain % len(self.encoders)](self.item_embedding(items), packing, last_only=True)
@@ -120,4 +121,6 @@ class BERT4Rec(_SequenceModel):
         return self.losses(states[hidden], items[hidden], negatives).mean()
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        return self.last_states(*_appended(histories.items, histories.packing, histories.items.new_zeros(len(histories))), domain)
+        return self.last_states(
+            *_appended(histories.items, histories.packing, histories.items.new_zeros(len(histories))), domain
+        )

@@ -106,7 +106,9 @@ class Tower(nn.Module):
         target_states, _, newest_target = encoded[2]
         queries = rows_or_zero(target_states, newest_target[positions])
         means = _prefix_means(encoded[0][0], batch.packing).index_select(0, positions)
-        views = [self.attention(states, packing, newest[positions], queries, means) for states, packing, newest in encoded]
+        views = [
+            self.attention(states, packing, newest[positions], queries, means) for states, packing, newest in encoded
+        ]
         return F.normalize(self.fuse(torch.cat(views, dim=1)), dim=1), views
 
 
@@ -130,8 +132,12 @@ class TriCDR(VectorModel):
     def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
         negatives = batch.negatives(self.settings.train_neg_sample_args.sample_num)
         if self.pretraining:
-            return {"pretraining": torch.stack([self._pretraining_loss(t, batch, negatives) for t in self.towers]).sum()}
-        per_tower = [self._tower_losses(tower, batch, negatives) for tower in self.towers if tower.target in batch.target_domains]
+            return {
+                "pretraining": torch.stack([self._pretraining_loss(t, batch, negatives) for t in self.towers]).sum()
+            }
+        per_tower = [
+            self._tower_losses(tower, batch, negatives) for tower in self.towers if tower.target in batch.target_domains
+        ]
         return dict(zip(("next_item", "contrast", "triplet"), torch.stack(per_tower).sum(0), strict=True))
 
     def _pretraining_loss(self, tower: Tower, batch: TrainBatch, negatives: Tensor) -> Tensor:

@@ -7,14 +7,21 @@ import jinja2
 import numpy as np
 from plotly.colors import qualitative
 
-TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("recbole_cdsr", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("recbole_cdsr", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
 _WIDTH, _HEIGHT = 360, 220
 
 
 def _ticks(low: float, high: float, smallest_step: float) -> np.ndarray:
     """Round numbers that enclose the range."""
     rough = max((high - low) / 5, smallest_step)
-    step = next(factor * unit for unit in [10 ** math.floor(math.log10(rough))] for factor in (1, 2, 5, 10) if factor * unit >= rough)
+    step = next(
+        factor * unit
+        for unit in [10 ** math.floor(math.log10(rough))]
+        for factor in (1, 2, 5, 10)
+        if factor * unit >= rough
+    )
     first = math.floor(low / step)
     return np.arange(first, max(math.ceil(high / step), first + 1) + 1) * step
 
@@ -47,7 +54,11 @@ def _panel(title: str, history: list[dict[str, Any]], group: str, best_epoch: in
 
 def learning_curves(result: dict[str, Any], metric: str) -> str:
     titles = {"losses": "Training loss", "valid": f"Validation {metric}"}
-    panels = [panel for group, title in titles.items() if (panel := _panel(title, result["history"], group, result["best_epoch"]))]
+    panels = [
+        panel
+        for group, title in titles.items()
+        if (panel := _panel(title, result["history"], group, result["best_epoch"]))
+    ]
     return TEMPLATES.get_template("runs/curves.svg.j2").render(
         result=result, panels=panels, width=_WIDTH, height=_HEIGHT, colours=qualitative.D3
     )

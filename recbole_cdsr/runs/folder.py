@@ -1,6 +1,7 @@
 """A run on disk. It holds its own copy of the events, so it needs nothing else."""
 
 import hashlib
+import json
 import platform
 from collections.abc import Mapping
 from functools import cached_property
@@ -65,12 +66,20 @@ class RunFolder:
     @cached_property
     def result(self) -> dict[str, Any]:
         if self.manifest and not self.finished:
-            raise CDSRError(f"The run in {self.path} has not finished. Resume it: recbole-cdsr train --run_dir={self.path}")
+            raise CDSRError(
+                f"The run in {self.path} has not finished. Resume it: recbole-cdsr train --run_dir={self.path}"
+            )
         return read_json(self.result_file)
 
     @property
     def settings(self) -> dict[str, Any]:
+        # A file that is cut short is still YAML, and defaults would stand in for what it lost.
+        if self.finished and self.settings_checksum() != self.result.get("settings_sha256"):
+            raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
         return {key: value for key, value in read_yaml(self.settings_file).items() if key not in ("model", "dataset")}
+
+    def settings_checksum(self) -> str:
+        return hashlib.sha256(json.dumps(read_yaml(self.settings_file), sort_keys=True, default=str).encode()).hexdigest()
 
     def start(self, config: CDSRConfig, tables: Tables) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
@@ -94,7 +103,11 @@ class RunFolder:
             names = {"model": config["model"], "dataset": config["dataset"]}
             write_yaml(self.settings_file, names | config.settings | {"run_dir": None})
         (self.path / "data").mkdir(exist_ok=True)
-        frames = {"users": tables.users.to_frame(index=False, name="user_id"), "items": tables.items, "events": tables.events}
+        frames = {
+            "users": tables.users.to_frame(index=False, name="user_id"),
+            "items": tables.items,
+            "events": tables.events,
+        }
         for name, frame in frames.items():
             with replacing(self.path / "data" / f"{name}.parquet") as scratch:
                 frame.to_parquet(scratch, compression="zstd")
@@ -119,7 +132,9 @@ class RunFolder:
     def tables(self) -> Tables:
         manifest = self.manifest
         try:
-            users, items, events = (pd.read_parquet(self.path / "data" / f"{name}.parquet") for name in ("users", "items", "events"))
+            users, items, events = (
+                pd.read_parquet(self.path / "data" / f"{name}.parquet") for name in ("users", "items", "events")
+            )
             tables = Tables(manifest["domains"], pd.Index(users["user_id"]), items, events, manifest["data"])
             if tables.fingerprint() != manifest["data_fingerprint"]:
                 raise ValueError("it does not match the fingerprint in run.json")
@@ -146,7 +161,9 @@ class RunFolder:
         return found
 
     def config(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> CDSRConfig:
-        return CDSRConfig(self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides), complete=True)
+        return CDSRConfig(
+            self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides), complete=True
+        )
 
     def load(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> Scorer:
         """The trained model with its data, ready to score."""

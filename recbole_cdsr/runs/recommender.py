@@ -99,7 +99,12 @@ class Recommender:
         return pd.concat(frames, ignore_index=True)
 
     def query_vectors(
-        self, domain: str | None = None, *, users: Iterable[str] | None = None, history: Log | None = None, **options: Any
+        self,
+        domain: str | None = None,
+        *,
+        users: Iterable[str] | None = None,
+        history: Log | None = None,
+        **options: Any,
     ) -> pd.DataFrame:
         """`user_id, domain, v0, v1, …`, for each history that has anything usable."""
         model, frames = self._vector_model(), []
@@ -110,7 +115,9 @@ class Recommender:
                 inputs, usable = self._scorer.inputs(request.batch(part), index)
                 with torch.no_grad():
                     vectors = model.query_vectors(inputs, index) if usable.any() else model.item_vectors(index)[:0]
-                frames.append(_vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors))
+                frames.append(
+                    _vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors)
+                )
         return pd.concat(frames, ignore_index=True)
 
     def _vector_model(self) -> VectorModel:
@@ -131,7 +138,9 @@ class Recommender:
         if users is not None:
             raise CDSRError("Give stored users or a history, not both.")
         if not self._scorer.model.takes_new_histories:
-            raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories. Ask for stored users.")
+            raise CDSRError(
+                f"{self._scorer.model.name} is a model of user ids, and cannot take new histories. Ask for stored users."
+            )
         return new_histories(self._dataset, history, options)
 
     def _parts(self, request: Request) -> Iterator[slice]:
@@ -140,8 +149,13 @@ class Recommender:
 
     def _listed(self, items: Items) -> tuple[np.ndarray, int]:
         """Which item ids are in the list, and how many of its entries are unknown. A bare id is of any domain."""
-        entries = [entry if isinstance(entry, tuple) else (None, entry) for entry in ([items] if isinstance(items, str) else items)]
-        pairs = [(n, index, str(item)) for n, (domain, item) in enumerate(entries) for index in self._domain_indices(domain)]
+        entries = [
+            entry if isinstance(entry, tuple) else (None, entry)
+            for entry in ([items] if isinstance(items, str) else items)
+        ]
+        pairs = [
+            (n, index, str(item)) for n, (domain, item) in enumerate(entries) for index in self._domain_indices(domain)
+        ]
         table = pd.DataFrame(pairs, columns=["entry", "domain", "item"])
         found = self._catalogue.lookup(table["domain"].to_numpy(np.int64), table["item"])
         listed = np.bincount(found, minlength=self._catalogue.n_items) > 0
@@ -167,11 +181,19 @@ class Recommender:
                 barred = (listed != wanted) if barred is None else barred | (listed != wanted)
                 skipped["unknown_listed"] += unknown
         _report(skipped)
-        frames = (self._top(request, part, domains, checked.top_k, exclude_seen, barred) for part in self._parts(request))
+        frames = (
+            self._top(request, part, domains, checked.top_k, exclude_seen, barred) for part in self._parts(request)
+        )
         return frames, skipped
 
     def _top(
-        self, request: Request, part: slice, domains: list[int], top_k: int, exclude_seen: bool, barred: np.ndarray | None
+        self,
+        request: Request,
+        part: slice,
+        domains: list[int],
+        top_k: int,
+        exclude_seen: bool,
+        barred: np.ndarray | None,
     ) -> pd.DataFrame:
         histories, blocks = request.batch(part), []
         for domain in domains:

@@ -84,7 +84,12 @@ def rescoring_settings(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def evaluate(
-    run_dir: PathLike, *, model: ModelRef | None = None, output: PathLike | None = None, config_files: Any = None, **settings: Any
+    run_dir: PathLike,
+    *,
+    model: ModelRef | None = None,
+    output: PathLike | None = None,
+    config_files: Any = None,
+    **settings: Any,
 ) -> dict[str, Any]:
     """Score a saved run again, as in result.json. The run is not changed; `output` names a folder for the files."""
     if output is not None and not is_unused(Path(output)):

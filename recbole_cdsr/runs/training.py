@@ -102,7 +102,9 @@ def new_trainer(
     init_seed(config["seed"], reproducibility=True)
     model = config.model_class(config, dataset).to(config["device"])
     valid = dataset.targets("valid")
-    return CDSRTrainer(config, model, dataset, checkpoint_file), EvalDataLoader(config, dataset, valid) if valid else None
+    return CDSRTrainer(config, model, dataset, checkpoint_file), EvalDataLoader(
+        config, dataset, valid
+    ) if valid else None
 
 
 def run(config: CDSRConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
@@ -154,6 +156,7 @@ def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dic
         "device": str(scorer.config["device"]),
         "threads": torch.get_num_threads(),
         "weights_sha256": checksum,
+        "settings_sha256": folder.settings_checksum(),
     }
     write_text(folder.path / "curves.svg", learning_curves(result, scorer.config["valid_metric"]))
     write_json(folder.result_file, result)

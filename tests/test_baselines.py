@@ -1,0 +1,180 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from helpers import random_histories, random_model, setup, tables_of, whole_batch
+from reference import gru, sas_encoder
+
+from recbole_cdsr import CDSRError, Recommender, train
+from recbole_cdsr.data import atomic
+from recbole_cdsr.data.examples import ExampleDataLoader
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.model.tricdr import symmetric_info_nce
+
+SIZES = [6, 5]
+ROWS = random_histories(5, 5, SIZES, longest=7)
+EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
+RECBOLE_SEQUENTIAL = [
+    "RecBole-SASRec",
+    "RecBole-GRU4Rec",
+    "RecBole-BERT4Rec",
+    "Caser",
+    "CORE",
+    "FOSSIL",
+    "FPMC",
+    "GCSAN",
+    "HGN",
+    "HRM",
+    "LightSANs",
+    "NARM",
+    "NextItNet",
+    "NPE",
+    "RepeatNet",
+    "SHAN",
+    "SINE",
+    "SRGNN",
+    "STAMP",
+    "TransRec",
+]
+
+
+def own(row, domain):
+    return [item for item in row if (item > 6) == domain]
+
+
+def prefixes():
+    return [row[:end] for row in ROWS for end in range(1, len(row))]
+
+
+def test_pinet_equals_a_walk_over_each_prefix():
+    config, dataset = setup(ROWS, SIZES, "PiNet")
+    model, batch, zero = random_model(config, dataset), whole_batch(config, dataset), torch.zeros(8).double()
+
+    def last_state(row, domain):
+        return (
+            gru(model.encoders[domain], model.item_embedding.weight[own(row, domain)])[-1] if own(row, domain) else zero
+        )
+
+    def plain(row, target):
+        part, state, states = model.filters[target], zero, []
+        for t in (t for t, item in enumerate(row) if (item > 6) != target):
+            shared = part.from_source(last_state(row[: t + 1], 1 - target)) + part.from_state(state)
+            outcomes = []
+            for member in part.from_member(part.members):
+                gate = ((shared + member)[:8] + part.from_target(last_state(row[:t], target))).sigmoid()
+                outcomes.append(gate * state + (1 - gate) * (shared + member)[8:].tanh())
+            states.append(state := torch.stack(outcomes).mean(0))
+        return torch.cat(
+            [gru(model.transfers[target], torch.stack(states))[-1] if states else zero, last_state(row, target)]
+        )
+
+    for target, found in model(batch, dict.fromkeys((0, 1), torch.arange(len(batch.items)))).items():
+        torch.testing.assert_close(found, torch.stack([plain(row, target) for row in prefixes()]))
+
+
+def test_tricdr_equals_attention_over_each_prefix():
+    config, dataset = setup(ROWS, SIZES, "Tri-CDR", positions="from_start")
+    model, batch = random_model(config, dataset), whole_batch(config, dataset)
+
+    def plain(tower, row):
+        sequences = row, own(row, 1 - tower.target), own(row, tower.target)
+        tables = tower.merged_table, tower.local_table, tower.local_table
+        parts = zip(tower.encoders, tables, sequences, strict=True)
+        states = [sas_encoder(encoder, table.weight[items]) if items else [] for encoder, table, items in parts]
+        zero, mlp, views = torch.zeros(8).double(), tower.attention, []
+        q, g = states[2][-1] if len(states[2]) else zero, states[0].mean(0)
+        for rows in states:
+            scores = [
+                mlp.rest(mlp.from_row(h) + mlp.from_product(h * q) + mlp.from_query(torch.cat([q, g]))) for h in rows
+            ]
+            views.append(torch.cat(scores).softmax(0) @ rows if scores else zero)
+        return F.normalize(tower.fuse(torch.cat(views)), dim=0)
+
+    for tower in model.towers:
+        expected = torch.stack([plain(tower, row) for row in prefixes()])
+        torch.testing.assert_close(tower(batch, torch.arange(len(batch.items)))[0], expected)
+
+
+def test_symmetric_contrast():
+    views = torch.randn(6, 4, generator=torch.Generator().manual_seed(0))
+    similarity = (F.cosine_similarity(views[:, None], views[None], dim=2) / 0.1).exp().fill_diagonal_(0)
+    expected = torch.stack([-(similarity[i, (i + 3) % 6] / similarity[i].sum()).log() for i in range(6)]).mean()
+    torch.testing.assert_close(symmetric_info_nce(views[:3], views[3:]), expected)
+
+
+def test_tricdr_is_not_validated_while_it_pretrains(quick):
+    history = train("Tri-CDR", "planted", **quick, pretrain_share=0.5, loss_type="pair")["history"]
+    assert [(list(epoch["losses"]), "score" in epoch) for epoch in history] == [
+        (["pretraining"], False),
+        (["next_item", "contrast", "triplet"], True),
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["ABXI", "ABXIPlus", "CA-CDSR", "C2DSR", "SASRec", "GRU4Rec", "BERT4Rec", "PiNet", "Tri-CDR"]
+)
+def test_own_domain_history_hides_the_other_domain(name):
+    config, dataset = setup([[1, 7, 2, 8], [1, 9, 10, 2], [7, 8]], SIZES, name, history="own_domain")
+    model = random_model(config, dataset, torch.float32)
+    assert sum(
+        torch.as_tensor(loss)
+        for loss in [model.calculate_loss(whole_batch(config, dataset))]
+        for loss in (loss.values() if isinstance(loss, dict) else [loss])
+    ).isfinite()
+    scores, usable = Scorer(config, dataset, model).scores(dataset.sequences, 0, exclude_seen=False)
+    torch.testing.assert_close(scores[0], scores[1])
+    assert usable.tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize("name", ["C2DSR", "PiNet", "Tri-CDR"])
+def test_a_two_domain_model_refuses_three_before_training(name):
+    atomic.write(tables_of([[1, 3, 5, 2, 4]], [2, 2, 2]), Path("dataset_atomic/three"))
+    with pytest.raises(CDSRError, match="exactly 2 domains"):
+        train(name, "three")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("name", RECBOLE_SEQUENTIAL)
+def test_recboles_sequential_models_train_and_recommend(name):
+    atomic.write(tables_of(random_histories(0, 12, [15, 15], 9), [15, 15]), Path("dataset_atomic/small"))
+    result = train(name, "small", embedding_size=8, epochs=1, MAX_ITEM_LIST_LENGTH=10, use_gpu=False)
+    found = Recommender.load(result["run_dir"]).recommend("a", 3, users=["u0"])
+    assert result["model"] == name and np.isfinite(found["score"]).sum() == 3
+
+
+def test_recboles_models_get_each_prefix_and_negatives_of_the_targets_domain():
+    config, dataset = setup([[1, 7, 2, 8]], SIZES, "FPMC", MAX_ITEM_LIST_LENGTH=2)
+    batch = ExampleDataLoader(config, dataset).collate_fn([0, 1, 2])
+    assert batch["item_id_list"].tolist() == [[1, 0], [1, 7], [7, 2]]
+    assert batch["item_id"].tolist() == [7, 2, 8]
+    assert [item > 6 for item in batch["neg_item_id"].tolist()] == [True, False, True]
+
+
+def test_pop_counts_every_training_event():
+    config, dataset = setup([[1, 2], [1, 7], [1, 2]], SIZES, "Pop")
+    scores = config.model_class(config, dataset).full_sort_predict(whole_batch(config, dataset), 0)
+    assert (scores[0] * 3).tolist() == [3, 2, 0, 0, 0, 0]
+
+
+def test_a_model_of_user_ids_refuses_own_domain_history(quick):
+    with pytest.raises(CDSRError, match="user vectors"):
+        train("BPR", "planted", **quick, history="own_domain")
+
+
+def test_a_run_of_ones_own_model_never_imports_code_by_itself(quick):
+    run_dir = train(find_model(EXAMPLE), "planted", **quick)["run_dir"]
+    with pytest.raises(CDSRError, match="Name its file"):
+        Recommender.load(run_dir)
+    assert len(Recommender.load(run_dir, model=f"{EXAMPLE}:Recency").recommend(users="u0001")) == 20
+
+
+@pytest.mark.parametrize(
+    ("code", "message"), [("x = 1", "defines 0"), ("x = 1\nimport nothing_here", "line 2"), ("def", "SyntaxError")]
+)
+def test_a_bad_model_file_is_explained(code, message):
+    Path("mine.py").write_text(code)
+    with pytest.raises(CDSRError, match=message):
+        find_model("mine.py")

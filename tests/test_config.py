@@ -1,0 +1,138 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import cli
+
+from recbole_cdsr import CDSRError
+from recbole_cdsr.cli.arguments import parse
+from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
+from recbole_cdsr.config.properties import PROPERTIES
+from recbole_cdsr.config.settings import validated
+from recbole_cdsr.experiments.plan import Experiment, planned_runs
+from recbole_cdsr.experiments.space import Space
+from recbole_cdsr.model.abxi import ABXI
+from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.storage import read_yaml
+
+
+def test_layers_win_in_order():
+    Path("mine.yaml").write_text("epochs: 7\nlearning_rate: 1e-2\neval_args: {seed: 4}\n")
+    config = CDSRConfig(ABXI, "demo", user_settings("mine.yaml", {"epochs": "9"}))
+    assert config["learner"] == "adamw"  # defaults
+    assert config["n_heads"] == 2  # model
+    assert config["MAX_ITEM_LIST_LENGTH"] == 30  # data set
+    assert config["embedding_size"] == 32  # preset
+    assert (config["learning_rate"], config["epochs"]) == (0.01, 9)
+
+
+def test_a_partial_group_keeps_its_other_keys():
+    eval_args = CDSRConfig(ABXI, "food_kitchen", {"eval_args": {"seed": 3}})["eval_args"]
+    assert (eval_args["mode"], eval_args["split"], eval_args["seed"]) == ("uni999", "leave_one_out", 3)
+
+
+def test_recboles_spelling_of_leave_one_out():
+    given = {"eval_args": {"split": {"LS": "valid_and_test"}, "order": "TO", "group_by": "user", "mode": "uni100"}}
+    assert CDSRConfig(ABXI, "demo", given)["eval_args"]["split"] == "leave_one_out"
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--learning_rat=1", "Did you mean 'learning_rate'"),
+        ("--eval_args.mod=full", "Did you mean 'eval_args.mode'"),
+        ("--model=ABXY", "Did you mean 'ABXI'"),
+        ("--model=ca-cdsr", "Did you mean 'CA-CDSR'"),
+        ("--dataset=food_kitchn", "Did you mean 'food_kitchen'"),
+        ("--dataset=../demo", "cannot name a data set"),
+        ("--dropout_prob=1.5", "dropout_prob='1.5'"),
+        ("--learning_rate=nan", "learning_rate"),
+        ("--epochs=0", "epochs"),
+        ("--epochs=2024-1-5", "epochs"),
+        ("--embedding_size=33", "must divide"),
+        ("--embedding_size=100000000", "embedding_size"),
+        ("--alignment=timestmp", "Did you mean 'timestamp'"),
+        ("--eval_args.mode=pop100", "uni999"),
+        ("--metrics=NDGC", "Did you mean 'NDCG'"),
+        ("--valid_metric=NDCG@7", "must be among"),
+        ("--config_files=missing.yaml", "missing.yaml"),
+        ("--topk=[1,", "Cannot read --topk"),
+        ("--epochs", "needs a value"),
+        ("--model=FDSA", "needs item features"),
+        ("--model=LightGCN", "not sequential"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(option, message, capsys):
+    assert cli("train", "--model=ABXI", "--dataset=demo", option) == 1
+    assert message in capsys.readouterr().err
+    assert not list(Path().iterdir())
+
+
+def test_both_spellings_of_an_option_and_text_that_looks_like_a_number():
+    assert parse(["evaluate", "--topk", "[1, 5]", "007", "--eval_args.mode=full", "--exclude_seen", "null"]) == (
+        "evaluate",
+        {"run_dir": "007", "topk": [1, 5], "eval_args.mode": "full", "exclude_seen": None},
+    )
+
+
+def test_the_process_is_left_alone(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    monkeypatch.setattr(sys, "argv", ["worker", "--epochs=99"])
+    assert CDSRConfig(ABXI, "demo", {"epochs": 2})["epochs"] == 2
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
+
+
+def test_the_gpu_is_used_when_there_is_one(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    assert [CDSRConfig(ABXI, "demo", given)["device"].type for given in ({}, {"use_gpu": False})] == ["cuda", "cpu"]
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, recbole_cdsr.cli as c\ntry: c.main(['build', '--help'])\nfinally: print({'torch', 'pandas'} & set(sys.modules))"
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "--domain" in output and output.endswith("set()\n")
+
+
+def test_yaml_runs_no_code():
+    Path("bad.yaml").write_text("epochs: !!python/object/apply:os.mkdir [made]")
+    with pytest.raises(CDSRError, match="not valid YAML"):
+        user_settings("bad.yaml", {})
+    assert not Path("made").exists()
+
+
+def shipped(pattern):
+    return pytest.mark.parametrize("file", sorted(PROPERTIES.glob(pattern)), ids=lambda file: file.stem)
+
+
+def model_of(file):
+    name = file.stem.removesuffix("-paper")
+    return find_model("ABXI" if name == "default" else name)
+
+
+@shipped("recipe/*.yaml")
+def test_shipped_recipes_are_valid(file):
+    config = CDSRConfig(model_of(file), "food_kitchen", user_settings(file.stem, {}))
+    assert config["epochs"] == read_yaml(file)["epochs"]
+
+
+@shipped("space/*.yaml")
+def test_shipped_spaces_are_valid(file):
+    configs = [
+        CDSRConfig(model_of(file), "food_kitchen", layered(corner)) for corner in Space(read_yaml(file)).corners()
+    ]
+    assert len(configs) > 1
+
+
+@shipped("experiment/*.yaml")
+def test_shipped_experiments_are_valid(file):
+    experiment = validated(Experiment, read_yaml(file) | {"datasets": "food_kitchen", "seeds": 0})
+    assert [run.variant for run in planned_runs(experiment, {})][: len(experiment.variants)] == list(
+        experiment.variants
+    )
+
+
+def test_no_model_or_preset_touches_the_protocol():
+    files = [*PROPERTIES.glob("model/*.yaml"), *PROPERTIES.glob("preset/*/*.yaml")]
+    assert files and not any({"eval_args", "exclude_seen", "MAX_ITEM_LIST_LENGTH"} & read_yaml(f).keys() for f in files)

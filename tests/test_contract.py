@@ -1,0 +1,75 @@
+from pathlib import Path
+
+from recbole_cdsr.testing import ModelContract
+
+FAST = ModelContract.settings
+
+
+class TestABXI(ModelContract):
+    model = "ABXI"
+
+
+class TestABXIPlus(ModelContract):
+    model = "ABXIPlus"
+
+
+class TestCACDSR(ModelContract):
+    model = "CA-CDSR"
+
+
+class TestC2DSR(ModelContract):
+    model = "C2DSR"
+
+
+class TestSASRec(ModelContract):
+    model = "SASRec"
+
+
+class TestSASRecOnEachDomainAlone(ModelContract):
+    model = "SASRec"
+    settings = FAST | {"history": "own_domain"}
+
+
+class TestGRU4Rec(ModelContract):
+    model = "GRU4Rec"
+
+
+class TestBERT4Rec(ModelContract):
+    model = "BERT4Rec"
+    settings = FAST | {"epochs": 12}
+
+
+class TestTriCDR(ModelContract):
+    model = "Tri-CDR"
+
+
+class TestPiNet(ModelContract):
+    model = "PiNet"
+
+
+class TestPop(ModelContract):
+    model = "Pop"
+    settings = {}
+    learns_structure = False
+
+
+class TestItemKNN(ModelContract):
+    model = "ItemKNN"
+    settings = {}
+
+
+class TestBPR(ModelContract):
+    model = "BPR"
+
+
+class TestNeuMF(ModelContract):
+    model = "NeuMF"
+
+
+class TestSRGNN(ModelContract):
+    model = "SRGNN"
+    settings = FAST | {"epochs": 3}
+
+
+class TestExampleModel(ModelContract):
+    model = Path(__file__).parents[1] / "examples" / "recency_model.py"

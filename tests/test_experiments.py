@@ -1,0 +1,189 @@
+"""Sweeps and comparisons, on one real local Ray."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from helpers import cli, flags
+
+from recbole_cdsr import CDSRError, Recommender, compare, train, tune
+from recbole_cdsr.experiments import trials
+from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
+from recbole_cdsr.experiments.sweep_folder import SweepFolder
+from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.model.sequential import SASRec
+from recbole_cdsr.runs.folder import RunFolder
+
+EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def local_ray():
+    with ray_session(ClusterOptions(), use_gpu=False):
+        yield
+
+
+def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick, capsys):
+    shutil.copytree(quick["data_path"], "data")
+    Path("space.yaml").write_text(
+        "learning_rate: [1e-4, 1e-3, 3e-2]\ndecay: [0.1, 0.5]\ndropout_prob: {choice: [0, 0.3]}\n"
+    )
+    settings = ["--data_path=data", "--epochs=2", "--embedding_size=8", "--use_gpu=false"]
+    assert cli("tune", "--model", EXAMPLE, "--dataset=planted", "--space=space.yaml", "--run_dir=sweep", *settings) == 0
+    table, best = pd.read_csv("sweep/trials.csv"), RunFolder("sweep/best").result
+    assert len(table) == len(table[["learning_rate", "decay", "dropout_prob"]].drop_duplicates()) == 12
+    assert "Trials, best first" in capsys.readouterr().out
+    assert not any("test" in path.read_text() for path in Path("sweep/trials").glob("*.json"))
+    again = train(EXAMPLE, config_files="sweep/best.yaml")
+    assert again["test"] == best["test"]
+    assert np.mean([domain["mrr"] for domain in again["valid"].values()]) == pytest.approx(table["valid_score"].max())
+    assert len(Recommender.load("sweep/best", EXAMPLE).recommend(users="u0001")) == 20
+
+
+@pytest.mark.parametrize("search", ["random", "optuna"])
+def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypatch):
+    space = {
+        "weight_decay": {"loguniform": ["1e-3", 1]},
+        "n_layers": {"randint": [1, 2]},
+        "adam_betas": [[0.9, 0.9], [0.8, 0.9]],
+    }
+    arguments = {"space": space, "search": search, "num_samples": 4, "run_dir": "sweep", **quick, "epochs": 1}
+    add = SweepFolder.add
+    with monkeypatch.context() as patch:  # as if the process had died with two trials recorded
+        patch.setattr(SweepFolder, "add", lambda self, *trial: len(self.trials) < 2 and add(self, *trial))
+        with pytest.raises(CDSRError, match="after 2 of 4"):
+            tune("SASRec", "planted", **arguments)
+    before = {path: path.read_text() for path in Path("sweep/trials").glob("*.json")}
+    assert tune("SASRec", "planted", **arguments)["trials"]["weight_decay"].nunique() == 4
+    assert len(before) == 2 and all(path.read_text() == text for path, text in before.items())
+    monkeypatch.setattr(trials.tune, "Tuner", None)
+    assert len(tune("SASRec", "planted", **arguments)["trials"]) == 4
+    with pytest.raises(CDSRError, match="trials was 4 and is now 5"):
+        tune("SASRec", "planted", **arguments | {"num_samples": 5})
+
+
+def test_asha_stops_weak_trials_and_a_failed_one_does_not_end_the_sweep(quick):
+    settings = {key: value for key, value in quick.items() if key != "learning_rate"} | {"epochs": 3}
+    table = tune("SASRec", "planted", {"learning_rate": [0.02, 1e30, 1e-6]}, max_concurrent_trials=1, **settings)[
+        "trials"
+    ]
+    assert table[["status", "epochs_run"]].to_numpy().tolist() == [["finished", 3], ["stopped", 1], ["failed", 0]]
+    assert "learning_rate" in table["error"][2]
+
+
+def test_a_sweep_in_which_all_trials_fail_exits_with_the_cause(quick, capsys):
+    Path("space.yaml").write_text("n_layers: [1]")
+    assert (
+        cli(
+            "tune", "--model=SASRec", "--dataset=planted", "--space=space.yaml", *flags(quick | {"learning_rate": 1e30})
+        )
+        == 1
+    )
+    assert "No trial finished. The first failure: The training loss" in capsys.readouterr().err
+
+
+def test_a_model_class_gets_its_share_of_threads_and_a_dead_worker_is_replaced(quick, tmp_path):
+    marker = str(tmp_path / "died")
+
+    class DiesOnce(SASRec):
+        @classmethod
+        def defaults(cls):
+            return {"temperature": 1, "train_neg_sample_args": {"sample_num": 4}}
+
+        def calculate_loss(self, batch):
+            assert torch.get_num_threads() == 1
+            if not os.path.exists(marker):
+                Path(marker).touch()
+                os._exit(1)
+            return super().calculate_loss(batch)
+
+    assert tune(DiesOnce, "planted", {"n_layers": [1]}, cpus_per_trial=0.5, **quick)["trials"]["status"].tolist() == [
+        "finished"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"space": {"dropout_prb": [0.1]}}, "Did you mean 'dropout_prob'"),
+        ({"space": {"dropout_prob": {"uniform": [0, 2]}}}, "dropout_prob"),
+        ({"space": {"n_layers": {"uniform": [1, 3]}}}, "n_layers"),
+        ({"space": {"temperature": {"loguniform": [0, 1]}}}, "above 0"),
+        ({"space": {"temperature": {"normal": [0, 1]}}}, "kind of range"),
+        ({"space": {"n_heads": [1, 3]}}, "must divide"),
+        ({"space": {"eval_args.mode": ["full", "uni9"]}}, "cannot be searched"),
+        ({"space": {"temperature": {"uniform": [1, 2]}}, "search": "grid"}, "needs a list"),
+        ({"space": {"n_heads": [1]}, "cpus_per_trial": 4096}, "No node has"),
+        ({"num_samples": 10**6}, "num_samples"),
+    ],
+)
+def test_a_bad_sweep_fails_before_the_first_trial(arguments, message, quick):
+    with pytest.raises(CDSRError, match=message):
+        tune("ABXI", "planted", **quick, **arguments)
+    assert not list(Path().rglob("trials/*"))
+
+
+def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick):
+    arguments = [
+        "compare",
+        f"--models=Pop,{EXAMPLE}",
+        "--dataset=planted",
+        "--seeds=0,1,2",
+        "--run_dir=out",
+        *flags(quick),
+    ]
+    assert cli(*arguments) == 0
+    table = pd.read_csv("out/results.csv").query("metric == 'MRR'")
+    assert len(list(Path("out").rglob("result.json"))) == 6 and len(table) == 4
+    for row in table.itertuples():
+        files = Path("out/runs/planted", row.model).glob("*/ranks.csv")
+        by_seed = [
+            (1 / pd.read_csv(file).query(f"split == 'test' and domain == '{row.domain}'")["rank"]).mean()
+            for file in files
+        ]
+        assert (row.mean, row.std) == pytest.approx((np.mean(by_seed), np.std(by_seed, ddof=1)))
+        assert (row.place, row.p_value < 0.05) == ((2, True) if row.model == "Pop" else (1, False))
+
+    kept = {path: path.stat().st_mtime_ns for path in Path("out").rglob("seed-[01]/result.json")}
+    shutil.rmtree("out/runs/planted/Recency/seed-2")
+    assert cli(*arguments) == 0
+    assert kept == {path: path.stat().st_mtime_ns for path in kept}
+    assert pd.read_csv("out/results.csv").query("metric == 'MRR'")["mean"].tolist() == table["mean"].tolist()
+    assert cli(*arguments, "--epochs=3") == 1
+
+
+def test_variants_modes_and_the_transfer_question(quick):
+    experiment = {"variants": {"plain": {"model": find_model(EXAMPLE)}, "same": {"model": str(EXAMPLE), "decay": 0.5}}}
+    found = compare(
+        experiment=experiment,
+        dataset="planted",
+        transfer=True,
+        modes="full,uni20",
+        run_dir="out",
+        **quick | {"epochs": 6},
+    )
+    assert len(list(Path("out").rglob("result.json"))) == 2  # equal variants share a run
+    gains = found["transfer"].query("model == 'plain' and mode == 'full'")
+    assert len(gains) == 2 and (gains["low"] > 0).all() and (gains["gain"] < gains["high"]).all()
+    means = found["results"].query("metric == 'MRR'").groupby("mode")["mean"].mean()
+    assert means["uni20"] > means["full"]
+    assert "Does the other domain help?" in Path("out/report.html").read_text()
+
+
+def test_a_failed_run_keeps_the_others(quick):
+    experiment = {"variants": {"good": {"model": "Pop"}, "bad": {"model": "SASRec", "learning_rate": 1e30}}}
+    with pytest.raises(CDSRError, match=r"(?s)1 of 2 runs failed.*training loss"):
+        compare(experiment=experiment, dataset="planted", run_dir="out", **quick)
+    assert json.loads(Path("out/runs/planted/good/seed-0/result.json").read_text())["test"]
+
+
+def test_variants_under_different_protocols_are_refused_before_training(quick):
+    experiment = {"variants": {"a": {"model": "Pop"}, "b": {"model": "Pop", "eval_args.mode": "uni9"}}}
+    with pytest.raises(CDSRError, match="different protocols"):
+        compare(experiment=experiment, dataset="planted", **quick)
+    assert not list(Path().iterdir())
