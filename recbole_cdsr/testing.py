@@ -20,8 +20,6 @@ from recbole_cdsr.runs.recommender import Recommender
 from recbole_cdsr.runs.results import evaluate
 from recbole_cdsr.runs.training import train
 
-_TOLERANCE = {"rtol": 1e-3, "atol": 1e-4}
-
 
 def planted_data() -> atomic.Tables:
     """300 users who wander through 10 topics that two domains share. Every tenth keeps to one domain."""
@@ -90,7 +88,7 @@ class ModelContract:
             for domain in range(2):
                 together = scorer.scores(batch, domain, exclude_seen=False)[0]
                 alone = [scorer.scores(batch.take(np.array([row])), domain, exclude_seen=False)[0] for row in range(12)]
-                torch.testing.assert_close(torch.cat(alone), together, **_TOLERANCE)  # type: ignore[call-overload]
+                torch.testing.assert_close(torch.cat(alone), together, rtol=1e-3, atol=1e-4)
 
     def test_recommends_in_a_domain_that_the_user_never_visited(self, run: Path) -> None:
         found = Recommender.load(run, self.model).recommend("films", 5, users=["u0000"])  # who has only books

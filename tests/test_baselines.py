@@ -119,11 +119,8 @@ def test_tricdr_is_not_validated_while_it_pretrains(quick):
 def test_own_domain_history_hides_the_other_domain(name):
     config, dataset = setup([[1, 7, 2, 8], [1, 9, 10, 2], [7, 8]], SIZES, name, history="own_domain")
     model = random_model(config, dataset, torch.float32)
-    assert sum(
-        torch.as_tensor(loss)
-        for loss in [model.calculate_loss(whole_batch(config, dataset))]
-        for loss in (loss.values() if isinstance(loss, dict) else [loss])
-    ).isfinite()
+    loss = model.calculate_loss(whole_batch(config, dataset))
+    assert (sum(loss.values()) if isinstance(loss, dict) else loss).isfinite()
     scores, usable = Scorer(config, dataset, model).scores(dataset.sequences, 0, exclude_seen=False)
     torch.testing.assert_close(scores[0], scores[1])
     assert usable.tolist() == [True, True, False]

@@ -62,7 +62,7 @@ def test_files_interleave_by_time_whichever_comes_first(start, factor):
 
 def test_counters_and_calendar_times_are_not_mixed():
     with pytest.raises(CDSRError, match="cannot be put in one order"):
-        build("mine", {"a": write("a.csv", ("u", "1", T)), "b": write("b.csv", ("u", "2", 45244.5))})
+        build("mine", {"a": write("a.csv", ("u", "1", T)), "b": write("b.csv", ("u", "2", 12))})
 
 
 ids = st.text(st.characters(codec="utf-8", exclude_characters="\t\r\n\0"), min_size=1, max_size=5).filter(

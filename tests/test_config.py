@@ -90,7 +90,8 @@ def test_the_gpu_is_used_when_there_is_one(monkeypatch):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, recbole_cdsr.cli as c\ntry: c.main(['build', '--help'])\nfinally: print({'torch', 'pandas'} & set(sys.modules))"
+    code = "import sys, recbole_cdsr.cli as c\ntry: c.main(['build', '--help'])\n"
+    code += "finally: print({'torch', 'pandas'} & set(sys.modules))"
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--domain" in output and output.endswith("set()\n")
 

@@ -6,6 +6,7 @@ import zipfile
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from recbole_cdsr import CDSRError
 from recbole_cdsr.data import formats
 from recbole_cdsr.data.logs import LogOptions, read_log
+from recbole_cdsr.data.times import whole_epoch_times
 
 T = 1_700_000_000
 CLEAN = f'user_id,item_id,timestamp\nNA,007,{T}\nu2,"12"" pan",{T + 1}\nu2,"a,b",{T + 2}\n'
@@ -115,7 +117,7 @@ def test_a_file_without_a_header_needs_its_layout():
 def test_named_columns():
     text = "buyer,thing,moment\nu,i,1\n"
     assert read(text, user_column="buyer", item_column="Thing", time_column="moment") == [["u", "i", 1e9]]
-    with pytest.raises(CDSRError, match="no column 'byer'. Columns found: buyer, thing, moment"):
+    with pytest.raises(CDSRError, match=r"no column 'byer'\. Columns found: buyer, thing, moment"):
         read(text, user_column="byer", item_column="thing", time_column="moment")
 
 
@@ -141,6 +143,14 @@ def test_named_columns():
 )
 def test_spellings_of_one_time(text):
     assert times(text) == [T * 10**9]
+
+
+@pytest.mark.parametrize(
+    "value", [0, 5, 20240131, 202401311200, 20240131120000, T, T * 10**3, T * 10**6, T * 10**9, -T]
+)
+def test_the_shortcut_for_integers_agrees_with_the_parser_or_declines(value):
+    found = whole_epoch_times(np.array([value]))
+    assert found.tolist() == times(value) if found is not None else value < 0 or str(value).startswith("2024")
 
 
 def test_times_keep_their_full_precision():
@@ -174,6 +184,7 @@ def test_the_file_or_the_user_settles_what_is_ambiguous():
         ([T, T, T * 1000], "line 4.*--time_unit"),
         ([T * 1000, T * 1000, T], "line 4.*--time_unit"),
         (["1.36581E+12"], "rounded by a spreadsheet"),
+        (["45365.42"], "day number"),
         (["1,234"], "ambiguous"),
         ([T, "oops"], "line 3"),
         ([T, "inf"], "line 3"),

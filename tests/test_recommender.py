@@ -64,6 +64,7 @@ def test_a_stored_user_gets_the_same_list_from_all_their_events(recommender, run
         recommender.recommend(users="u0007"),
         recommender.recommend().query("user_id == 'u0007'"),
         recommender.recommend(history=events),
+        recommender.recommend(history=events.rename(columns=str.upper)),
     ):
         pd.testing.assert_frame_equal(other.reset_index(drop=True), alone, rtol=1e-4)
     assert not set(alone["item_id"]) & set(events["item_id"])

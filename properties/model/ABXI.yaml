@@ -2,7 +2,7 @@ embedding_size: 256
 n_layers: 1
 n_heads: 2
 dropout_prob: 0.5
-attn_dropout_prob: 0.5
+attn_dropout_prob: 0
 domain_rank: 16
 invariant_rank: 64
 domain_projectors: true

@@ -1,5 +1,6 @@
 """The `recbole-cdsr` command. Nothing heavy is imported until a command runs, so that `--help` is instant."""
 
+import io
 import logging
 import os
 import sys
@@ -10,6 +11,8 @@ from recbole_cdsr.errors import CDSRError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         command, arguments = parse(sys.argv[1:] if argv is None else argv)
         from recbole_cdsr.cli import commands

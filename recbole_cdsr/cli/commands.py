@@ -132,9 +132,8 @@ def tune(**arguments: Any) -> None:
         "Trials, best first", list(trials), trials.astype(object).where(trials.notna(), None).to_numpy(), labels=2
     )
     _print_metrics(sweep["result"])
-    print(
-        f"\nThe winner's settings are in {Path(sweep['run_dir'], 'best.yaml')}, and its run in {Path(sweep['run_dir'], 'best')}"
-    )
+    best = Path(sweep["run_dir"], "best")
+    print(f"\nThe winner's settings are in {best}.yaml, and its run in {best}")
 
 
 def compare(**arguments: Any) -> None:

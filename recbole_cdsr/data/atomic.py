@@ -50,13 +50,8 @@ class Tables:
         """A hash of the content, the same wherever and however it is stored."""
         digest = hashlib.sha256(json.dumps([self.domains, list(self.users), list(self.items["item_id"])]).encode())
         for column in (self.items["domain"], *(self.events[name] for name in sorted(self.events))):
-            digest.update(np.ascontiguousarray(column, dtype="<i8"))
+            digest.update(np.ascontiguousarray(column, dtype="<i8").data)
         return digest.hexdigest()
-
-
-def item_keys(domains: Any, item_ids: Any) -> pd.MultiIndex:
-    """The same id in two domains is two items."""
-    return pd.MultiIndex.from_arrays([domains, item_ids])
 
 
 def check_name(name: str) -> None:
@@ -180,9 +175,9 @@ def read(folder: Path) -> Tables:
         ).sort_values("domain", kind="stable", ignore_index=True)
         user_codes, users = pd.factorize(rows["user_id"])
         event_domains = _positions(pd.Index(domains), rows["domain"], "domain")
-        item_codes = _positions(
-            item_keys(items["domain"], items["item_id"]), item_keys(event_domains, rows["item_id"]), "item"
-        )
+        # The same id in two domains is two items.
+        event_items = pd.MultiIndex.from_arrays([event_domains, rows["item_id"]])
+        item_codes = _positions(pd.MultiIndex.from_frame(items), event_items, "item")
         events = pd.DataFrame({"user": user_codes, "item": item_codes, "time": times})
         if "split" in rows:
             events["split"] = _positions(pd.Index(SPLITS), rows["split"], "split")

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,8 @@ MAX_ITEMS = 5_000_000
 
 logger = logging.getLogger(__name__)
 
-Logs = Log | list[Log]
-Sources = Logs | Mapping[str, Logs]
+Logs: TypeAlias = Log | list[Log]
+Sources: TypeAlias = Logs | Mapping[str, Logs]
 
 
 class BuildOptions(LogOptions, FilterOptions):
@@ -141,6 +141,8 @@ def _number_ids(ids: pd.Series, role: str) -> tuple[np.ndarray, pd.Index]:
         raise CDSRError(
             f"The {role} ids {first!r} and {second!r} differ only in spaces around them. Remove the spaces."
         )
+    if len(twins := distinct[distinct.str.endswith(".0")].str.removesuffix(".0").intersection(distinct)):
+        logger.warning("The %s ids '%s' and '%s.0' are kept apart, as typed. Check the export.", role, *twins[[0, 0]])
     return codes, distinct
 
 

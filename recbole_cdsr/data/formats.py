@@ -116,7 +116,8 @@ def _json_records(
     lines: Iterable[str], path: Path, roles: Sequence[str], options: ColumnOptions, skipped: Counter[str]
 ) -> Iterator[Record]:
     # Numbers stay as typed, so that long ids and exact times survive.
-    decoder, keys = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None), []
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    keys: list[str] = []
     for number, line in enumerate(lines, start=1):
         if not line.strip():
             skipped["empty rows"] += 1
@@ -136,6 +137,8 @@ def _json_records(
         if any(isinstance(value, list | dict | bool) for value in values):
             raise CDSRError(f"{path}, line {number}: {', '.join(keys)} must each be text or a number.")
         yield number, values
+    if not keys:
+        raise CDSRError(f"{path} is empty.")
 
 
 def find_dialect(
@@ -185,8 +188,8 @@ def _delimited_records(
                     continue
                 if "".join(row[width:]).strip():
                     raise CDSRError(
-                        f"{path}, line {first_line} has {len(row)} cells, and the header has {width}. Put double quotes "
-                        f"around a value that holds {dialect['delimiter']!r}, or name every column."
+                        f"{path}, line {first_line} has {len(row)} cells, and the header has {width}. "
+                        f"Put double quotes around a value that holds {dialect['delimiter']!r}, or name every column."
                     )
                 row += [""] * (width - len(row))
             values = pick(row)
@@ -196,7 +199,8 @@ def _delimited_records(
                 yield first_line, values
     except csv.Error as error:
         raise CDSRError(
-            f'{path}, line {line + 1}: {error}. A value that starts with " must end with one, and a " inside it is written "".'
+            f"{path}, line {line + 1}: {error}. "
+            'A value that starts with " must end with one, and a " inside it is written "".'
         ) from None
 
 

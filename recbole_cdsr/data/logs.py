@@ -3,6 +3,7 @@
 import codecs
 from collections import Counter
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from recbole_cdsr.data.formats import check_event_count, read_file
 from recbole_cdsr.data.times import TimeOptions, parse_times
 from recbole_cdsr.storage import PathLike
 
-Log = PathLike | pd.DataFrame
+Log: TypeAlias = PathLike | pd.DataFrame
 MAX_ID_LENGTH = 1000
 _SPLIT_NAMES = {
     "train": TRAIN,
@@ -75,7 +76,8 @@ def read_log(log: Log, options: LogOptions, extra_roles: list[str], skipped: Cou
 
     for role in {"user", "item", "domain"}.intersection(roles):
         cells(role).refuse(
-            table[role].str.contains(r"[\t\r\n\x00]"), "holds a tab or a line break. Remove it, or close an open quote."
+            table[role].str.contains(r"[\t\r\n\x00]"),
+            "holds a tab, line break or NUL. Remove it, or close an open quote.",
         )
         cells(role).refuse(table[role].str.len() > MAX_ID_LENGTH, f"is longer than {MAX_ID_LENGTH} characters.")
     table["time"] = parse_times(cells("time"), options) if len(table) else np.empty(0, dtype=np.int64)

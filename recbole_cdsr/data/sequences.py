@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.data.atomic import Tables, item_keys
+from recbole_cdsr.data.atomic import Tables
 from recbole_cdsr.errors import unknown
 
 
@@ -41,13 +41,17 @@ class Catalogue:
                 return index
         raise unknown("domain", name, self.domains)
 
-    def lookup(self, domains: np.ndarray, item_ids: pd.Series) -> np.ndarray:
+    def lookup(self, domains: np.ndarray, item_ids: np.ndarray) -> np.ndarray:
         """The internal id of each of the user's ids, or 0 for an unknown one."""
-        return self._keys.get_indexer(item_keys(domains, item_ids)) + 1
+        found = np.zeros(len(domains), dtype=np.int64)
+        for domain in np.unique(domains):
+            positions = self._indexes[domain].get_indexer(pd.Index(item_ids[domains == domain], dtype=object))
+            found[domains == domain] = (positions + self.bounds[domain]) * (positions >= 0)
+        return found
 
     @cached_property
-    def _keys(self) -> pd.MultiIndex:
-        return item_keys(self.item_domains[1:], self.item_ids[1:])
+    def _indexes(self) -> list[pd.Index]:
+        return [pd.Index(self.item_ids[self.span(domain)], dtype=object) for domain in range(len(self.domains))]
 
 
 @dataclass(frozen=True)

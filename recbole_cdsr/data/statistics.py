@@ -31,7 +31,7 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
 
     def figures(own: np.ndarray, users: np.ndarray, items: int) -> dict[str, Any]:
         lengths = np.bincount(rows[own])
-        lengths = lengths[lengths > 0] if own.any() else np.zeros(1)
+        lengths = lengths[lengths > 0] if own.any() else np.zeros(1, dtype=np.int64)
         return {
             "users": int(users.sum()),
             "users also in another domain": int((users & (present.sum(0) > 1)).sum()),
@@ -55,7 +55,7 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
         "split": split,
         "ties": tables.manifest["ties"]["order"],
         "domains": {name: figures(domains == d, present[d], int(catalogue.sizes[d])) for d, name in numbered},
-        "total": figures(domains >= 0, present.any(0), len(tables.items)),
+        "total": figures(domains >= 0, present.sum(0) > 0, len(tables.items)),
         "users in all domains": int(present.all(0).sum()),
         "shared users": {a: {b: int((present[i] & present[j]).sum()) for j, b in numbered} for i, a in numbered},
         "transitions": {a: {b: int(moves[i, j]) for j, b in numbered} for i, a in numbered},

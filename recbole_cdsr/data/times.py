@@ -20,6 +20,7 @@ from recbole_cdsr.data.cells import NUMBER, Cells
 CALENDAR_FROM_SECONDS = 10**8
 _LATEST_SECONDS = 9 * 10**9  # 64 bits of nanoseconds end in 2262
 _DIGITS = {"s": 9, "ms": 6, "us": 3, "ns": 0}
+_DAY_NUMBERS = (32_000, 55_000)  # 1987 to 2050, counted from 1900
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _YEAR_LAST = r"^(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4})\b,?"
 _WHOLE_DATE = (
@@ -64,6 +65,19 @@ def parse_times(cells: Cells, options: TimeOptions) -> np.ndarray:
     return times
 
 
+def whole_epoch_times(values: np.ndarray) -> np.ndarray | None:
+    """A shortcut to `parse_times` for integers that can have only one meaning. None for any others."""
+    if values.dtype.kind == "i" and len(values):
+        for digits in _DIGITS.values():
+            unit = 10 ** (9 - digits)
+            # Any lower, and milliseconds could be dates such as 202401311200.
+            if CALENDAR_FROM_SECONDS * 3 * unit <= values.min() and values.max() < _LATEST_SECONDS * unit:
+                return values.astype(np.int64) * 10**digits
+        if 0 <= values.min() <= _DAY_NUMBERS[0] and values.max() < 10**7:
+            return values.astype(np.int64) * 10**9
+    return None
+
+
 def parse_moment(text: str) -> int:
     """One date of a time split."""
     return int(parse_times(Cells(pd.Series([text], dtype="str"), "date", lambda _: "The time split"), TimeOptions())[0])
@@ -78,6 +92,8 @@ def _from_numbers(cells: Cells, text: pd.Series, options: TimeOptions) -> np.nda
         "was rounded by a spreadsheet. Format the column as a whole number and export it again.",
     )
     size = np.abs(text.astype("float64[pyarrow]").to_numpy())
+    if not options.time_unit and _DAY_NUMBERS[0] < size.min() and size.max() < _DAY_NUMBERS[1]:
+        cells.refuse(size > 0, "looks like a spreadsheet's day number. Format it as a date, or give --time_unit=s.")
     # The largest unit that can hold most of the values.
     fitting = [unit for unit, digits in _DIGITS.items() if np.median(size) < _LATEST_SECONDS * 10.0 ** (9 - digits)]
     unit = options.time_unit or (fitting or ["ns"])[0]

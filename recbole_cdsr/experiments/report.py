@@ -19,6 +19,8 @@ from recbole_cdsr.runs.curves import TEMPLATES
 _PANELS_PER_ROW = 2
 _COLOURS = qualitative.D3 + qualitative.Dark24
 
+_CONTROLS = {"displaylogo": False, "modeBarButtons": [["toImage", "zoom2d", "resetScale2d"]]}
+
 Draw = Callable[[str, str], Iterator[Any]]
 
 
@@ -42,7 +44,7 @@ def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any)
     figure.update_xaxes(title_text=x_title, **x_axis).update_yaxes(title_text=y_title)
     height = max(340 * rows, 22 * len(study.ranks) + 80)
     figure.update_layout(template="plotly_white", height=height, margin={"t": 30, "b": 10}, hoverlabel_namelength=-1)
-    return figure.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False})
+    return figure.to_html(full_html=False, include_plotlyjs=False, config=_CONTROLS)
 
 
 def _bands(values: pd.Series) -> pd.Series:

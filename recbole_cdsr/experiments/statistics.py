@@ -85,10 +85,8 @@ def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
                 )
             for variant, ranks in study.ranks.items():
                 by_seed = pd.DataFrame(per_target(metric, ranks[:, own])).mean(axis=1)
-                rows.append(
-                    (study.dataset, study.protocol["mode"], variant, domain, metric, by_seed.mean(), by_seed.std(),
-                     len(ranks), int(own.sum()), study.training_seconds(variant))
-                )  # fmt: skip
+                figures = by_seed.mean(), by_seed.std(), len(ranks), int(own.sum()), study.training_seconds(variant)
+                rows.append((study.dataset, study.protocol["mode"], variant, domain, metric, *figures))
     names = ["dataset", "mode", "model", "domain", "metric", "mean", "std", "seeds", "targets", "training_seconds"]
     table = pd.DataFrame(rows, columns=names)
     table["place"] = table.groupby(["domain", "metric"])["mean"].rank(method="dense", ascending=False).astype("Int64")
@@ -109,21 +107,7 @@ def transfer_table(study: Study, metric: str) -> pd.DataFrame:
             merged, alone = (study.per_user(name, domain, metric) for name in (variant, variant + OWN_DOMAIN_SUFFIX))
             gains = pd.Series(merged - alone)
             margin = scipy.stats.t.ppf(1 - SIGNIFICANCE / 2, len(gains) - 1) * gains.sem()
-            rows.append(
-                (study.dataset, study.protocol["mode"], variant, domain, metric, len(gains), merged.mean(), alone.mean(),
-                 gains.mean(), gains.mean() - margin, gains.mean() + margin)
-            )  # fmt: skip
-    names = [
-        "dataset",
-        "mode",
-        "model",
-        "domain",
-        "metric",
-        "users",
-        "all_domains",
-        "own_domain",
-        "gain",
-        "low",
-        "high",
-    ]
-    return pd.DataFrame(rows, columns=names)
+            figures = len(gains), merged.mean(), alone.mean(), *(gains.mean() + np.array([0, -margin, margin]))
+            rows.append((study.dataset, study.protocol["mode"], variant, domain, metric, *figures))
+    names = ["dataset", "mode", "model", "domain", "metric", "users", "all_domains", "own_domain"]
+    return pd.DataFrame(rows, columns=[*names, "gain", "low", "high"])

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ NamedRuns = list[tuple[str, RunFolder]]
 
 
 def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
-    """The runs in or under these folders. Those that differ only in seed are one variant, named by what sets it apart."""
+    """The runs in or under these folders. Those that differ only in seed are one variant, named by its settings."""
     found: dict[Path, RunFolder] = {}
     for path in map(Path, paths):
         if not (manifests := sorted(path.rglob("run.json"))):
@@ -47,7 +48,7 @@ def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
     return named
 
 
-def check_comparable(protocols: Mapping[object, Mapping[str, object]]) -> None:
+def check_comparable(protocols: Mapping[Any, Mapping[str, object]]) -> None:
     """Refuse runs of one data set, keyed by name, that are not scored by the same rules on the same data."""
     (first, expected), *others = protocols.items()
     for name, protocol in others:

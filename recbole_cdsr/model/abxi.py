@@ -3,7 +3,7 @@
 Stream 0 is the paper's X, the merged sequence. Stream 1 + D is domain D's.
 """
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 import torch.nn.functional as F
@@ -107,7 +107,7 @@ class Block(nn.Module):
 
 
 class ABXI(VectorModel):
-    Settings = ABXISettings
+    Settings: ClassVar[type[ABXISettings]] = ABXISettings
 
     def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

@@ -64,7 +64,7 @@ class RecBoleModel(CDSRModel):
 
     def calculate_loss(self, batch: Interaction) -> Tensor:
         loss = self.inner.calculate_loss(batch)
-        return (sum(loss) if isinstance(loss, tuple) else loss).sum()
+        return torch.stack([term.sum() for term in (loss if isinstance(loss, tuple) else [loss])]).sum()
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         span = self.catalogue.span(domain)

@@ -70,7 +70,8 @@ class C2DSR(DualStreamModel):
         merged, local = self(batch, merged_table, local_table)
         limit, weight = self.settings.loss_positions, self.settings.recommendation_weight
         counted = batch.packing.from_end < (limit or len(merged))
-        cross, single, infomax = self.heads.next_event_loss(merged, batch, counted), 0.0, merged.new_zeros(())
+        cross = self.heads.next_event_loss(merged, batch, counted)
+        single = infomax = merged.new_zeros(())
         for domain, (stream, states) in enumerate(local):
             kept = counted[stream.tokens]
             both = (states + merged.index_select(0, stream.tokens))[kept]

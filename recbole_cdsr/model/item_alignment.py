@@ -81,8 +81,10 @@ class ItemAlignment(nn.Module):
         super().__init__()
         self.settings, self.n_domains = settings, n_domains
         self.merged_graph, self.domain_graph = graphs
-        noise = {"sequence": lambda: SequenceNoise(width), "gaussian": GaussianNoise}.get(settings.augmentation)
-        self.noise = nn.ModuleList(noise() for _ in range(n_domains)) if noise else None
+        self.noise = None
+        if settings.augmentation in ("sequence", "gaussian"):
+            learned = settings.augmentation == "sequence"
+            self.noise = nn.ModuleList(SequenceNoise(width) if learned else GaussianNoise() for _ in range(n_domains))
         self.filter = SpectrumFilter(n_domains, width) if settings.spectrum_filter else None
 
     def propagate(self, table: Tensor) -> tuple[Tensor, Tensor]:

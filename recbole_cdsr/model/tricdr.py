@@ -4,7 +4,7 @@ It has one target domain, so a run holds one tower for each. A tower's sequences
 """
 
 from itertools import combinations
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -114,6 +114,7 @@ class Tower(nn.Module):
 
 class TriCDR(VectorModel):
     name = "Tri-CDR"
+    towers: Any  # a ModuleList, whose type cannot say that it holds Towers
     Settings = TriCDRSettings
     domain_count = 2
 

@@ -79,7 +79,9 @@ class RunFolder:
         return {key: value for key, value in read_yaml(self.settings_file).items() if key not in ("model", "dataset")}
 
     def settings_checksum(self) -> str:
-        return hashlib.sha256(json.dumps(read_yaml(self.settings_file), sort_keys=True, default=str).encode()).hexdigest()
+        return hashlib.sha256(
+            json.dumps(read_yaml(self.settings_file), sort_keys=True, default=str).encode()
+        ).hexdigest()
 
     def start(self, config: CDSRConfig, tables: Tables) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""

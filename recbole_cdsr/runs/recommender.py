@@ -138,9 +138,7 @@ class Recommender:
         if users is not None:
             raise CDSRError("Give stored users or a history, not both.")
         if not self._scorer.model.takes_new_histories:
-            raise CDSRError(
-                f"{self._scorer.model.name} is a model of user ids, and cannot take new histories. Ask for stored users."
-            )
+            raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
         return new_histories(self._dataset, history, options)
 
     def _parts(self, request: Request) -> Iterator[slice]:
@@ -157,7 +155,7 @@ class Recommender:
             (n, index, str(item)) for n, (domain, item) in enumerate(entries) for index in self._domain_indices(domain)
         ]
         table = pd.DataFrame(pairs, columns=["entry", "domain", "item"])
-        found = self._catalogue.lookup(table["domain"].to_numpy(np.int64), table["item"])
+        found = self._catalogue.lookup(table["domain"].to_numpy(np.int64), table["item"].to_numpy(object))
         listed = np.bincount(found, minlength=self._catalogue.n_items) > 0
         return listed, len(entries) - table["entry"][found > 0].nunique()
 

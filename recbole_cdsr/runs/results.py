@@ -23,7 +23,7 @@ _RESCORING_SETTINGS = ("eval_args.mode", "eval_args.seed", "exclude_seen", "metr
 _CAVEATS = {
     "repeated_misses": "repeat an item of their history and count as misses, since exclude_seen is on",
     "without_history": "have no history and are ranked by popularity",
-    "short_of_negatives": "are ranked among all the unseen items of their domain, which are fewer than the negatives asked",
+    "short_of_negatives": "are ranked among all unseen items of their domain, fewer than the negatives asked",
 }
 
 logger = logging.getLogger(__name__)

@@ -108,7 +108,7 @@ class CDSRTrainer(Trainer):
         for step, batch in enumerate(self._tracked(train_data, f"Epoch {epoch_idx + 1}"), start=epoch_idx * steps):
             terms = self.model.calculate_loss(batch.to(self.device))
             terms = terms if isinstance(terms, dict) else {"loss": terms}
-            self._step(sum(terms.values()), learning_rate_at(self.settings, step, steps, plateaus))
+            self._step(torch.stack(list(terms.values())).sum(), learning_rate_at(self.settings, step, steps, plateaus))
             self.average.update(step)
             for name, term in terms.items():
                 means[name] += term.item() / steps

@@ -1,0 +1,49 @@
+"""SASRec's training targets a second: ours, RecBole's and RecTools', on Food-Kitchen's training events.
+
+All have d = 64, 2 blocks, 2 heads, a feed-forward width of 64 and a length of 50. RecTools needs an environment of
+its own: `python -m venv /tmp/rectools && /tmp/rectools/bin/pip install 'rectools[torch]'`.
+"""
+
+import subprocess
+import tempfile
+from itertools import islice
+from pathlib import Path
+
+import pandas as pd
+from common import parser, prepared, timed
+
+SIZE = {"embedding_size": 64, "n_layers": 2, "n_heads": 2}
+RECBOLE_STEPS = 4
+
+
+def recbole_rate(data_path, loss_type):
+    trainer, _ = prepared(
+        "RecBole-SASRec", "food_kitchen", data_path, **SIZE, inner_size=64, loss_type=loss_type, train_batch_size=512
+    )
+    batches = list(islice(trainer.train_data, RECBOLE_STEPS))
+    return 512 / min(
+        timed(lambda batch=batch: trainer._step(trainer.model.calculate_loss(batch), 1e-3)) for batch in batches
+    )
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--rectools_python", required=True, help="the Python of RecTools' environment")
+    arguments = options.parse_args()
+    trainer, _ = prepared("SASRec", "food_kitchen", arguments.data_path, **SIZE)
+    train = trainer.scorer.dataset.train
+    targets = len(train.items) - len(train)
+    ours = targets / min(timed(lambda: trainer._train_epoch(trainer.train_data, 0)) for _ in range(3))
+    rates = {f"RecBole, {loss} loss": recbole_rate(arguments.data_path, loss) for loss in ("CE", "BPR")}
+    with tempfile.TemporaryDirectory() as scratch:
+        pd.DataFrame({"user_id": train.rows, "item_id": train.items}).to_csv(Path(scratch, "events.csv"), index=False)
+        command = [arguments.rectools_python, Path(__file__).resolve().with_name("sasrec_rectools.py"), "events.csv"]
+        seconds = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
+    rates["RecTools, sampled softmax with 128 negatives"] = targets / float(seconds)
+    print(f"ours, sampled softmax with 128 negatives: {ours:,.0f} targets/s")
+    for name, rate in rates.items():
+        print(f"{name}: {rate:,.0f} targets/s, ours / theirs: {ours / rate:.1f}")
+
+
+if __name__ == "__main__":
+    main()
