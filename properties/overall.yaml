@@ -23,7 +23,6 @@ learner: adamw
 learning_rate: 0.003
 adam_betas: [0.9, 0.999]
 weight_decay: 0.0
-weight_decay_epoch_steps: 28
 warmup_epochs: 1
 lr_schedule: linear
 lr_decay: 1.0

@@ -8,7 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
     "build": "data.build",
-    "inspect": "data.statistics",
+    "inspect": "runs.inspection",
     "train": "runs.training",
     "refit": "runs.training",
     "evaluate": "runs.results",

@@ -91,3 +91,24 @@ def test_no_position_sees_its_target(alignment, rows, data):
     changed = [[*rows[0][:place], data.draw(st.integers(span.start, span.stop - 1)), *rows[0][place + 1 :]], *rows[1:]]
     before, after = (model(whole_batch(*setup(each, SIZES)), model.item_table()) for each in (rows, changed))
     torch.testing.assert_close(before[:place], after[:place])
+
+
+def test_abxiplus_smooths_the_table_and_weighs_the_coming_events():
+    rows = [[1, 10, 2, 11, 3], [2, 10, 17]]
+    settings = {"graph_layers": 1, "graph_weight": 0.5, "lookahead": 3, "lookahead_decay": 0.5}
+    config, dataset = setup(rows, SIZES, "ABXIPlus", **settings)
+    model, batch = random_model(config, dataset), whole_batch(config, dataset)
+    own, table = model.item_embedding.weight, model.item_table()
+    torch.testing.assert_close(table[10], own[10] + 0.5 * (own[1] + 2 * own[2] + own[17]) / 4)
+
+    torch.manual_seed(1)
+    negatives, queries = batch.negatives(128), PlainABXI(model).representations(batch)[padded(batch, batch.items) > 0]
+    coming = [row[t : t + 3] for row in rows for t in range(1, len(row))]
+    terms = [
+        (0.5**k, -(table[[item, *rivals.tolist()]] @ query / 0.75).log_softmax(0)[0])
+        for query, rivals, items in zip(queries, negatives, coming, strict=True)
+        for k, item in enumerate(items)
+    ]
+    expected = sum(weight * loss for weight, loss in terms) / sum(weight for weight, _ in terms)
+    torch.manual_seed(1)
+    assert_same_gradients(model.calculate_loss(batch), expected, model.parameters(), rtol=1e-5, atol=1e-6)

@@ -152,11 +152,13 @@ def test_rate_schedules():
     assert rates(2, warmup_epochs=0, lr_schedule="plateau") == [0.25] * 8
 
 
-@pytest.mark.parametrize(("reference", "steps", "expected"), [(28, 14, 1.0), (28, 112, 0.25), (None, 112, 1.0)])
-def test_weight_decay_per_epoch_does_not_grow_with_the_data(reference, steps, expected):
-    config, _ = setup([[1, 2]], [1, 1], weight_decay=1, weight_decay_epoch_steps=reference)
-    group = build_optimizer(torch.nn.Linear(1, 1), config.run_settings, steps).param_groups[0]
-    assert (group["weight_decay"], group["decoupled_weight_decay"]) == (expected, True)
+@pytest.mark.parametrize(("learner", "expected"), [("AdamW", 0.8), ("adam", 0.9)])
+def test_weight_decay_is_decoupled_only_in_adamw(learner, expected):
+    config, _ = setup([[1, 2]], [1, 1], learner=learner, learning_rate=0.1, weight_decay=2)
+    layer = torch.nn.LayerNorm(1)
+    layer.weight.grad = torch.zeros(1)
+    build_optimizer(layer, config.run_settings).step()
+    assert layer.weight.item() == pytest.approx(expected)
 
 
 def test_the_weight_average_is_lent_and_taken_back():

@@ -15,7 +15,6 @@ train_batch_size: 256
 learner: adamw
 learning_rate: 0.0001
 weight_decay: 5
-weight_decay_epoch_steps: null
 warmup_epochs: 5
 lr_schedule: plateau
 lr_decay: 0.3162

@@ -137,8 +137,6 @@ class RunSettings(Settings):
     """The optimiser's two decay rates."""
     weight_decay: Weight
     """The optimiser's weight decay."""
-    weight_decay_epoch_steps: Count | None
-    """An epoch with more steps than this scales `weight_decay` down, to decay as much per epoch."""
     warmup_epochs: Natural
     """Epochs over which the rate rises; at most a quarter of the run."""
     lr_schedule: Literal["linear", "plateau", "exponential", "constant"]

@@ -77,7 +77,7 @@ def read_log(log: Log, options: LogOptions, extra_roles: list[str], skipped: Cou
     for role in {"user", "item", "domain"}.intersection(roles):
         cells(role).refuse(
             table[role].str.contains(r"[\t\r\n\x00]"),
-            "holds a tab, line break or NUL. Remove it, or close an open quote.",
+            "holds a tab, line break or NUL. Remove it.",
         )
         cells(role).refuse(table[role].str.len() > MAX_ID_LENGTH, f"is longer than {MAX_ID_LENGTH} characters.")
     table["time"] = parse_times(cells("time"), options) if len(table) else np.empty(0, dtype=np.int64)

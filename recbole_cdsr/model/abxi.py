@@ -159,10 +159,14 @@ class ABXI(VectorModel):
         """Eq. 4."""
         return self.projectors[domain](self.encode(vectors, stream.packing, 1 + domain, last_only))
 
+    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Tensor) -> Tensor:
+        """[T] Eq. 7."""
+        return sampled_softmax(queries, table, batch.targets, negatives, self.settings.temperature)
+
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
         table, settings = self.item_table(), self.settings
         negatives = batch.negatives(settings.train_neg_sample_args.sample_num)
-        losses = sampled_softmax(self(batch, table), table, batch.targets, negatives, settings.temperature)  # Eq. 7
+        losses = self.target_losses(batch, self(batch, table), table, negatives)
         return mean_per_user(losses, batch, self.n_domains) if settings.loss_average == "user" else losses.mean()
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:

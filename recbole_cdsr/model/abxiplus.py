@@ -1,28 +1,24 @@
-"""ABXIPlus: ABXI trained on the next few events, over a graph-smoothed item table."""
-
-from typing import Literal
+"""ABXIPlus: ABXI over a graph-smoothed item table, trained on the next few events."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.config.settings import Count, Rate, Share, Weight
+from recbole_cdsr.config.settings import Count, Share, Weight
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.abxi import ABXI, ABXISettings
-from recbole_cdsr.model.base import rows_or_zero
-from recbole_cdsr.model.graph import GraphSettings, item_graphs
+from recbole_cdsr.model.graph import GraphSettings, merged_graph
 from recbole_cdsr.model.losses import sampled_softmax
 
 
 class ABXIPlusSettings(ABXISettings, GraphSettings):
+    graph_weight: Weight
+    """The weight of each propagation step, beside 1 for the item's own vector."""
     lookahead: Count
+    """How many coming events are positives for a position. 1 is the target alone."""
     lookahead_decay: Share
-    head: Literal["target", "own", "same"] = "target"
-    smooth: Weight = 1.0
-    item_drop: Rate = 0.0
-    recency: Weight = 0.0
+    """Each later positive weighs this much of the one before."""
 
 
 class ABXIPlus(ABXI):
@@ -30,46 +26,21 @@ class ABXIPlus(ABXI):
 
     def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
-        self.graph = item_graphs(config, dataset, counted=True)[0]
+        self.graph = merged_graph(config, dataset, counted=True)
 
     def item_table(self) -> Tensor:
-        t = self.item_embedding.weight
-        total = layer = t
+        """Most items have few events, so each borrows from those that people chose just before and after it."""
+        total = layer = self.item_embedding.weight
         for _ in range(self.settings.graph_layers):
             layer = self.graph.multiply(layer)
-            total = total + self.settings.smooth * layer
+            total = total.add(layer, alpha=self.settings.graph_weight)
         return total
 
-    def encode(self, vectors, packing, stream, last_only=False):
-        if self.training and self.settings.item_drop:
-            vectors = vectors * (torch.rand(len(vectors), 1) >= self.settings.item_drop)
-        return super().encode(vectors, packing, stream, last_only)
-
-    def calculate_loss(self, batch: TrainBatch) -> Tensor:
-        s, table = self.settings, self.item_table()
-        n = s.train_neg_sample_args.sample_num
-        steps = torch.arange(s.lookahead)
-        ahead = (torch.arange(len(batch.items))[:, None] + steps).clamp(max=len(batch.items) - 1)
-        weights = s.lookahead_decay**steps * (steps <= batch.packing.from_end[:, None])
-        weights = weights * (1 + s.recency * 0.8 ** batch.packing.from_end[:, None])
-        if s.head != "own":
-            if s.head == "same":
-                weights = weights * (batch.target_domains[ahead] == batch.target_domains[:, None])
-            losses = sampled_softmax(self(batch, table), table, batch.targets[ahead], batch.negatives(n), s.temperature)
-            return (losses * weights).sum() / weights.sum()
-        vectors = F.embedding(batch.items, table)
-        merged = self.encode(vectors, batch.packing, 0)
-        shared = self.invariant_projector(merged)
-        total = 0
-        for d in range(self.n_domains):
-            w = weights * (batch.target_domains[ahead] == d)
-            slots = (w.sum(1) > 0).nonzero().squeeze(1)
-            q = self.ilora[d](merged.index_select(0, slots), lambda _: shared.index_select(0, slots))
-            if stream := batch.domain_stream(d):
-                sp = self._specific(vectors.index_select(0, stream.tokens), stream, d)
-                q = q + rows_or_zero(sp, batch.latest_of(d)[slots])
-            neg = batch.negatives(n, slots, torch.full_like(slots, d))
-            total = (
-                total + (sampled_softmax(q, table, batch.targets[ahead[slots]], neg, s.temperature) * w[slots]).sum()
-            )
-        return total / weights.sum()
+    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Tensor) -> Tensor:
+        """The exact order of nearby events is mostly chance, so the events after the target count too."""
+        settings, later = self.settings, batch.packing.from_end[:, None]
+        steps = torch.arange(min(settings.lookahead, self.max_seq_length), device=later.device)
+        positions = torch.arange(len(later), device=later.device)[:, None] + steps.minimum(later)
+        weights = settings.lookahead_decay**steps * (steps <= later)
+        losses = sampled_softmax(queries, table, batch.targets[positions], negatives, settings.temperature)
+        return (losses * weights).sum(1) / weights.sum(1).mean()

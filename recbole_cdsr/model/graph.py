@@ -79,10 +79,13 @@ class Graph(nn.Module):
         return _GraphProduct.apply(x, self, self.weights if weights is None else weights)
 
 
+def merged_graph(config: CDSRConfig, dataset: CDSRDataset, counted: bool) -> Graph:
+    return Graph(item_graph(training_sequences(config, dataset), dataset.item_num, config["graph_neighbours"], counted))
+
+
 def item_graphs(config: CDSRConfig, dataset: CDSRDataset, counted: bool) -> tuple[Graph, Graph]:
     """The graph of the merged sequences, and the domains' own graphs as the blocks of one."""
-    merged, within = (
-        Graph(item_graph(sequences, dataset.catalogue.n_items, config["graph_neighbours"], counted))
-        for sequences in (training_sequences(config, dataset), dataset.train.by_domain(dataset.catalogue))
+    within = item_graph(
+        dataset.train.by_domain(dataset.catalogue), dataset.item_num, config["graph_neighbours"], counted
     )
-    return merged, within
+    return merged_graph(config, dataset, counted), Graph(within)

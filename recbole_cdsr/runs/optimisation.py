@@ -9,15 +9,12 @@ from torch import Tensor, nn
 from recbole_cdsr.config.settings import RunSettings
 
 
-def build_optimizer(model: nn.Module, settings: RunSettings, epoch_steps: int) -> torch.optim.Optimizer:
-    # An item's vector is pushed about once an epoch and decays at every step, so on larger data an unscaled
-    # decay would erase the rarer items.
-    scale = min(1.0, (settings.weight_decay_epoch_steps or epoch_steps) / epoch_steps)
+def build_optimizer(model: nn.Module, settings: RunSettings) -> torch.optim.Optimizer:
     return torch.optim.Adam(
         model.parameters(),
         lr=settings.learning_rate,
         betas=(settings.adam_betas[0], settings.adam_betas[1]),
-        weight_decay=settings.weight_decay * scale,
+        weight_decay=settings.weight_decay,
         decoupled_weight_decay=settings.learner == "adamw",
         fused=True,
     )

@@ -51,7 +51,7 @@ class CDSRTrainer(Trainer):
         self.settings, self.device, self.checkpoint_file = config.run_settings, config["device"], checkpoint_file
         self.train_data = model.train_loader(config, dataset)
         self.scorer = Scorer(config, dataset, model)
-        self.optimizer = build_optimizer(model, self.settings, len(self.train_data))
+        self.optimizer = build_optimizer(model, self.settings)
         self.average = WeightAverage(model, self.settings.ema_decay)
         self.last_epoch = min(self.settings.epochs, self.settings.stop_epoch or self.settings.epochs)
         self.history: list[EpochRecord] = []
