@@ -37,9 +37,11 @@ def main():
     rates = {f"RecBole, {loss} loss": recbole_rate(arguments.data_path, loss) for loss in ("CE", "BPR")}
     with tempfile.TemporaryDirectory() as scratch:
         pd.DataFrame({"user_id": train.rows, "item_id": train.items}).to_csv(Path(scratch, "events.csv"), index=False)
-        command = [arguments.rectools_python, Path(__file__).resolve().with_name("sasrec_rectools.py"), "events.csv"]
-        seconds = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1]
-    rates["RecTools, sampled softmax with 128 negatives"] = targets / float(seconds)
+        script = Path(__file__).resolve().with_name("sasrec_rectools.py")
+        for loss, negatives in (("sampled_softmax", "128"), ("BCE", "1")):
+            command = [arguments.rectools_python, script, "events.csv", loss, negatives]
+            output = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout
+            rates[f"RecTools, {loss} loss, negatives: {negatives}"] = targets / float(output.split()[-1])
     print(f"ours, sampled softmax with 128 negatives: {ours:,.0f} targets/s")
     for name, rate in rates.items():
         print(f"{name}: {rate:,.0f} targets/s, ours / theirs: {ours / rate:.1f}")

@@ -31,6 +31,5 @@ if __name__ == "__main__":
     events = pd.read_csv(sys.argv[1])
     events = events.assign(weight=1.0, datetime=pd.to_datetime(events.index, unit="s"))
     size = {"n_factors": 64, "n_blocks": 2, "n_heads": 2, "session_max_len": 50, "batch_size": 256}
-    SASRecModel(**size, loss="sampled_softmax", n_negatives=128, get_trainer_func=trainer).fit(
-        Dataset.construct(events)
-    )
+    model = SASRecModel(**size, loss=sys.argv[2], n_negatives=int(sys.argv[3]), get_trainer_func=trainer)
+    model.fit(Dataset.construct(events))

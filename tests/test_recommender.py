@@ -123,6 +123,12 @@ def test_output_is_streamed_and_a_failure_keeps_the_old_file(run, name, monkeypa
     assert Path(name).read_bytes() == before and len(list(Path().iterdir())) == 1
 
 
+def test_output_never_replaces_an_input(run):
+    Path("log.csv").write_text("user_id,item_id,domain,timestamp\n")
+    assert cli("recommend", run, "--history=log.csv", "--output=./log.csv") == 1
+    assert cli("export", run, "--output", run / "ranks.csv") == 1
+
+
 def test_export_command(run):
     assert cli("export", run, "--output=items.parquet") == cli("export", run, "--users", "u0001", "--output=q.csv") == 0
     items, query = pd.read_parquet("items.parquet").query("domain == 'films'"), pd.read_csv("q.csv").iloc[1]

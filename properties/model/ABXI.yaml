@@ -14,5 +14,5 @@ train_neg_sample_args: {sample_num: 128}
 loss_average: user
 
 epochs: 36
-learning_rate: 0.001
-weight_decay: 1.5
+learning_rate: 0.0015
+weight_decay: 2

@@ -1,13 +1,14 @@
 embedding_size: 64
-n_layers: 2
+n_layers: 1
 n_heads: 2
-dropout_prob: 0.2
+dropout_prob: 0.3
 attn_dropout_prob: 0.2
 positions: from_end
-mask_ratio: 0.3
+mask_ratio: 0.5
 temperature: 1.0
 train_neg_sample_args: {sample_num: 128}
 
-epochs: 60
-learning_rate: 0.003
-weight_decay: 0.5
+epochs: 80
+learning_rate: 0.005
+weight_decay: 0.8
+stopping_step: 30

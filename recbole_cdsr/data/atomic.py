@@ -28,7 +28,6 @@ SPLITS = ("train", "valid", "test", "context")
 TRAIN, VALID, TEST, CONTEXT = range(4)
 
 _ROWS_PER_WRITE = 1_000_000
-_TOKEN = pa.dictionary(pa.int32(), pa.string())
 
 
 @dataclass
@@ -140,21 +139,20 @@ def _read_atomic_file(folder: Path, suffix: str) -> pa.Table:
     # By suffix, so that a renamed or copied folder still opens.
     path = folder / f"{folder.name}{suffix}"
     path = path if path.exists() else next(folder.glob(f"*{suffix}"), path)
-    types = {f"{name}:token": _TOKEN for name in ("user_id", "item_id", "domain", "split")}
+    types = {f"{name}:token": pa.large_string() for name in ("user_id", "item_id", "domain", "split")}
     table = pyarrow.csv.read_csv(
         path,
-        read_options=pyarrow.csv.ReadOptions(block_size=1 << 26),
         parse_options=pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
         convert_options=pyarrow.csv.ConvertOptions(column_types=types | {"timestamp:float": pa.decimal128(19, 9)}),
     )
     return table.rename_columns([name.split(":")[0] for name in table.column_names])
 
 
-def _positions(known: pd.Index, values: Any, what: str) -> np.ndarray:
-    positions = known.get_indexer(values)
-    if (positions < 0).any():
+def _positions(known: Any, values: Any, what: str) -> np.ndarray:
+    positions = pc.index_in(values, value_set=pa.array(known))
+    if positions.null_count:
         raise ValueError(f"it has an unlisted {what}")
-    return positions
+    return np.asarray(positions, dtype=np.int64)
 
 
 def read(folder: Path) -> Tables:
@@ -162,27 +160,21 @@ def read(folder: Path) -> Tables:
     del manifest["format_version"]
     domains = manifest.pop("domains")
     try:
-        catalogue = _read_atomic_file(folder, ".item").to_pandas()
-        inter = _read_atomic_file(folder, ".inter")
-        times = pc.multiply(inter["timestamp"], pa.scalar(Decimal(NANOSECONDS))).cast(pa.int64()).to_numpy()
-        rows = inter.drop_columns("timestamp").to_pandas()
-        del inter
+        catalogue, inter = (_read_atomic_file(folder, suffix) for suffix in (".item", ".inter"))
         items = pd.DataFrame(
-            {
-                "domain": _positions(pd.Index(domains), catalogue["domain"], "domain"),
-                "item_id": catalogue["item_id"].astype("str"),
-            }
+            {"domain": _positions(domains, catalogue["domain"], "domain"), "item_id": catalogue["item_id"].to_pandas()}
         ).sort_values("domain", kind="stable", ignore_index=True)
-        user_codes, users = pd.factorize(rows["user_id"])
-        event_domains = _positions(pd.Index(domains), rows["domain"], "domain")
         # The same id in two domains is two items.
-        event_items = pd.MultiIndex.from_arrays([event_domains, rows["item_id"]])
-        item_codes = _positions(pd.MultiIndex.from_frame(items), event_items, "item")
+        id_codes, ids = pd.factorize(items["item_id"])
+        keys = _positions(ids, inter["item_id"], "item") * len(domains) + _positions(domains, inter["domain"], "domain")
+        item_codes = _positions(id_codes * len(domains) + items["domain"], keys, "item")
+        user_codes, users = pd.factorize(inter["user_id"].to_pandas())
+        times = pc.multiply(inter["timestamp"], pa.scalar(Decimal(NANOSECONDS))).cast(pa.int64()).to_numpy()
         events = pd.DataFrame({"user": user_codes, "item": item_codes, "time": times})
-        if "split" in rows:
-            events["split"] = _positions(pd.Index(SPLITS), rows["split"], "split")
-        if "sequence" in rows:
-            events["sequence"] = rows["sequence"]
+        if "split" in inter.column_names:
+            events["split"] = _positions(SPLITS, inter["split"], "split")
+        if "sequence" in inter.column_names:
+            events["sequence"] = inter["sequence"].to_numpy()
         step = np.diff(events.get("sequence", user_codes))
         if (step < 0).any() or ((step == 0) & (times[1:] < times[:-1])).any():
             raise ValueError("its events are out of order")

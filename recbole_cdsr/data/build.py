@@ -167,6 +167,10 @@ def _from_logs(sources: Mapping[int, Sources | None], options: BuildOptions) -> 
     dropped = +dropped
     rows_read = len(events) + dropped.total()
     events["domain"], domains = _number_domains(events["domain"])
+    if "split" in events:
+        trained = events["domain"][events["split"] == TRAIN].unique()
+        for untrained in np.delete(domains, trained):
+            raise unknown("domain among the training events", untrained, np.take(domains, trained))
     events["user"], users = _number_ids(events["user"], "user")
     id_codes, item_ids = _number_ids(events["item"], "item")
     events["item"], keys = pd.factorize(events["domain"].to_numpy() * len(item_ids) + id_codes, sort=True)

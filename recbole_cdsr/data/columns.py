@@ -66,18 +66,12 @@ class ColumnOptions(Settings):
                 raise CDSRError(f"{source}: {names} could each be the {role}. Name one with --{role}_column.")
             if not found:
                 wanted = f"column {' or '.join(map(repr, given))}" if given else f"{role} column with a usual name"
-                headerless = (
-                    ""
-                    if self.recognised(roles, header)
-                    else (
-                        " If the file has no header, give --columns, such as user,item,rating,time, "
-                        f"or --layout: {', '.join(LAYOUTS)}."
-                    )
-                )
-                raise CDSRError(
-                    f"{source} has no {wanted}. Columns found: {', '.join(str(name)[:40] for name in header[:40])}. "
-                    f"Name the right one with --{role}_column.{headerless}"
-                )
+                cure = f"Name the right one with --{role}_column."
+                if not self.recognised(roles, header):
+                    layouts = ", ".join(LAYOUTS)
+                    cure += f" Without a header, give --columns, such as user,item,rating,time, or --layout: {layouts}."
+                names = ", ".join(str(name)[:40] for name in header[:40])
+                raise CDSRError(f"{source} has no {wanted}. Columns found: {names}. {cure}")
             if found[0] in positions.values():
                 raise CDSRError(f"{source}: the column {header[found[0]]!r} is named for two purposes.")
             positions[role] = found[0]

@@ -25,7 +25,7 @@ from recbole_cdsr.errors import CDSRError
 
 MAX_EVENTS = 30_000_000
 _HEAD_LINES = 100
-_ROWS_PER_CHUNK = 20_000
+_ROWS_PER_CHUNK = 1000
 
 Record = tuple[int, Sequence[Any]]
 
@@ -93,13 +93,14 @@ def read_file(
 
 
 def _collect(records: Iterator[Record], path: Path, roles: Sequence[str]) -> pd.DataFrame:
-    """Gather records in chunks, since Python's strings take several times the memory of Arrow's."""
-    chunks, count = [pd.DataFrame(columns=list(roles), dtype="str")], 0
+    """Gather records in small chunks: Python's strings are large, and slow once they outgrow the cache."""
+    schema = pa.schema([("line", pa.int64()), *((role, pa.large_string()) for role in roles)])
+    batches, count = [], 0
     while chunk := list(islice(records, _ROWS_PER_CHUNK)):
         check_event_count(count := count + len(chunk), path)
-        columns = {role: [row[index] for _, row in chunk] for index, role in enumerate(roles)}
-        chunks.append(pd.DataFrame(columns, index=[line for line, _ in chunk], dtype="str"))
-    return pd.concat(chunks[1:] or chunks)
+        lines, rows = zip(*chunk, strict=True)
+        batches.append(pa.record_batch([lines, *zip(*rows, strict=True)], schema=schema))
+    return pa.Table.from_batches(batches, schema).combine_chunks().to_pandas().set_index("line")
 
 
 def _read_parquet(file: IO[bytes], path: Path, roles: Sequence[str], options: ColumnOptions) -> pd.DataFrame:

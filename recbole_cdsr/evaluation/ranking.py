@@ -31,7 +31,7 @@ class Evaluation:
 
 
 def evaluate_targets(scorer: Scorer, targets: Targets, batches: Iterable[EvalBatch]) -> Evaluation:
-    ranks, mode = np.empty(len(targets)), scorer.config["eval_args"]["mode"]
+    ranks, mode = np.full(len(targets), np.nan), scorer.config["eval_args"]["mode"]
     flags = {name: np.zeros(len(targets), dtype=bool) for name in ("without_history", "short_of_negatives")}
     for batch in batches:
         scores, usable = scorer.scores(batch.histories, batch.domain, scorer.dataset.exclude_seen)

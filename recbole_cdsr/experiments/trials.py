@@ -1,9 +1,11 @@
 """Running a sweep's trials with Ray Tune. Workers share no folder with the driver, and never evaluate on test."""
 
+import io
 import logging
 import math
 import os
 import tempfile
+from contextlib import redirect_stdout
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -126,7 +128,12 @@ def run_trials(
     available = ray.cluster_resources()
     at_once = min(int(available.get(kind, 0) / amount) for kind, amount in job.resources.items() if amount)
     trainable = tune.with_parameters(_trial, job=job, space=space, tables=tables, outcomes=outcomes)
-    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, _TUNE_ENVIRONMENT):
+    # However quiet it is told to be, Tune prints a banner that points to its scratch folder.
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        patch.dict(os.environ, _TUNE_ENVIRONMENT),
+        redirect_stdout(io.StringIO()),
+    ):
         tune.Tuner(
             tune.with_resources(trainable, job.resources),
             param_space=param_space,

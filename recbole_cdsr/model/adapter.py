@@ -57,8 +57,11 @@ class RecBoleModel(CDSRModel):
         # SHAN's transform shapes its input in evaluation too. BERT4Rec's only hides training items.
         transform = construct_transform(config)
         self.reshape = lambda batch: transform(dataset, batch) if config["transform"] == "inverse_itemseq" else batch
+        self.inner = self.build(config, dataset)
+
+    def build(self, config: CDSRConfig, dataset: CDSRDataset) -> Any:
         try:
-            self.inner = self.wrapped(config, dataset)
+            return self.wrapped(config, dataset)
         except (ValueError, AssertionError, NotImplementedError) as error:
             raise CDSRError(f"RecBole's {self.wrapped.__name__} refused its settings: {error}") from None
 
@@ -89,24 +92,35 @@ class _Counted(RecBoleModel):
     def defaults(cls) -> dict[str, Any]:
         return {"epochs": 1, "train_batch_size": 2**16}
 
-
-class _Pop(_Counted):
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
-        super().__init__(config, dataset)
-        # RecBole's own count takes an item once per batch however often it occurs, and takes negatives too.
-        self.inner.item_cnt = torch.from_numpy(dataset.popularity)[:, None].to(self.device)
-        self.inner.max_cnt = self.inner.item_cnt.max()
-
     def calculate_loss(self, batch: Interaction) -> Tensor:
         return torch.zeros(())
 
 
+class _Pop(_Counted):
+    def build(self, config: CDSRConfig, dataset: CDSRDataset) -> Any:
+        inner = super().build(config, dataset)
+        # RecBole's own count takes an item once per batch however often it occurs, and takes negatives too.
+        inner.item_cnt = torch.from_numpy(dataset.popularity)[:, None].to(self.device)
+        inner.max_cnt = inner.item_cnt.max()
+        return inner
+
+
 class _ItemKNN(_Counted):
+    """RecBole's similarities, applied to the given history.
+
+    RecBole's class stores each user's scores from training events alone, which is large and misses the newest events.
+    """
+
+    def build(self, config: CDSRConfig, dataset: CDSRDataset) -> Any:
+        compute = importlib.import_module(self.wrapped.__module__).ComputeSimilarity
+        events = dataset.inter_matrix(form="csr").astype("float32")
+        self.similarities = compute(events, topk=config["k"], shrink=config["shrink"]).compute_similarity("item")[1]
+        return torch.nn.ParameterDict({"fake_loss": torch.zeros(1)})  # an optimiser needs a parameter
+
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
-        # RecBole multiplies its similarities by a stored user's training events, and so misses the newest ones.
         cells = histories.packing.rows.cpu().numpy(), histories.items.cpu().numpy()
         events = scipy.sparse.csr_matrix((torch.ones(len(cells[0])).numpy(), cells), (len(histories), self.n_items))
-        similar = self.once_per_evaluation(domain, lambda: self.inner.w[:, self.catalogue.span(domain)].tocsr())
+        similar = self.once_per_evaluation(domain, lambda: self.similarities[:, self.catalogue.span(domain)].tocsr())
         return torch.from_numpy((events @ similar).toarray()).to(self.device)
 
 

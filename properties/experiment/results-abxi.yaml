@@ -1,0 +1,6 @@
+# ABXI and ABXIPlus with their defaults, under the ABXI paper's protocol and with full ranking.
+datasets: [food_kitchen]
+modes: [uni999, full]
+variants:
+  ABXI: {model: ABXI}
+  ABXIPlus: {model: ABXIPlus, eval_step: 2}

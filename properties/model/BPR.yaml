@@ -1,0 +1,2 @@
+learning_rate: 0.005
+weight_decay: 0.3

@@ -1,2 +1,0 @@
-embedding_size: 32
-epochs: 12

@@ -1,0 +1,62 @@
+model: Tri-CDR
+dataset: sample
+seed: 0
+data_path: ./dataset_atomic
+run_dir: null
+use_gpu: false
+show_progress: false
+MAX_ITEM_LIST_LENGTH: 50
+history: merged
+eval_args:
+  mode: full
+  split: leave_one_out
+  seed: 0
+  order: TO
+  group_by: user
+exclude_seen: null
+metrics:
+- Hit
+- Recall
+- NDCG
+- MRR
+topk:
+- 5
+- 10
+valid_metric: MRR
+eval_batch_size: 512
+epochs: 1
+stop_epoch: null
+eval_step: 1
+stopping_step: 10
+train_batch_size: auto
+learner: adamw
+learning_rate: 0.005
+adam_betas:
+- 0.9
+- 0.98
+weight_decay: 1.0
+warmup_epochs: 1
+lr_schedule: linear
+lr_decay: 1.0
+lr_patience: 30
+ema_decay: 0.99
+clip_grad_norm: null
+clip_grad_value: null
+embedding_size: 4
+dropout_prob: 0.4
+n_layers: 1
+n_heads: 1
+attn_dropout_prob: 0.2
+positions: from_end
+pretrain_share: 0.5
+loss_type: softmax
+train_neg_sample_args:
+  sample_num: 128
+score_scale: 12.0
+contrast_weight: 0.02
+pair_weights:
+- 1.0
+- 1.0
+- 1.0
+triplet_weight: 0.02
+margin: 1.0
