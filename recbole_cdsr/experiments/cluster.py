@@ -40,10 +40,6 @@ def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[dict[str, fl
     with ExitStack() as stack:
         if not ray.is_initialized():
             stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
-            if options.address is None or options.address.startswith(("127.", "localhost:")):
-                # Otherwise Ray probes the route to a public address, and listens on that interface.
-                stack.enter_context(patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
-                stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
             if options.address is None:
                 stack.enter_context(_local_ray())
             else:
@@ -55,8 +51,13 @@ def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[dict[str, fl
 @contextmanager
 def _local_ray() -> Iterator[None]:
     # Ray keeps the first token that a process sees, and would save a new one in each temporary home.
-    token = {"RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN)}
-    with tempfile.TemporaryDirectory() as home, patch.dict(os.environ, token):
+    token = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
+    with (
+        tempfile.TemporaryDirectory() as home,
+        # In its cluster mode, Ray probes the route to a public address and listens on that interface.
+        patch.dict(os.environ, RAY_AUTH_TOKEN=token, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
         # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         with patch.dict(os.environ, HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):

@@ -70,6 +70,9 @@ class _Recorder(tune.Callback):
             self.posted.update([self.outcomes.get()])
         self._record(trial, self.posted.pop(trial.trial_id, {}))
 
+    def on_trial_recover(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
+        logger.warning("A trial lost its worker, and starts again.")
+
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
         self._record(trial, {"error": f"Its worker died {RETRIES + 1} times, perhaps for lack of memory."})
 
@@ -128,11 +131,12 @@ def run_trials(
     available = ray.cluster_resources()
     at_once = min(int(available.get(kind, 0) / amount) for kind, amount in job.resources.items() if amount)
     trainable = tune.with_parameters(_trial, job=job, space=space, tables=tables, outcomes=outcomes)
-    # However quiet it is told to be, Tune prints a banner that points to its scratch folder.
+    # However quiet it is told to be, Tune prints a banner about its scratch folder, and a lost worker's traceback.
     with (
         tempfile.TemporaryDirectory() as scratch,
         patch.dict(os.environ, _TUNE_ENVIRONMENT),
         redirect_stdout(io.StringIO()),
+        patch.object(logging.getLogger("ray.tune.execution.tune_controller"), "disabled", True),
     ):
         tune.Tuner(
             tune.with_resources(trainable, job.resources),
