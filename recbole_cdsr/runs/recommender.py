@@ -68,26 +68,15 @@ class Recommender:
         hold item ids or (domain, item id) pairs. `options` are `exclude_seen` and those for reading a log.
         The frame's `attrs` count what was skipped.
         """
-        frames, skipped = self._stream(domain, top_k, users, history, allow, block, options)
+        frames, skipped = self._stream(domain, top_k, users, history, allow, block, **options)
         parts = list(frames)
         result = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
         result.attrs.update(skipped)
         return result
 
-    def write(
-        self,
-        output: PathLike | None,
-        domain: str | None = None,
-        top_k: int = 10,
-        *,
-        users: Iterable[str] | None = None,
-        history: Log | None = None,
-        allow: Items | None = None,
-        block: Items | None = None,
-        **options: Any,
-    ) -> None:
+    def write(self, output: PathLike | None, domain: str | None = None, top_k: int = 10, **arguments: Any) -> None:
         """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
-        write_table(self._stream(domain, top_k, users, history, allow, block, options)[0], output)
+        write_table(self._stream(domain, top_k, **arguments)[0], output)
 
     def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
         """`domain, item_id, v0, v1, …`. A score is the dot product of an item's vector and a query vector."""
@@ -163,11 +152,11 @@ class Recommender:
         self,
         domain: str | None,
         top_k: int,
-        users: Iterable[str] | None,
-        history: Log | None,
-        allow: Items | None,
-        block: Items | None,
-        options: dict[str, Any],
+        users: Iterable[str] | None = None,
+        history: Log | None = None,
+        allow: Items | None = None,
+        block: Items | None = None,
+        **options: Any,
     ) -> tuple[Iterator[pd.DataFrame], dict[str, int]]:
         domains, checked = self._domain_indices(domain), validated(_Options, {"top_k": top_k, **options})
         request = self._request(users, history, checked)
