@@ -1,7 +1,7 @@
 embedding_size: 64
 n_layers: 1
 n_heads: 1
-dropout_prob: 0.4
+dropout_prob: 0.5
 attn_dropout_prob: 0.2
 positions: from_end
 pretrain_share: 0.5
@@ -13,7 +13,7 @@ pair_weights: [1, 1, 1]
 triplet_weight: 0.02
 margin: 1
 
-epochs: 16
+epochs: 24
 learning_rate: 0.005
 adam_betas: [0.9, 0.98]
-weight_decay: 1
+weight_decay: 0.7
