@@ -36,7 +36,7 @@ class TestGRU4Rec(ModelContract):
 
 class TestBERT4Rec(ModelContract):
     model = "BERT4Rec"
-    settings = FAST | {"epochs": 12}
+    settings = FAST | {"epochs": 25, "weight_decay": 0.1, "dropout_prob": 0.1, "mask_ratio": 0.3}
 
 
 class TestTriCDR(ModelContract):
@@ -68,7 +68,7 @@ class TestNeuMF(ModelContract):
 
 class TestSRGNN(ModelContract):
     model = "SRGNN"
-    settings = FAST | {"epochs": 3}
+    settings = FAST | {"epochs": 3, "train_batch_size": "auto"}
 
 
 class TestExampleModel(ModelContract):
