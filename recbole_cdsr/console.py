@@ -16,9 +16,9 @@ from rich.text import Text
 T = TypeVar("T")
 
 
-def track(steps: Iterable[T], description: str) -> Iterable[T]:
+def track(steps: Iterable[T], description: str, wanted: bool) -> Iterable[T]:
     console = Console(stderr=True)
-    if not console.is_terminal:
+    if not (wanted and console.is_terminal):
         return steps
     return rich.progress.track(steps, escape(description), console=console, transient=True)
 

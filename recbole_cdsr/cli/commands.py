@@ -6,11 +6,13 @@ from typing import Any
 from rich.text import Text
 
 import recbole_cdsr as api
+from recbole_cdsr.config.settings import METRICS
 from recbole_cdsr.console import print_table
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.storage import write_table
 
 _COUNTS = ("targets", "repeated_misses", "without_history", "short_of_negatives")
-_SPELLING = {"mrr": "MRR", "hit": "Hit", "recall": "Recall", "ndcg": "NDCG"}
+_SPELLING = {metric.lower(): metric for metric in METRICS}
 
 
 def _print_metrics(result: dict[str, Any]) -> None:
@@ -122,8 +124,6 @@ def recommend(
 def export(
     run_dir: str, model: str | None = None, output: str | None = None, queries: bool = False, **arguments: Any
 ) -> None:
-    from recbole_cdsr.storage import write_table
-
     _protect_inputs(output, run_dir, arguments)
     recommender = api.Recommender.load(run_dir, model)
     if queries or arguments.keys() & {"history", "users"}:

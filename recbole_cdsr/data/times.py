@@ -95,7 +95,8 @@ def _from_numbers(cells: Cells, text: pd.Series, options: TimeOptions) -> np.nda
     if not options.time_unit and _DAY_NUMBERS[0] < size.min() and size.max() < _DAY_NUMBERS[1]:
         cells.refuse(size > 0, "looks like a spreadsheet's day number. Format it as a date, or give --time_unit=s.")
     # The largest unit that can hold most of the values.
-    fitting = [unit for unit, digits in _DIGITS.items() if np.median(size) < _LATEST_SECONDS * 10.0 ** (9 - digits)]
+    median = np.median(size)
+    fitting = [unit for unit, digits in _DIGITS.items() if median < _LATEST_SECONDS * 10.0 ** (9 - digits)]
     unit = options.time_unit or (fitting or ["ns"])[0]
     seconds, cure = size / 10.0 ** (9 - _DIGITS[unit]), "Use one unit in a file, or name it with --time_unit."
     cells.refuse(seconds >= _LATEST_SECONDS, f"is too large for the unit '{unit}'. {cure}")

@@ -82,7 +82,7 @@ def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | 
         scorer = run.load(model, {"eval_args.mode": mode})
         targets = scorer.dataset.targets("test")
         return evaluate_targets(scorer, targets, EvalDataLoader(scorer.config, scorer.dataset, targets)).ranks
-    if len(ranks := run.ranks()["test"]) != count or not (ranks >= 1).all():
+    if len(ranks := run.ranks("test")) != count or not (ranks >= 1).all():
         raise CDSRError(f"{run.ranks_file} is damaged: it does not have a rank for each test target.")
     return ranks
 

@@ -144,13 +144,13 @@ class RunFolder:
             raise CDSRError(f"{self.path / 'data'} is damaged: {error}") from None
         return tables
 
-    def ranks(self) -> dict[str, np.ndarray]:
-        """Each split's ranks, in the order of its targets."""
+    def ranks(self, split: str) -> np.ndarray:
+        """The split's ranks, in the order of its targets."""
         try:
             table = pd.read_csv(self.ranks_file, usecols=["split", "rank"], dtype={"rank": float})
         except (OSError, ValueError) as error:
             raise CDSRError(f"{self.ranks_file} is damaged: {error}") from None
-        return {split: table["rank"][table["split"] == split].to_numpy() for split in ("valid", "test")}
+        return table["rank"][table["split"] == split].to_numpy()
 
     def model_class(self, model: ModelRef | None) -> type[CDSRModel]:
         """A folder only names its model. Code of the user's own is imported only when the user names it."""

@@ -100,8 +100,9 @@ class Recommender:
         request = self._request(users, history, validated(LogOptions, options))
         _report(request.skipped)
         for part in self._parts(request):
+            histories = request.batch(part)
             for index in self._domain_indices(domain):
-                inputs, usable = self._scorer.inputs(request.batch(part), index)
+                inputs, usable = self._scorer.inputs(histories, index)
                 with torch.no_grad():
                     vectors = model.query_vectors(inputs, index) if usable.any() else model.item_vectors(index)[:0]
                 frames.append(

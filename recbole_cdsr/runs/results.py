@@ -36,7 +36,7 @@ def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
     evaluations = []
     for targets in scorer.dataset.build()[1:]:
         batches = EvalDataLoader(scorer.config, scorer.dataset, targets)
-        shown = track(batches, targets.split) if scorer.config["show_progress"] else batches
+        shown = track(batches, targets.split, scorer.config["show_progress"])
         evaluations.append(evaluation := evaluate_targets(scorer, targets, shown))
         for flag, caveat in _CAVEATS.items():
             if count := sum(domain[flag] for domain in evaluation.metrics.values()):

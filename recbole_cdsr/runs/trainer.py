@@ -4,7 +4,7 @@ import logging
 import pickle
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +105,8 @@ class CDSRTrainer(Trainer):
         self.model.start_epoch(epoch_idx, self.settings.epochs)
         steps, plateaus = len(train_data), self._patience_used()[1]
         means: dict[str, float] = defaultdict(float)
-        for step, batch in enumerate(self._tracked(train_data, f"Epoch {epoch_idx + 1}"), start=epoch_idx * steps):
+        batches = track(train_data, f"Epoch {epoch_idx + 1}", self.settings.show_progress)
+        for step, batch in enumerate(batches, start=epoch_idx * steps):
             terms = self.model.calculate_loss(batch.to(self.device))
             terms = terms if isinstance(terms, dict) else {"loss": terms}
             self._step(torch.stack(list(terms.values())).sum(), learning_rate_at(self.settings, step, steps, plateaus))
@@ -130,10 +131,8 @@ class CDSRTrainer(Trainer):
         self.optimizer.zero_grad()
 
     def evaluate(self, eval_data: EvalDataLoader) -> Evaluation:
-        return evaluate_targets(self.scorer, eval_data.targets, self._tracked(eval_data, eval_data.targets.split))
-
-    def _tracked(self, batches: Any, description: str) -> Iterable[Any]:
-        return track(batches, description) if self.settings.show_progress else batches
+        batches = track(eval_data, eval_data.targets.split, self.settings.show_progress)
+        return evaluate_targets(self.scorer, eval_data.targets, batches)
 
     def _describe(self, record: EpochRecord) -> str:
         parts = [f"Epoch {record['epoch']}/{self.last_epoch}", f"{record['seconds']:.1f} s"]
