@@ -10,9 +10,10 @@ from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
 
 from recbole_cdsr.data.atomic import SPLITS
 from recbole_cdsr.data.batch import Histories, TrainBatch
-from recbole_cdsr.data.dataset import CDSRDataset, Targets
+from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
 from recbole_cdsr.data.sequences import Sequences, ranges
+from recbole_cdsr.data.splits import Targets
 
 _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 28, 16, 256
 _MAX_SCORES = 2**25

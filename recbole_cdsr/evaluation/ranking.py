@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.dataloader import EvalBatch
-from recbole_cdsr.data.dataset import Targets
+from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.evaluation.metrics import DomainEvaluator, DomainMetrics
 from recbole_cdsr.evaluation.scorer import Scorer
 

@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.data.atomic import TEST, TRAIN
 from recbole_cdsr.data.dataloader import EvalDataLoader
-from recbole_cdsr.data.dataset import held_out, sequences_of, split_events
-from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.ranking import evaluate_targets
 from recbole_cdsr.experiments.plan import OWN_DOMAIN_SUFFIX
@@ -59,10 +57,9 @@ def check_comparable(protocols: Mapping[Any, Mapping[str, object]]) -> None:
 
 
 def _test_targets(run: RunFolder) -> pd.DataFrame:
-    tables = run.tables()
-    catalogue, sequences = Catalogue(tables), sequences_of(tables)
-    roles = split_events(tables, sequences, run.result["protocol"]["split"])
-    if not (targets := held_out(sequences, roles, TEST)):
+    events = SplitEvents(run.tables(), run.result["protocol"]["split"])
+    catalogue = events.catalogue
+    if not (targets := events.targets("test")):
         raise CDSRError(f"The run in {run.path} has no test targets.")
     domains = catalogue.item_domains[targets.items]
     previous = catalogue.item_domains[targets.visible.items[targets.positions - 1]]
@@ -71,7 +68,7 @@ def _test_targets(run: RunFolder) -> pd.DataFrame:
             "user": targets.users,
             "domain": domains,
             "history_length": targets.history_lengths,
-            "popularity": np.bincount(sequences.items[roles == TRAIN], minlength=catalogue.n_items)[targets.items],
+            "popularity": events.popularity[targets.items],
             "after_other_domain": np.where(targets.history_lengths > 0, previous != domains, np.nan),
         }
     )

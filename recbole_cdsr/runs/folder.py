@@ -41,6 +41,10 @@ def serialised(weights: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: value.detach().cpu().contiguous().clone() for name, value in weights.items()})
 
 
+def _checksum(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
+
+
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -73,15 +77,14 @@ class RunFolder:
 
     @property
     def settings(self) -> dict[str, Any]:
+        stored = read_yaml(self.settings_file)
         # A file that is cut short is still YAML, and defaults would stand in for what it lost.
-        if self.finished and self.settings_checksum() != self.result.get("settings_sha256"):
+        if self.finished and _checksum(stored) != self.result.get("settings_sha256"):
             raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
-        return {key: value for key, value in read_yaml(self.settings_file).items() if key not in ("model", "dataset")}
+        return {key: value for key, value in stored.items() if key not in ("model", "dataset")}
 
     def settings_checksum(self) -> str:
-        return hashlib.sha256(
-            json.dumps(read_yaml(self.settings_file), sort_keys=True, default=str).encode()
-        ).hexdigest()
+        return _checksum(read_yaml(self.settings_file))
 
     def start(self, config: CDSRConfig, tables: Tables) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""

@@ -7,9 +7,8 @@ import numpy as np
 
 from recbole_cdsr.config.configurator import dataset_settings
 from recbole_cdsr.data.atomic import TEST, TRAIN, VALID
-from recbole_cdsr.data.dataset import sequences_of, split_events
 from recbole_cdsr.data.named import open_dataset
-from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.storage import PathLike
 
 
@@ -17,13 +16,14 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
     """Figures for each domain, and for each pair of domains the users they share and the moves between them."""
     tables = open_dataset(name, Path(data_path))
     split = dataset_settings(name, Path(data_path))["eval_args"]["split"]
-    catalogue, sequences = Catalogue(tables), sequences_of(tables)
-    roles, rows, names = split_events(tables, sequences, split), sequences.rows, tables.domains
+    events = SplitEvents(tables, split)
+    catalogue, sequences, roles = events.catalogue, events.sequences, events.roles
+    rows, names = sequences.rows, tables.domains
     domains = catalogue.item_domains[sequences.items]
     follows = np.diff(rows, prepend=-1) == 0
     tied = follows & (np.diff(tables.events["time"], prepend=0) == 0)
     repeats = sequences.repeats()
-    unseen = np.bincount(sequences.items[roles == TRAIN], minlength=catalogue.n_items)[sequences.items] == 0
+    unseen = events.popularity[sequences.items] == 0
     present = np.zeros((len(names), len(tables.users)), dtype=bool)
     present[domains, tables.events["user"]] = True
     pairs = (domains[:-1] * len(names) + domains[1:])[follows[1:]]
