@@ -121,6 +121,13 @@ def csv_text(table: pd.DataFrame, header: bool = True) -> str:
     return safe.rename(columns=defuse).to_csv(index=False, header=header, lineterminator="\n")
 
 
+def refuse_overwriting(output: PathLike | None, inputs: Iterable[object]) -> None:
+    """Inputs that are not paths are passed over."""
+    paths = [Path(path).resolve() for path in inputs if isinstance(path, str | os.PathLike)]
+    if output is not None and Path(output).resolve() in paths:
+        raise CDSRError(f"{output} is an input, or a part of the run. Name another output.")
+
+
 def write_table(frames: Iterable[pd.DataFrame], output: PathLike | None) -> None:
     """Stream frames to a CSV or Parquet file that appears only when whole, or with None to standard output."""
     if output is None:

@@ -127,6 +127,9 @@ def test_output_never_replaces_an_input(run):
     Path("log.csv").write_text("user_id,item_id,domain,timestamp\n")
     assert cli("recommend", run, "--history=log.csv", "--output=./log.csv") == 1
     assert cli("export", run, "--output", run / "ranks.csv") == 1
+    for output in ("log.csv", run / "data" / "events.parquet"):
+        with pytest.raises(CDSRError, match="Name another output"):
+            Recommender.load(run).write(output, history="log.csv")
 
 
 def test_export_command(run):

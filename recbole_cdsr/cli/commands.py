@@ -9,7 +9,7 @@ import recbole_cdsr as api
 from recbole_cdsr.config.settings import METRICS
 from recbole_cdsr.console import print_table
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.storage import write_table
+from recbole_cdsr.storage import refuse_overwriting, write_table
 
 _COUNTS = ("targets", "repeated_misses", "without_history", "short_of_negatives")
 _SPELLING = {metric.lower(): metric for metric in METRICS}
@@ -103,19 +103,12 @@ def inspect(name: str, **arguments: Any) -> None:
         print_table(title, ["", *found["domains"]], rows)
 
 
-def _protect_inputs(output: str | None, run_dir: str, arguments: dict[str, Any]) -> None:
-    inputs = [*Path(run_dir).glob("data/*"), Path(run_dir, "ranks.csv")]
-    inputs += [Path(arguments[key]) for key in ("history", "allow", "block") if key in arguments]
-    if output and Path(output).resolve() in [path.resolve() for path in inputs]:
-        raise CDSRError(f"{output} is an input, or a part of the run. Name another output.")
-
-
 def recommend(
     run_dir: str, model: str | None = None, use_gpu: Any = True, output: str | None = None, **arguments: Any
 ) -> None:
     from recbole_cdsr.data.item_lists import read_item_list
 
-    _protect_inputs(output, run_dir, arguments)
+    refuse_overwriting(output, map(arguments.get, ("allow", "block")))
     encoding = arguments.get("encoding", "utf-8")
     arguments |= {key: read_item_list(Path(arguments[key]), encoding) for key in ("allow", "block") if key in arguments}
     api.Recommender.load(run_dir, model, use_gpu).write(output, **arguments)
@@ -124,7 +117,9 @@ def recommend(
 def export(
     run_dir: str, model: str | None = None, output: str | None = None, queries: bool = False, **arguments: Any
 ) -> None:
-    _protect_inputs(output, run_dir, arguments)
+    from recbole_cdsr.runs.folder import RunFolder
+
+    refuse_overwriting(output, [arguments.get("history"), *RunFolder(run_dir).table_files])
     recommender = api.Recommender.load(run_dir, model)
     if queries or arguments.keys() & {"history", "users"}:
         write_table([recommender.query_vectors(**arguments)], output)

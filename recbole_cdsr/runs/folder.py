@@ -53,6 +53,10 @@ class RunFolder:
         self.result_file, self.ranks_file = self.path / "result.json", self.path / "ranks.csv"
 
     @property
+    def table_files(self) -> list[Path]:
+        return [self.ranks_file, *self.path.glob("data/*")]
+
+    @property
     def started(self) -> bool:
         return self.manifest_file.exists()
 

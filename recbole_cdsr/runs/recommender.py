@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.histories import Request, StoredUsers, new_histories
-from recbole_cdsr.storage import PathLike, write_table
+from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
 Items = Iterable[str | tuple[str, str]]
 _NOTICES = {
@@ -38,14 +39,16 @@ class _Options(LogOptions):
 
 
 class Recommender:
-    def __init__(self, scorer: Scorer) -> None:
+    def __init__(self, scorer: Scorer, run_files: Iterable[Path] = ()) -> None:
+        self._run_files = [path.resolve() for path in run_files]
         self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
         self._batch_size = batch_size_for(scorer.config, scorer.dataset)
 
     @classmethod
     def load(cls, run_dir: PathLike, model: ModelRef | None = None, use_gpu: bool = True) -> "Recommender":
         """Open a finished run. `model` is needed only for a model of your own, as its class or its file."""
-        return cls(RunFolder(run_dir).load(model, {"use_gpu": use_gpu}))
+        folder = RunFolder(run_dir)
+        return cls(folder.load(model, {"use_gpu": use_gpu}), folder.table_files)
 
     @property
     def domains(self) -> list[str]:
@@ -76,6 +79,7 @@ class Recommender:
 
     def write(self, output: PathLike | None, domain: str | None = None, top_k: int = 10, **arguments: Any) -> None:
         """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
+        refuse_overwriting(output, [arguments.get("history"), *self._run_files])
         write_table(self._stream(domain, top_k, **arguments)[0], output)
 
     def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
