@@ -15,6 +15,7 @@ from recbole_cdsr import inspect
 
 SPACE = {"lookahead_decay": [0.6, 0.85], "graph_weight": [1, 2], "weight_decay": [0.9, 1.5]}
 SETTINGS = {
+    "config_files": "ABXIPlus-0.1",  # one member, for trials of about a minute
     "embedding_size": 64,
     "epochs": 12,
     "eval_step": 2,

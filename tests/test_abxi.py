@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 from helpers import assert_same_gradients, random_histories, random_model, setup, whole_batch
@@ -93,22 +95,56 @@ def test_no_position_sees_its_target(alignment, rows, data):
     torch.testing.assert_close(before[:place], after[:place])
 
 
+@pytest.mark.parametrize("same_domain", [True, False])
+@given(histories, st.integers(1, 4))
+def test_coming_targets(same_domain, rows, count):
+    config, dataset = setup(rows, SIZES)
+    domain_of = dataset.catalogue.item_domains
+    coming, real = whole_batch(config, dataset).coming_targets(count, same_domain)
+    assert [items[kept].tolist() for items, kept in zip(coming, real, strict=True)] == [
+        [item for item in row[t:] if not same_domain or domain_of[item] == domain_of[row[t]]][:count]
+        for row in rows
+        for t in range(1, len(row))
+    ]
+
+
 def test_abxiplus_smooths_the_table_and_weighs_the_coming_events():
     rows = [[1, 10, 2, 11, 3], [2, 10, 17]]
-    settings = {"graph_layers": 1, "graph_weight": 0.5, "lookahead": 3, "lookahead_decay": 0.5}
-    config, dataset = setup(rows, SIZES, "ABXIPlus", **settings)
+    settings = {"graph_layers": 1, "graph_weight": 0.5, "lookahead": 2, "lookahead_decay": 0.5, "recency_power": 1}
+    config, dataset = setup(rows, SIZES, "ABXIPlus", ensemble_size=1, input_scale=3, temperature=2, **settings)
     model, batch = random_model(config, dataset), whole_batch(config, dataset)
     own, table = model.item_embedding.weight, model.item_table()
     torch.testing.assert_close(table[10], own[10] + 0.5 * (own[1] + 2 * own[2] + own[17]) / 4)
 
     torch.manual_seed(1)
-    negatives, queries = batch.negatives(128), PlainABXI(model).representations(batch)[padded(batch, batch.items) > 0]
-    coming = [row[t : t + 3] for row in rows for t in range(1, len(row))]
+    negatives = batch.negatives(128)
+    with patch.object(model, "item_table", lambda: 3 * table):
+        queries = PlainABXI(model).representations(batch)[padded(batch, batch.items) > 0]
+    coming, ages = [[10, 11], [2, 3], [11], [3], [10], [17]], [4, 3, 2, 1, 2, 1]
     terms = [
-        (0.5**k, -(table[[item, *rivals.tolist()]] @ query / 0.75).log_softmax(0)[0])
-        for query, rivals, items in zip(queries, negatives, coming, strict=True)
+        (0.5**k / age, -(table[[item, *rivals.tolist()]] @ query / 2).log_softmax(0)[0])
+        for query, rivals, items, age in zip(queries, negatives, coming, ages, strict=True)
         for k, item in enumerate(items)
     ]
     expected = sum(weight * loss for weight, loss in terms) / sum(weight for weight, _ in terms)
     torch.manual_seed(1)
     assert_same_gradients(model.calculate_loss(batch), expected, model.parameters(), rtol=1e-5, atol=1e-6)
+
+
+def test_abxiplus_averages_members_that_train_as_if_alone():
+    rows = random_histories(0, 6, SIZES, 6)
+    config, dataset = setup(rows, SIZES, "ABXIPlus", ensemble_size=3)
+    ensemble, batch = random_model(config, dataset), whole_batch(config, dataset)
+    alone = [random_model(*setup(rows, SIZES, "ABXIPlus", ensemble_size=1)) for _ in range(3)]
+    for model, member in zip(alone, [ensemble, *ensemble.others], strict=True):
+        model.load_state_dict(member.state_dict(), strict=False)
+    scores = torch.stack([model.full_sort_predict(batch, 1) for model in alone])
+    assert scores.std(0).min() > 0
+    torch.testing.assert_close(ensemble.full_sort_predict(batch, 1), scores.mean(0))
+
+    torch.manual_seed(1)
+    ensemble.calculate_loss(batch).backward()
+    torch.manual_seed(1)
+    for model, member in zip(alone, [ensemble, *ensemble.others], strict=True):
+        model.calculate_loss(batch).backward()
+        torch.testing.assert_close(member.item_embedding.weight.grad, model.item_embedding.weight.grad)

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -108,7 +109,7 @@ def shipped(pattern):
 
 
 def model_of(file):
-    name = file.stem.removesuffix("-paper")
+    name = re.sub(r"-(paper|[\d.]+)$", "", file.stem)
     return find_model("ABXI" if name == "default" else name)
 
 

@@ -11,6 +11,7 @@ class TestABXI(ModelContract):
 
 class TestABXIPlus(ModelContract):
     model = "ABXIPlus"
+    settings = FAST | {"ensemble_size": 2}
 
 
 class TestCACDSR(ModelContract):

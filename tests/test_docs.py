@@ -9,8 +9,8 @@ from recbole_cdsr.model.registry import MODELS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
-LAYERS = """errors storage console config.settings config.properties data config.configurator model evaluation runs
-experiments cli testing""".split()  # noqa: SIM905
+LAYERS = """errors storage console config.settings config.properties config.migrations data config.configurator model
+evaluation runs experiments cli testing""".split()  # noqa: SIM905
 
 
 def test_every_setting_is_documented():

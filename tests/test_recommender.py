@@ -184,6 +184,6 @@ def test_a_damaged_folder_gets_a_clear_error(run, name, damage):
 
 def test_a_newer_format_asks_for_an_upgrade(run):
     path = Path(shutil.copytree(run, "copy"), "run.json")
-    path.write_text(path.read_text().replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(path.read_text().replace('"format_version": ', '"format_version": 9'))
     with pytest.raises(CDSRError, match="Upgrade"):
         Recommender.load("copy")

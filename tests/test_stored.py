@@ -6,17 +6,26 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from recbole_cdsr import Recommender, compare, evaluate, inspect, tune
+from recbole_cdsr import Recommender, compare, evaluate, inspect, train, tune
 from recbole_cdsr.data import atomic
+from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.storage import read_json, read_yaml
 
 STORED = Path(__file__).with_name("stored")
-RUNS = sorted(path.parent for path in STORED.rglob("run.json"))
+RUNS = sorted(path.parent for path in STORED.rglob("result.json"))
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    with ray_session(ClusterOptions(), use_gpu=False):
+        yield
 
 
 @pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda path: path.name)
 def version(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    return int(request.param.name.removeprefix("version-"))
 
 
 def test_data_set(version):
@@ -43,3 +52,35 @@ def test_comparison(version):
     assert compare(runs="comparison", run_dir="comparison")["results"]["mean"].sum() == pytest.approx(
         saved["mean"].sum()
     )
+
+
+MEMBERS = {1: 1, 2: 6}  # ABXIPlus's default when each version was current
+
+
+@pytest.mark.parametrize("command", [{}, {"model": "ABXIPlus", "dataset": "sample", "config_files": "settings.yaml"}])
+def test_an_interrupted_run_goes_on_as_it_began(version, command):
+    result = train(run_dir="interrupted", epochs=2, **command)
+    assert len(result["history"]) == 2 and RunFolder("interrupted").settings["ensemble_size"] == MEMBERS[version]
+    assert Recommender.load("interrupted").item_vectors().shape == (16, 2 + 4 * MEMBERS[version])
+
+
+def test_an_interrupted_sweep_goes_on_as_it_began(version, local_ray):
+    sweep = tune("ABXIPlus", "sample", {"lookahead": [1, 2]}, "settings.yaml", run_dir="interrupted-sweep")
+    assert sweep["trials"]["status"].tolist() == ["finished", "finished"]
+    again = train(config_files="interrupted-sweep/best.yaml")
+    assert again["test"] == sweep["result"]["test"]
+    assert RunFolder(again["run_dir"]).settings["ensemble_size"] == MEMBERS[version]
+
+
+def test_a_comparison_takes_a_further_seed_with_the_settings_of_the_first(version, local_ray):
+    compare("ABXIPlus", "sample", [0, 1], config_files="settings.yaml", run_dir="comparison")
+    assert read_yaml("comparison/runs/sample/ABXIPlus/seed-1/config.yaml")["ensemble_size"] == MEMBERS[version]
+    assert read_json(Path("comparison/comparison.json"))["format_version"] == version
+    assert compare(runs="comparison/runs/sample/ABXIPlus")["results"]["seeds"].tolist() == [2] * 6
+
+
+def test_the_recipe_of_release_0_1_repeats_a_run_of_version_1():
+    old = RunFolder(STORED / "version-1/comparison/runs/sample/ABXIPlus/seed-0")
+    files, data_path = ["ABXIPlus-0.1", old.settings_file], STORED / "version-1/dataset_atomic"
+    again = train(config_files=files, data_path=data_path)
+    assert again["history"][0]["losses"] == pytest.approx(old.result["history"][0]["losses"], rel=1e-4)

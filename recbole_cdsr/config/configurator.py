@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from recbole.config import Config
 
+from recbole_cdsr.config.migrations import former_defaults
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import RunSettings, setting_names, validated
 from recbole_cdsr.data.atomic import stored_settings
@@ -70,12 +71,15 @@ class CDSRConfig(Config):
 
     RecBole's constructor is not called: it reads `sys.argv`, passes values to `eval`, patches numpy and PyYAML,
     and overwrites `CUDA_VISIBLE_DEVICES`. With `complete`, the given settings are a saved run's, and the data set
-    need not exist.
+    need not exist. `begun_as` is the format version of a folder that is resumed, whose defaults then hold.
     """
 
-    def __init__(self, model: Any, dataset: str, settings: Mapping[str, Any], complete: bool = False) -> None:
+    def __init__(
+        self, model: Any, dataset: str, settings: Mapping[str, Any], complete: bool = False, begun_as: int | None = None
+    ) -> None:
         self.model, self.model_class, self.dataset = model.name, model, dataset
         defaults = [_shipped("overall.yaml"), model.defaults(), _shipped("model", f"{model.name}.yaml")]
+        defaults.append(former_defaults(model.name, begun_as))
         if not complete:
             defaults.append(_dataset_layer(dataset, Path(str(layered(*defaults, settings)["data_path"]))))
             defaults.append(_shipped("preset", model.name, f"{dataset}.yaml"))

@@ -16,6 +16,7 @@ def find_yaml(name: PathLike, kind: str) -> Path:
     if path.is_file():
         return path
     shipped = {file.stem: file for file in sorted((PROPERTIES / kind).glob("*.yaml"))}
-    if path.stem in shipped and path.parent in (Path(), Path("properties", kind)):
-        return shipped[path.stem]
+    stem = path.name.removesuffix(".yaml").removesuffix(".yml")
+    if stem in shipped and path.parent in (Path(), Path("properties", kind)):
+        return shipped[stem]
     raise unknown(f"file or shipped {kind}", str(name), shipped)

@@ -121,6 +121,14 @@ class TrainBatch(Histories):
         slots = ((self.target_domains == domain) & (latest >= 0)).nonzero().squeeze(1)
         return self._stream((self.domains == domain).nonzero().squeeze(1)[latest[slots]], slots)
 
+    def coming_targets(self, count: int, same_domain: bool) -> tuple[Tensor, Tensor]:
+        """[T, count] each position's target and those after it in its sequence, and which of them are real."""
+        groups = self.packing.rows + len(self) * self.target_domains * same_domain
+        groups, order = groups.sort(stable=True)
+        packing, places = Packing(groups.unique_consecutive(return_counts=True)[1]), order.argsort()
+        steps, later = torch.arange(count, device=order.device), packing.from_end[places, None]
+        return self.targets[order[places[:, None] + steps.minimum(later)]], steps <= later
+
     def negatives(self, count: int, slots: Tensor | slice = slice(None), domains: Tensor | None = None) -> Tensor:
         """[slots, count] items that the user has not trained on, from each target's domain or from `domains`.
 

@@ -1,7 +1,8 @@
 """Models × seeds × data sets, from one call to a results table."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,13 +30,13 @@ from recbole_cdsr.storage import (
     csv_text,
     exclusive,
     is_unused,
-    read_versioned,
     read_yaml,
+    stored_version,
     write_json,
     write_text,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "comparison.json"
 
 logger = logging.getLogger(__name__)
@@ -71,9 +72,8 @@ def compare(
     overrides = user_settings(config_files, settings)
     references = [name.strip() for name in models.split(",")] if isinstance(models, str) else list(models or [])
     path = Path(run_dir or new_run_dir("compare"))
-    if (path / _MANIFEST).exists():
-        read_versioned(path / _MANIFEST, FORMAT_VERSION, ())
-    elif not is_unused(path):
+    begun_as = stored_version(path / _MANIFEST, FORMAT_VERSION)
+    if begun_as is None and not is_unused(path):
         raise CDSRError(f"{path} is not empty and is not a comparison. Use another run_dir.")
 
     if runs is not None:
@@ -83,14 +83,14 @@ def compare(
             )
         found = existing_runs([runs] if isinstance(runs, str | Path) else runs)  # type: ignore[arg-type]
         studies = gather(found, options.modes, {model.name: model for model in map(find_model, references)})
-        with exclusive(path):
+        with _begun(path):
             return _write(studies, options.columns, path)
 
     described = _experiment(experiment, references, dataset or overrides.get("dataset"), seeds, transfer)
-    plan = planned_runs(described, {key: value for key, value in overrides.items() if key not in ("model", "dataset")})
+    shared = {key: value for key, value in overrides.items() if key not in ("model", "dataset")}
+    plan = planned_runs(described, shared, begun_as)
     data = _checked_data(plan, path)
-    with exclusive(path):
-        write_json(path / _MANIFEST, {"format_version": FORMAT_VERSION})
+    with _begun(path):
         missing = {path / run.path: run.config for run in plan if not RunFolder(path / run.path).finished}
         if missing:
             logger.info("Training %d of %d runs in %s", len(missing), len({run.path for run in plan}), path)
@@ -98,6 +98,15 @@ def compare(
         finished = [(run.variant, RunFolder(path / run.path)) for run in plan]
         classes = {run.config["model"]: run.config.model_class for run in plan}
         return _write(gather(finished, options.modes or described.modes, classes), options.columns, path)
+
+
+@contextmanager
+def _begun(path: Path) -> Iterator[None]:
+    """Hold the folder. It keeps the version that it was begun with, so that added runs match the earlier ones."""
+    with exclusive(path):
+        if not (path / _MANIFEST).exists():
+            write_json(path / _MANIFEST, {"format_version": FORMAT_VERSION})
+        yield
 
 
 def _experiment(source: Any, models: list[Any], dataset: Any, seeds: Any, transfer: bool) -> Experiment:
@@ -141,7 +150,6 @@ def _write(studies: list[Study], columns: list[str], path: Path) -> dict[str, An
     ]
     tables = [table for _, own in sections for table in own]
     outcome = {"results": pd.concat(results, ignore_index=True), "transfer": pd.concat(gains, ignore_index=True)}
-    write_json(path / _MANIFEST, {"format_version": FORMAT_VERSION})
     for name, frame in outcome.items():
         if len(frame):
             write_text(path / f"{name}.csv", csv_text(frame))

@@ -47,7 +47,7 @@ def _folder_name(variant: str) -> str:
     return safe if safe == variant else f"{safe}-{hashlib.sha256(variant.encode()).hexdigest()[:6]}"
 
 
-def planned_runs(experiment: Experiment, overrides: Mapping[str, Any]) -> list[PlannedRun]:
+def planned_runs(experiment: Experiment, overrides: Mapping[str, Any], begun_as: int | None = None) -> list[PlannedRun]:
     """A shared setting goes to the models that have it. A variant's own settings win over all shared ones."""
     shared, variants = layered(experiment.settings, overrides), dict(experiment.variants)
     if "seed" in shared:
@@ -69,7 +69,7 @@ def planned_runs(experiment: Experiment, overrides: Mapping[str, Any]) -> list[P
             for name, variant in variants.items():
                 own = {key: value for key, value in variant.items() if key != "model"}
                 settings = layered({key: shared[key] for key in shared if key in accepted[name]}, own, {"seed": seed})
-                config = CDSRConfig(models[name], dataset, settings)
+                config = CDSRConfig(models[name], dataset, settings, begun_as=begun_as)
                 same = (run.path for run in runs if _identity(run.config) == _identity(config))
                 runs.append(
                     PlannedRun(name, config, next(same, Path("runs", dataset, _folder_name(name), f"seed-{seed}")))

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from recbole_cdsr.config.migrations import migrated
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.runs.folder import differences
-from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, write_json
+from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, stored_version, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Trial = dict[str, Any]
 
@@ -19,16 +20,18 @@ class SweepFolder:
         self.path, self.manifest_file, self.trials_dir = path, path / "sweep.json", path / "trials"
         self.trials: list[Trial] = []
 
-    def check_usable(self) -> None:
+    def checked_version(self) -> int | None:
+        """The stored sweep's format version, or None if the folder is free for a new one."""
         if not self.manifest_file.exists() and not is_unused(self.path):
             raise CDSRError(f"{self.path} is not empty and is not a sweep. Use another run_dir.")
+        return stored_version(self.manifest_file, FORMAT_VERSION)
 
     def start(self, description: dict[str, Any]) -> None:
         """Record a new sweep, or check that this is the stored one and read its trials."""
         if not self.manifest_file.exists():
             write_json(self.manifest_file, {"format_version": FORMAT_VERSION, **description})
         saved = read_versioned(self.manifest_file, FORMAT_VERSION, ())
-        if changed := differences(saved, {"format_version": saved["format_version"], **description}):
+        if changed := differences(migrated(saved, saved), {"format_version": saved["format_version"], **description}):
             raise CDSRError(f"{self.path} holds another sweep: {changed}. Use another run_dir.")
         self.trials_dir.mkdir(exist_ok=True)
         self.trials = [read_json(path) for path in sorted(self.trials_dir.glob("[0-9]*.json"))]

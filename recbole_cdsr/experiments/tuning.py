@@ -11,6 +11,7 @@ import safetensors.torch
 from pydantic import Field
 
 from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
+from recbole_cdsr.config.migrations import former_defaults
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import Count, validated
 from recbole_cdsr.data.atomic import Tables
@@ -52,15 +53,17 @@ def tune(
     options = validated(TuneOptions, {key: settings.pop(key) for key in TuneOptions.model_fields if key in settings})
     base = user_settings(config_files, settings)
     model_class, name = find_model(named_in(base, "model", model)), named_in(base, "dataset", dataset)
-    config = CDSRConfig(model_class, name, base)
+    folder = SweepFolder(Path(str(base.get("run_dir") or new_run_dir("tune", model_class.name, name))))
+    begun_as = folder.checked_version()
+    config = CDSRConfig(model_class, name, base, begun_as=begun_as)
+    # best.yaml must name whatever is no longer a default.
+    base = {key: config[key] for key in former_defaults(model_class.name, begun_as)} | base
     entries = _space_entries(config, space, fixed=settings)
     searched = Space(entries)
     search, plan = _plan(searched, options, config["seed"])
     for changes in [*searched.corners(), *(map(searched.settings, plan) if isinstance(plan, list) else [])]:
         CDSRConfig(model_class, name, layered(config.settings, changes), complete=True)
 
-    folder = SweepFolder(Path(config["run_dir"] or new_run_dir("tune", config["model"], name)))
-    folder.check_usable()
     data = checked_dataset(config, None)
     if not data.targets("valid"):
         raise CDSRError("A sweep needs validation targets, and this split has none.")

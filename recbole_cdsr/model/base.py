@@ -78,6 +78,11 @@ class CDSRModel(SequentialRecommender):
                 f"{', '.join(domains)}."
             )
 
+    @classmethod
+    def weights_per_item(cls, config: CDSRConfig) -> int:
+        """At least so many, for refusing a catalogue that cannot fit in memory."""
+        return config["embedding_size"] or 0
+
     def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         self.settings = config.model_settings

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import CDSRConfig, layered
+from recbole_cdsr.config.migrations import migrated
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.data.atomic import Tables
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -27,7 +28,7 @@ from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
@@ -85,7 +86,7 @@ class RunFolder:
         # A file that is cut short is still YAML, and defaults would stand in for what it lost.
         if self.finished and _checksum(stored) != self.result.get("settings_sha256"):
             raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
-        return {key: value for key, value in stored.items() if key not in ("model", "dataset")}
+        return migrated({key: stored[key] for key in stored if key not in ("model", "dataset")}, self.manifest)
 
     def settings_checksum(self) -> str:
         return _checksum(read_yaml(self.settings_file))

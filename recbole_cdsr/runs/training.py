@@ -60,7 +60,9 @@ def train(
     if values.get("run_dir") and folder.settings_file.exists() and folder.started and dataset is None:
         model, dataset = folder.model_class(model), folder.manifest["dataset"]
         values = layered(folder.settings, values)
-    config = CDSRConfig(find_model(named_in(values, "model", model)), named_in(values, "dataset", dataset), values)
+    model_class, name = find_model(named_in(values, "model", model)), named_in(values, "dataset", dataset)
+    begun_as = folder.manifest["format_version"] if values.get("run_dir") and folder.started else None
+    config = CDSRConfig(model_class, name, values, begun_as=begun_as)
     return run(config, None, Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"])))
 
 
@@ -84,7 +86,7 @@ def checked_dataset(config: CDSRConfig, tables: Tables | None) -> CDSRDataset:
     config.model_class.check(config, dataset.catalogue.domains)
     if training_sequences(config, dataset).lengths.max() < 2:
         raise CDSRError("There is nothing to learn from: no history has two training events.")
-    needed = dataset.catalogue.n_items * (config["embedding_size"] or 0) * _BYTES_PER_WEIGHT
+    needed = dataset.catalogue.n_items * config.model_class.weights_per_item(config) * _BYTES_PER_WEIGHT
     if config["device"].type == "cpu" and hasattr(os, "sysconf"):
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
         if needed > memory:
