@@ -72,11 +72,6 @@ class Targets:
     def history_lengths(self) -> np.ndarray:
         return self.positions - self.visible.offsets[self.rows]
 
-    @cached_property
-    def repeated(self) -> np.ndarray:
-        """Whether each target's item is in its own history."""
-        return self.visible.repeats()[self.positions]
-
     def histories(self, indices: np.ndarray) -> Sequences:
         """Everything before each of these targets."""
         rows = self.rows[indices]
