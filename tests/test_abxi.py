@@ -117,7 +117,7 @@ def test_abxiplus_smooths_the_table_and_weighs_the_coming_events():
     torch.testing.assert_close(table[10], own[10] + 0.5 * (own[1] + 2 * own[2] + own[17]) / 4)
 
     torch.manual_seed(1)
-    negatives = batch.negatives(128)
+    negatives = batch.negatives(config["train_neg_sample_args"]["sample_num"])
     with patch.object(model, "item_table", lambda: 3 * table):
         queries = PlainABXI(model).representations(batch)[padded(batch, batch.items) > 0]
     coming, ages = [[10, 11], [2, 3], [11], [3], [10], [17]], [4, 3, 2, 1, 2, 1]
