@@ -207,7 +207,7 @@ def test_ambiguous_or_broken_times(values, message):
         ("user,item,date,time\nu,i,2024-01-01,10:00\n", "x.csv", "could each be the time"),
         ("user,item,time\nu,café,1\n".encode("cp1252"), "x.csv", "--encoding"),
         (CLEAN.encode("utf-16"), "x.csv", "--encoding"),
-        (gzip.compress(CLEAN.encode())[:-12], "x.csv.gz", "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "x.csv.gz", "Cannot read"),
         ('[{"user": 1}]', "x.json", "JSON Lines"),
         ('{"user": [1], "item": 1, "time": 1}', "x.json", "line 1"),
         ("text", "x.parquet", "Cannot read"),
