@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from recbole_cdsr import train
 from recbole_cdsr.data import atomic
+from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.testing import planted_data
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
@@ -20,6 +21,12 @@ def isolated(tmp_path, monkeypatch):
     """Each test has its own working folder, and a mirror that keeps it off the network."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RECBOLE_CDSR_MIRROR", str(tmp_path / "no-mirror"))
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    with ray_session(ClusterOptions(), use_gpu=False):
+        yield
 
 
 @pytest.fixture

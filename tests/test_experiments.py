@@ -13,19 +13,13 @@ from helpers import cli, flags
 
 from recbole_cdsr import CDSRError, Recommender, compare, train, tune
 from recbole_cdsr.experiments import trials
-from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.experiments.sweep_folder import SweepFolder
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.model.sequential import SASRec
 from recbole_cdsr.runs.folder import RunFolder
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
-
-
-@pytest.fixture(scope="module", autouse=True)
-def local_ray():
-    with ray_session(ClusterOptions(), use_gpu=False):
-        yield
+pytestmark = pytest.mark.usefixtures("local_ray")
 
 
 def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick, capsys):

@@ -8,18 +8,11 @@ import pytest
 
 from recbole_cdsr import Recommender, compare, evaluate, inspect, train, tune
 from recbole_cdsr.data import atomic
-from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.storage import read_json, read_yaml
 
 STORED = Path(__file__).with_name("stored")
 RUNS = sorted(path.parent for path in STORED.rglob("result.json"))
-
-
-@pytest.fixture(scope="module")
-def local_ray():
-    with ray_session(ClusterOptions(), use_gpu=False):
-        yield
 
 
 @pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda path: path.name)

@@ -6,13 +6,12 @@ from typing import Any
 from rich.text import Text
 
 import recbole_cdsr as api
-from recbole_cdsr.config.settings import METRICS
+from recbole_cdsr.config.settings import METRIC_SPELLING
 from recbole_cdsr.console import print_table
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.storage import refuse_overwriting, write_table
 
 _COUNTS = ("targets", "repeated_misses", "without_history", "short_of_negatives")
-_SPELLING = {metric.lower(): metric for metric in METRICS}
 
 
 def _print_metrics(result: dict[str, Any]) -> None:
@@ -25,7 +24,7 @@ def _print_metrics(result: dict[str, Any]) -> None:
         values = [result[split][domain][name] for split, domain in columns]
         if name not in _COUNTS[1:] or any(values):
             metric, at, k = name.partition("@")
-            rows.append([_SPELLING.get(metric, metric.replace("_", " ")) + at + k, *values])
+            rows.append([METRIC_SPELLING.get(metric, metric.replace("_", " ")) + at + k, *values])
     mode = result["protocol"]["mode"]
     candidates = "the whole domain" if mode == "full" else f"{mode.removeprefix('uni')} sampled negatives"
     title = f"{result['model']} on {result['dataset']}, ranked against {candidates}\n{result['description']}"

@@ -23,6 +23,7 @@ MAX_TOPK = 10_000
 # These change neither the weights nor the metrics, so a run may resume with other values.
 INCIDENTAL_SETTINGS = ("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size")
 METRICS = ("Hit", "Recall", "NDCG", "MRR")
+METRIC_SPELLING = {metric.lower(): metric for metric in METRICS}
 
 
 def _as_list(value: Any) -> Any:
@@ -160,11 +161,10 @@ class RunSettings(Settings):
     @field_validator("metrics")
     @classmethod
     def _known_metrics(cls, metrics: list[str]) -> list[str]:
-        spelling = {metric.lower(): metric for metric in METRICS}
         for metric in metrics:
-            if metric.lower() not in spelling:
+            if metric.lower() not in METRIC_SPELLING:
                 raise unknown("metric", metric, METRICS)
-        return list(dict.fromkeys(spelling[metric.lower()] for metric in metrics))
+        return list(dict.fromkeys(METRIC_SPELLING[metric.lower()] for metric in metrics))
 
     @model_validator(mode="after")
     def _valid_metric_is_reported(self) -> "RunSettings":
