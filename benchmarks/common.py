@@ -7,9 +7,8 @@ import time
 
 import torch
 
-from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.model.registry import find_model
-from recbole_cdsr.runs.training import checked_dataset, new_trainer
+from recbole_cdsr.runs.configuration import CDSRConfig
+from recbole_cdsr.training.run import checked_dataset, new_trainer
 
 
 def parser(description):
@@ -30,7 +29,7 @@ def peak_gigabytes():
 
 def prepared(model, dataset, data_path, **settings):
     """A trainer on the CPU, and its validation data."""
-    config = CDSRConfig(find_model(model), dataset, {"data_path": data_path, "use_gpu": False, **settings})
+    config = CDSRConfig(model, dataset, config_dict={"data_path": data_path, "use_gpu": False, **settings})
     return new_trainer(config, checked_dataset(config, None))
 
 

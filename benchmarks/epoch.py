@@ -10,7 +10,7 @@ from common import parser, peak_gigabytes, prepared, product_rate, timed
 from torch.utils.flop_counter import FlopCounterMode
 
 from recbole_cdsr.model import kernels
-from recbole_cdsr.runs.runtime import repeatable
+from recbole_cdsr.training.runtime import repeatable
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from reference import PlainABXI

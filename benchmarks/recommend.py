@@ -12,7 +12,7 @@ from common import peak_gigabytes, timed
 
 from recbole_cdsr import Recommender
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.training import new_trainer
+from recbole_cdsr.training.run import new_trainer
 
 
 def median_seconds(action):

@@ -7,12 +7,12 @@ __version__ = "0.2.0"
 
 # Imported on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
-    "build": "data.build",
-    "inspect": "runs.inspection",
-    "train": "runs.training",
-    "refit": "runs.training",
+    "build": "datasets.build",
+    "inspect": "data.inspection",
+    "train": "training.run",
+    "refit": "training.run",
     "evaluate": "runs.results",
-    "Recommender": "runs.recommender",
+    "Recommender": "serving.recommender",
     "tune": "experiments.tuning",
     "compare": "experiments.comparison",
     "CDSRModel": "model.base",

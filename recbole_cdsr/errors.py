@@ -1,11 +1,22 @@
 """The error that users are meant to read."""
 
+import shlex
 from collections.abc import Iterable
+from contextvars import ContextVar
 from difflib import get_close_matches
+
+ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
 
 class CDSRError(ValueError):
     """Something that the user can put right. The command line prints it without a traceback."""
+
+
+def option(name: str, value: object = None) -> str:
+    """An option as the reader of a message would type it: a flag on the command line, and an argument in Python."""
+    if ON_COMMAND_LINE.get():
+        return f"--{name}" if value in (None, True) else f"--{name}={shlex.quote(str(value))}"
+    return f"{name}=..." if value is None else f"{name}={value!r}"
 
 
 def unknown(kind: str, name: str, valid: Iterable[str], advice: str = "") -> CDSRError:

@@ -9,16 +9,16 @@ import pandas as pd
 import pytest
 import torch
 
-from recbole_cdsr.data import atomic
-from recbole_cdsr.data.demo import generate_demo
+from recbole_cdsr.datasets import atomic
+from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.recommender import Recommender
 from recbole_cdsr.runs.results import evaluate
-from recbole_cdsr.runs.training import train
+from recbole_cdsr.serving.recommender import Recommender
+from recbole_cdsr.training.run import train
 
 
 def planted_data() -> atomic.Tables:

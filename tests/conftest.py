@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 from recbole_cdsr import train
-from recbole_cdsr.data import atomic
+from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.testing import planted_data
 

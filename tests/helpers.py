@@ -3,10 +3,10 @@ import pandas as pd
 import torch
 
 from recbole_cdsr.cli import main
-from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.model.registry import find_model
 
 
@@ -30,7 +30,7 @@ def random_histories(seed, users, sizes, longest=12):
 def setup(histories, sizes, model="ABXI", **settings):
     """A config and a data set. All events train unless the settings name a split."""
     values = {"eval_args.split": "none", "embedding_size": 8, "use_gpu": False, **settings}
-    config = CDSRConfig(find_model(model), "test", values, complete=True)
+    config = LayeredConfig(find_model(model), "test", values)
     return config, CDSRDataset(config, tables_of(histories, sizes))
 
 

@@ -8,11 +8,11 @@ from helpers import random_histories, random_model, setup, tables_of, whole_batc
 from reference import gru, sas_encoder
 
 from recbole_cdsr import CDSRError, Recommender, train
-from recbole_cdsr.data import atomic
 from recbole_cdsr.data.examples import ExampleDataLoader
+from recbole_cdsr.datasets import atomic
 from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.recommenders.tricdr import symmetric_info_nce
 from recbole_cdsr.model.registry import find_model
-from recbole_cdsr.model.tricdr import symmetric_info_nce
 
 SIZES = [6, 5]
 ROWS = random_histories(5, 5, SIZES, longest=7)

@@ -9,10 +9,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from recbole_cdsr import CDSRError, Recommender, build, inspect, train
-from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.data import atomic
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.abxi import ABXI
+from recbole_cdsr.datasets import atomic
+from recbole_cdsr.model.recommenders.abxi import ABXI
 
 T = 1_700_000_000
 in_one_folder = settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -23,7 +23,7 @@ def log(*rows, extra=()):
 
 
 def loaded(name="mine", **given):
-    return CDSRDataset(CDSRConfig(ABXI, name, given))
+    return CDSRDataset(LayeredConfig(ABXI, name, given))
 
 
 def built(frame, **options):

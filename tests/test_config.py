@@ -9,19 +9,20 @@ from helpers import cli
 
 from recbole_cdsr import CDSRError
 from recbole_cdsr.cli.arguments import parse
-from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
+from recbole_cdsr.config.configurator import layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.experiments.plan import Experiment, planned_runs
 from recbole_cdsr.experiments.space import Space
-from recbole_cdsr.model.abxi import ABXI
+from recbole_cdsr.model.recommenders.abxi import ABXI
 from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.storage import read_yaml
 
 
 def test_layers_win_in_order():
     Path("mine.yaml").write_text("epochs: 7\nlearning_rate: 1e-2\neval_args: {seed: 4}\n")
-    config = CDSRConfig(ABXI, "demo", user_settings("mine.yaml", {"epochs": "9"}))
+    config = CDSRConfig(ABXI, "demo", None, user_settings("mine.yaml", {"epochs": "9"}))
     assert config["learner"] == "adamw"  # defaults
     assert config["n_heads"] == 2  # model
     assert config["MAX_ITEM_LIST_LENGTH"] == 30  # data set
@@ -30,13 +31,13 @@ def test_layers_win_in_order():
 
 
 def test_a_partial_group_keeps_its_other_keys():
-    eval_args = CDSRConfig(ABXI, "food_kitchen", {"eval_args": {"seed": 3}})["eval_args"]
+    eval_args = CDSRConfig(ABXI, "food_kitchen", None, {"eval_args": {"seed": 3}})["eval_args"]
     assert (eval_args["mode"], eval_args["split"], eval_args["seed"]) == ("uni999", "leave_one_out", 3)
 
 
 def test_recboles_spelling_of_leave_one_out():
     given = {"eval_args": {"split": {"LS": "valid_and_test"}, "order": "TO", "group_by": "user", "mode": "uni100"}}
-    assert CDSRConfig(ABXI, "demo", given)["eval_args"]["split"] == "leave_one_out"
+    assert CDSRConfig(ABXI, "demo", None, given)["eval_args"]["split"] == "leave_one_out"
 
 
 @pytest.mark.parametrize(
@@ -81,13 +82,16 @@ def test_both_spellings_of_an_option_and_text_that_looks_like_a_number():
 def test_the_process_is_left_alone(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     monkeypatch.setattr(sys, "argv", ["worker", "--epochs=99"])
-    assert CDSRConfig(ABXI, "demo", {"epochs": 2})["epochs"] == 2
+    assert CDSRConfig(ABXI, "demo", None, {"epochs": 2})["epochs"] == 2
     assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
 
 
 def test_the_gpu_is_used_when_there_is_one(monkeypatch):
     monkeypatch.setattr("torch.cuda.is_available", lambda: True)
-    assert [CDSRConfig(ABXI, "demo", given)["device"].type for given in ({}, {"use_gpu": False})] == ["cuda", "cpu"]
+    assert [CDSRConfig(ABXI, "demo", None, given)["device"].type for given in ({}, {"use_gpu": False})] == [
+        "cuda",
+        "cpu",
+    ]
 
 
 def test_help_imports_nothing_heavy():
@@ -115,14 +119,14 @@ def model_of(file):
 
 @shipped("recipe/*.yaml")
 def test_shipped_recipes_are_valid(file):
-    config = CDSRConfig(model_of(file), "food_kitchen", user_settings(file.stem, {}))
+    config = CDSRConfig(model_of(file), "food_kitchen", None, user_settings(file.stem, {}))
     assert config["epochs"] == read_yaml(file)["epochs"]
 
 
 @shipped("space/*.yaml")
 def test_shipped_spaces_are_valid(file):
     configs = [
-        CDSRConfig(model_of(file), "food_kitchen", layered(corner)) for corner in Space(read_yaml(file)).corners()
+        CDSRConfig(model_of(file), "food_kitchen", None, layered(corner)) for corner in Space(read_yaml(file)).corners()
     ]
     assert len(configs) > 1
 

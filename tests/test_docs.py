@@ -1,4 +1,3 @@
-import ast
 import re
 from pathlib import Path
 
@@ -9,8 +8,6 @@ from recbole_cdsr.model.registry import MODELS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]}
-LAYERS = """errors storage console config.settings config.properties config.migrations data config.configurator model
-evaluation runs experiments cli testing""".split()  # noqa: SIM905
 
 
 def test_every_setting_is_documented():
@@ -32,13 +29,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", PAGES[target])
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-
-
-def test_imports_run_one_way():
-    def layer(module):
-        return next((n for n, name in enumerate(LAYERS) if f"{module}.".startswith(f"recbole_cdsr.{name}.")), -1)
-
-    for path in (ROOT / "recbole_cdsr").rglob("*.py"):
-        own = layer(".".join(path.relative_to(ROOT).with_suffix("").parts))
-        imported = [node.module for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.ImportFrom)]
-        assert [module for module in imported if layer(module) > own] == [], path

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pytest
 
 from recbole_cdsr import CDSRError
-from recbole_cdsr.data import formats
-from recbole_cdsr.data.logs import LogOptions, read_log
-from recbole_cdsr.data.times import whole_epoch_times
+from recbole_cdsr.logs import formats
+from recbole_cdsr.logs.reading import LogOptions, read_log
+from recbole_cdsr.logs.times import whole_epoch_times
 
 T = 1_700_000_000
 CLEAN = f'user_id,item_id,timestamp\nNA,007,{T}\nu2,"12"" pan",{T + 1}\nu2,"a,b",{T + 2}\n'

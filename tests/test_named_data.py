@@ -10,7 +10,7 @@ from helpers import events_of
 
 from recbole_cdsr import CDSRError, inspect
 from recbole_cdsr.data import atomic, named
-from recbole_cdsr.data.demo import generate_demo
+from recbole_cdsr.datasets.demo import generate_demo
 
 FILES = {
     "afk/events.txt": b"0 3|20 1|20 2|30\n1 2|5 3|6\n",

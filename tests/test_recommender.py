@@ -7,9 +7,9 @@ import pytest
 from helpers import cli, events_of
 
 from recbole_cdsr import CDSRError, Recommender, build, train
-from recbole_cdsr.data.logs import LogOptions
+from recbole_cdsr.logs.reading import LogOptions
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.histories import new_histories
+from recbole_cdsr.serving.histories import new_histories
 
 COLUMNS = ["user_id", "domain", "item_id", "timestamp"]
 ODD_IDS = ["007", "NA", "=1+1"]

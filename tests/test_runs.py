@@ -12,11 +12,11 @@ import torch
 from helpers import cli, flags, setup, tables_of
 
 from recbole_cdsr import CDSRError, Recommender, refit, storage, train
-from recbole_cdsr.data import atomic
-from recbole_cdsr.runs import trainer as trainer_module
+from recbole_cdsr.datasets import atomic
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.optimisation import WeightAverage, build_optimizer, learning_rate_at
-from recbole_cdsr.runs.trainer import CDSRTrainer
+from recbole_cdsr.training import trainer as trainer_module
+from recbole_cdsr.training.optimisation import WeightAverage, build_optimizer, learning_rate_at
+from recbole_cdsr.training.trainer import CDSRTrainer
 
 
 def outcome(result):

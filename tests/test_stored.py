@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from recbole_cdsr import Recommender, compare, evaluate, inspect, train, tune
-from recbole_cdsr.data import atomic
+from recbole_cdsr.datasets import atomic
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.storage import read_json, read_yaml
 

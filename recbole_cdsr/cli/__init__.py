@@ -7,12 +7,13 @@ import sys
 from collections.abc import Sequence
 
 from recbole_cdsr.cli.arguments import parse
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    outer = ON_COMMAND_LINE.set(True)
     try:
         command, arguments = parse(sys.argv[1:] if argv is None else argv)
         from recbole_cdsr.cli import commands
@@ -29,4 +30,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Interrupted. A run, sweep or comparison resumes when given its folder as --run_dir.", file=sys.stderr)
         return 130
+    finally:
+        ON_COMMAND_LINE.reset(outer)
     return 0

@@ -105,11 +105,7 @@ def inspect(name: str, **arguments: Any) -> None:
 def recommend(
     run_dir: str, model: str | None = None, use_gpu: Any = True, output: str | None = None, **arguments: Any
 ) -> None:
-    from recbole_cdsr.data.item_lists import read_item_list
-
-    refuse_overwriting(output, map(arguments.get, ("allow", "block")))
-    encoding = arguments.get("encoding", "utf-8")
-    arguments |= {key: read_item_list(Path(arguments[key]), encoding) for key in ("allow", "block") if key in arguments}
+    arguments |= {key: Path(arguments[key]) for key in ("allow", "block") if key in arguments}
     api.Recommender.load(run_dir, model, use_gpu).write(output, **arguments)
 
 

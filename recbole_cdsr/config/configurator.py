@@ -7,11 +7,8 @@ from typing import Any
 import torch
 from recbole.config import Config
 
-from recbole_cdsr.config.migrations import former_defaults
-from recbole_cdsr.config.properties import PROPERTIES, find_yaml
+from recbole_cdsr.config.properties import find_yaml, shipped
 from recbole_cdsr.config.settings import RunSettings, setting_names, validated
-from recbole_cdsr.data.atomic import stored_settings
-from recbole_cdsr.data.named import require_known
 from recbole_cdsr.errors import unknown
 from recbole_cdsr.storage import PathLike, read_yaml
 
@@ -51,39 +48,16 @@ def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides:
     return layered(*(read_yaml(find_yaml(file, "recipe")) for file in files), overrides)  # type: ignore[union-attr]
 
 
-def _shipped(*parts: str) -> dict[str, Any]:
-    path = PROPERTIES.joinpath(*parts)
-    return read_yaml(path) if path.is_file() else {}
-
-
-def _dataset_layer(dataset: str, data_path: Path) -> dict[str, Any]:
-    require_known(dataset, data_path)
-    return _shipped("dataset", f"{dataset}.yaml") or stored_settings(data_path / dataset)
-
-
-def dataset_settings(dataset: str, data_path: Path) -> dict[str, Any]:
-    """The settings that a data set has before any model is chosen."""
-    return layered(_shipped("overall.yaml"), _dataset_layer(dataset, data_path))
-
-
-class CDSRConfig(Config):
-    """The settings of one run: defaults, the model, the data set, the model's preset for it, and the user's.
+class LayeredConfig(Config):
+    """The settings of one run: the shared defaults, the model's, and the given ones. It reads no data.
 
     RecBole's constructor is not called: it reads `sys.argv`, passes values to `eval`, patches numpy and PyYAML,
-    and overwrites `CUDA_VISIBLE_DEVICES`. With `complete`, the given settings are a saved run's, and the data set
-    need not exist. `begun_as` is the format version of a folder that is resumed, whose defaults then hold.
+    and overwrites `CUDA_VISIBLE_DEVICES`.
     """
 
-    def __init__(
-        self, model: Any, dataset: str, settings: Mapping[str, Any], complete: bool = False, begun_as: int | None = None
-    ) -> None:
+    def __init__(self, model: Any, dataset: str, settings: Mapping[str, Any]) -> None:
         self.model, self.model_class, self.dataset = model.name, model, dataset
-        defaults = [_shipped("overall.yaml"), model.defaults(), _shipped("model", f"{model.name}.yaml")]
-        defaults.append(former_defaults(model.name, begun_as))
-        if not complete:
-            defaults.append(_dataset_layer(dataset, Path(str(layered(*defaults, settings)["data_path"]))))
-            defaults.append(_shipped("preset", model.name, f"{dataset}.yaml"))
-        values = layered(*defaults, settings)
+        values = layered(shipped("overall.yaml"), model.defaults(), shipped("model", f"{model.name}.yaml"), settings)
 
         names = [*setting_names(RunSettings), *setting_names(model.Settings)]
         for key in values:

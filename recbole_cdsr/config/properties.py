@@ -1,13 +1,20 @@
 """The YAML files that ship with the package."""
 
 from pathlib import Path
+from typing import Any
 
 from recbole_cdsr.errors import unknown
-from recbole_cdsr.storage import PathLike
+from recbole_cdsr.storage import PathLike, read_yaml
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the folder inside the package, and a clone beside it.
 PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else _PACKAGE.parent / "properties"
+
+
+def shipped(*parts: str) -> dict[str, Any]:
+    """The content of a file under `properties/`, or nothing where there is none."""
+    path = PROPERTIES.joinpath(*parts)
+    return read_yaml(path) if path.is_file() else {}
 
 
 def find_yaml(name: PathLike, kind: str) -> Path:
@@ -15,8 +22,8 @@ def find_yaml(name: PathLike, kind: str) -> Path:
     path = Path(name)
     if path.is_file():
         return path
-    shipped = {file.stem: file for file in sorted((PROPERTIES / kind).glob("*.yaml"))}
+    known = {file.stem: file for file in sorted((PROPERTIES / kind).glob("*.yaml"))}
     stem = path.name.removesuffix(".yaml").removesuffix(".yml")
-    if stem in shipped and path.parent in (Path(), Path("properties", kind)):
-        return shipped[stem]
-    raise unknown(f"file or shipped {kind}", str(name), shipped)
+    if stem in known and path.parent in (Path(), Path("properties", kind)):
+        return known[stem]
+    raise unknown(f"file or shipped {kind}", str(name), known)

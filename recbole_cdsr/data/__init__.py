@@ -1,1 +1,1 @@
-"""From logs to batches."""
+"""RecBole's Dataset and DataLoaders over a data set's events."""

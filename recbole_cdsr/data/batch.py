@@ -71,12 +71,14 @@ class Histories:
 
     items: Tensor  # [T]
     domains: Tensor  # [T]
+    times: Tensor  # [T], in nanoseconds
     lengths: Tensor  # [B]
     users: Tensor  # [B], 0 for a history that is no stored user's
 
     @staticmethod
     def of(sequences: Sequences, catalogue: Catalogue) -> "Histories":
-        arrays = sequences.items, catalogue.item_domains[sequences.items], sequences.lengths, sequences.users
+        domains = catalogue.item_domains[sequences.items]
+        arrays = sequences.items, domains, sequences.times, sequences.lengths, sequences.users
         return Histories(*(torch.from_numpy(array) for array in arrays))
 
     def __len__(self) -> int:

@@ -8,12 +8,12 @@ import torch
 from recbole.config import Config
 from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
 
-from recbole_cdsr.data.atomic import SPLITS
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
 from recbole_cdsr.data.sequences import Sequences, ranges
 from recbole_cdsr.data.splits import Targets
+from recbole_cdsr.datasets.atomic import SPLITS
 
 _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 28, 16, 256
 _MAX_SCORES = 2**25
@@ -56,6 +56,7 @@ class TrainDataLoader(AbstractDataLoader):
         return TrainBatch(
             inputs.items,
             inputs.domains,
+            inputs.times,
             inputs.lengths,
             inputs.users,
             torch.from_numpy(targets),

@@ -11,10 +11,10 @@ from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
-from recbole_cdsr.data.atomic import Tables
-from recbole_cdsr.data.named import open_dataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import SplitEvents, Targets
+from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.named import open_dataset
 
 
 class CDSRDataset(SplitEvents, Dataset):

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import unknown
 
 
@@ -59,6 +59,7 @@ class Sequences:
     """Sequence `i` belongs to `users[i]`, and is `items[offsets[i]:offsets[i + 1]]`, oldest first."""
 
     items: np.ndarray
+    times: np.ndarray  # of each event, in nanoseconds
     offsets: np.ndarray
     users: np.ndarray
 
@@ -74,13 +75,16 @@ class Sequences:
         """The sequence of each event."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
+    def _select(self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
+        return Sequences(self.items[events], self.times[events], offsets, users)
+
     def keep(self, mask: np.ndarray) -> "Sequences":
         """The same sequences with only the marked events. Some may become empty."""
-        return Sequences(self.items[mask], offsets_of(mask)[self.offsets], self.users)
+        return self._select(mask, offsets_of(mask)[self.offsets], self.users)
 
     def cut(self, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Sequences":
         """New sequences from stretches of events that lie in these rows."""
-        return Sequences(self.items[ranges(starts, ends)], offsets_of(ends - starts), self.users[rows])
+        return self._select(ranges(starts, ends), offsets_of(ends - starts), self.users[rows])
 
     def take(self, rows: np.ndarray) -> "Sequences":
         return self.cut(rows, self.offsets[rows], self.offsets[rows + 1])
@@ -94,12 +98,9 @@ class Sequences:
 
     def by_domain(self, catalogue: Catalogue) -> "Sequences":
         """Each sequence split into one per domain."""
-        parts = [self.in_domain(catalogue, domain) for domain in range(len(catalogue.domains))]
-        return Sequences(
-            np.concatenate([part.items for part in parts]),
-            offsets_of(np.concatenate([part.lengths for part in parts])),
-            np.tile(self.users, len(parts)),
-        )
+        groups = catalogue.item_domains[self.items] * len(self) + self.rows
+        offsets = offsets_of(np.bincount(groups, minlength=len(catalogue.domains) * len(self)))
+        return self._select(groups.argsort(kind="stable"), offsets, np.tile(self.users, len(catalogue.domains)))
 
     def transitions(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of neighbouring events, as the earlier items and the later ones."""

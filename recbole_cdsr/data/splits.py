@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from recbole_cdsr.data.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.data.sequences import Catalogue, Sequences
-from recbole_cdsr.data.times import parse_moment
+from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.logs.times import parse_moment
 
 MIN_EVENTS_TO_HOLD_OUT = 3
 
@@ -20,6 +20,7 @@ def _sequences_of(tables: Tables) -> Sequences:
     # User and item ids start at 1, as in RecBole.
     return Sequences(
         events["item"].to_numpy(np.int64) + 1,
+        events["time"].to_numpy(np.int64),
         np.append(starts, len(events)),
         events["user"].to_numpy(np.int64)[starts] + 1,
     )

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
@@ -13,7 +13,7 @@ from recbole_cdsr.model.base import CDSRModel
 
 
 class Scorer:
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset, model: CDSRModel) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel) -> None:
         self.config, self.dataset, self.model, self.catalogue = config, dataset, model, dataset.catalogue
 
     def inputs(self, histories: Sequences, domain: int) -> tuple[Histories, np.ndarray]:

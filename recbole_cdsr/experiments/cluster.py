@@ -17,7 +17,7 @@ import ray
 import ray._private.ray_constants as ray_constants
 import torch
 
-from recbole_cdsr.config.configurator import CDSRConfig, layered
+from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Positive, Settings, Weight
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel
@@ -100,18 +100,18 @@ class Job:
     resources: dict[str, float]
 
     @staticmethod
-    def of(config: CDSRConfig, resources: dict[str, float]) -> "Job":
+    def of(config: LayeredConfig, resources: dict[str, float]) -> "Job":
         model = config.model_class
         if not is_builtin(model) and model.__module__ != "__main__":
             ray.cloudpickle.register_pickle_by_value(sys.modules[model.__module__])
         return Job(model.name if is_builtin(model) else model, config["dataset"], config.settings, resources)
 
-    def start(self, changes: dict[str, Any]) -> CDSRConfig:
+    def start(self, changes: dict[str, Any]) -> LayeredConfig:
         """On the worker: keep to the trial's share of the machine, and build its config."""
         torch.set_num_threads(max(1, int(self.resources["CPU"])))
         model = builtin_model(self.model) if isinstance(self.model, str) else self.model
         placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
-        return CDSRConfig(model, self.dataset, layered(self.settings, changes, placed), complete=True)
+        return LayeredConfig(model, self.dataset, layered(self.settings, changes, placed))
 
 
 def failure_text(error: BaseException) -> str:

@@ -12,7 +12,7 @@ import pandas as pd
 from recbole_cdsr.config.configurator import user_settings
 from recbole_cdsr.config.properties import find_yaml
 from recbole_cdsr.config.settings import ListOf, Mode, validated
-from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import ClusterOptions
 from recbole_cdsr.experiments.execution import train_all
@@ -23,8 +23,8 @@ from recbole_cdsr.experiments.studies import check_comparable, existing_runs, ga
 from recbole_cdsr.experiments.tables import latex, markdown, results_cells, transfer_cells
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.migrations import FORMAT_VERSION
 from recbole_cdsr.runs.results import protocol_of
-from recbole_cdsr.runs.training import checked_dataset, new_run_dir
 from recbole_cdsr.storage import (
     PathLike,
     csv_text,
@@ -35,8 +35,8 @@ from recbole_cdsr.storage import (
     write_json,
     write_text,
 )
+from recbole_cdsr.training.run import checked_dataset, new_run_dir
 
-FORMAT_VERSION = 2
 _MANIFEST = "comparison.json"
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import ray
 
-from recbole_cdsr.config.configurator import CDSRConfig
-from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import RETRIES, ClusterOptions, Job, failure_text, ray_session
-from recbole_cdsr.runs.training import run
 from recbole_cdsr.storage import PARTIAL_SUFFIX
+from recbole_cdsr.training.run import run
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def _unpack(files: dict[str, bytes], path: Path) -> None:
     staging.rename(path)
 
 
-def train_all(runs: Mapping[Path, CDSRConfig], data: Mapping[str, Tables], options: ClusterOptions) -> None:
+def train_all(runs: Mapping[Path, LayeredConfig], data: Mapping[str, Tables], options: ClusterOptions) -> None:
     """Train each run into its folder. One that fails does not stop the others."""
     failures = []
     with ray_session(options, any(config["use_gpu"] for config in runs.values())) as resources:

@@ -9,10 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from recbole_cdsr.config.configurator import CDSRConfig, layered
+from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import ListOf, Mode, RunSettings, Seed, Settings
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.runs.configuration import CDSRConfig
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 
 OWN_DOMAIN_SUFFIX = " (own domain)"
 
@@ -31,7 +33,7 @@ class Experiment(Settings):
 @dataclass(frozen=True)
 class PlannedRun:
     variant: str
-    config: CDSRConfig
+    config: LayeredConfig
     path: Path  # under the comparison's folder; variants with equal settings share one
 
 
@@ -69,7 +71,8 @@ def planned_runs(experiment: Experiment, overrides: Mapping[str, Any], begun_as:
             for name, variant in variants.items():
                 own = {key: value for key, value in variant.items() if key != "model"}
                 settings = layered({key: shared[key] for key in shared if key in accepted[name]}, own, {"seed": seed})
-                config = CDSRConfig(models[name], dataset, settings, begun_as=begun_as)
+                former = migrated_settings({}, models[name].name, begun_as or FORMAT_VERSION)
+                config = CDSRConfig(models[name], dataset, config_dict=layered(former, settings))
                 same = (run.path for run in runs if _identity(run.config) == _identity(config))
                 runs.append(
                     PlannedRun(name, config, next(same, Path("runs", dataset, _folder_name(name), f"seed-{seed}")))
@@ -77,5 +80,5 @@ def planned_runs(experiment: Experiment, overrides: Mapping[str, Any], begun_as:
     return runs
 
 
-def _identity(config: CDSRConfig) -> tuple[Any, ...]:
+def _identity(config: LayeredConfig) -> tuple[Any, ...]:
     return config.model_class, config["dataset"], config.settings

@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from recbole_cdsr.config.migrations import migrated
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.runs.folder import differences
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, stored_version, write_json
-
-FORMAT_VERSION = 2
 
 Trial = dict[str, Any]
 
@@ -31,7 +29,10 @@ class SweepFolder:
         if not self.manifest_file.exists():
             write_json(self.manifest_file, {"format_version": FORMAT_VERSION, **description})
         saved = read_versioned(self.manifest_file, FORMAT_VERSION, ())
-        if changed := differences(migrated(saved, saved), {"format_version": saved["format_version"], **description}):
+        if changed := differences(
+            migrated_settings(saved, saved["model"], saved["format_version"]),
+            {"format_version": saved["format_version"], **description},
+        ):
             raise CDSRError(f"{self.path} holds another sweep: {changed}. Use another run_dir.")
         self.trials_dir.mkdir(exist_ok=True)
         self.trials = [read_json(path) for path in sorted(self.trials_dir.glob("[0-9]*.json"))]

@@ -18,13 +18,13 @@ from ray.tune.search.optuna import OptunaSearch
 from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.experiments.cluster import RETRIES, Job, failure_text
 from recbole_cdsr.experiments.space import Point, Space
 from recbole_cdsr.experiments.sweep_folder import SweepFolder, Trial
 from recbole_cdsr.runs.folder import serialised
-from recbole_cdsr.runs.trainer import EpochRecord
-from recbole_cdsr.runs.training import checked_dataset, new_trainer
+from recbole_cdsr.training.run import checked_dataset, new_trainer
+from recbole_cdsr.training.trainer import EpochRecord
 
 _ASHA_KEEPS_ONE_IN = 3
 _TUNE_ENVIRONMENT = {"TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1", "TUNE_DISABLE_SIGINT_HANDLER": "1"}

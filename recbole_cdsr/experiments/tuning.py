@@ -10,11 +10,10 @@ import pandas as pd
 import safetensors.torch
 from pydantic import Field
 
-from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
-from recbole_cdsr.config.migrations import former_defaults
+from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import Count, validated
-from recbole_cdsr.data.atomic import Tables
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.experiments.cluster import ClusterOptions, Job, ray_session
@@ -22,9 +21,11 @@ from recbole_cdsr.experiments.space import MAX_TRIALS, Point, Space
 from recbole_cdsr.experiments.sweep_folder import SweepFolder, Trial
 from recbole_cdsr.experiments.trials import run_trials
 from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.runs.configuration import CDSRConfig, named_in
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.training import checked_dataset, finish, named_in, new_run_dir
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.storage import PathLike, csv_text, exclusive, read_yaml, write_text, write_yaml
+from recbole_cdsr.training.run import checked_dataset, finish, new_run_dir
 
 _DEFAULT_SAMPLES = 16
 
@@ -54,15 +55,13 @@ def tune(
     base = user_settings(config_files, settings)
     model_class, name = find_model(named_in(base, "model", model)), named_in(base, "dataset", dataset)
     folder = SweepFolder(Path(str(base.get("run_dir") or new_run_dir("tune", model_class.name, name))))
-    begun_as = folder.checked_version()
-    config = CDSRConfig(model_class, name, base, begun_as=begun_as)
-    # best.yaml must name whatever is no longer a default.
-    base = {key: config[key] for key in former_defaults(model_class.name, begun_as)} | base
+    base = layered(migrated_settings({}, model_class.name, folder.checked_version() or FORMAT_VERSION), base)
+    config = CDSRConfig(model_class, name, config_dict=base)
     entries = _space_entries(config, space, fixed=settings)
     searched = Space(entries)
     search, plan = _plan(searched, options, config["seed"])
     for changes in [*searched.corners(), *(map(searched.settings, plan) if isinstance(plan, list) else [])]:
-        CDSRConfig(model_class, name, layered(config.settings, changes), complete=True)
+        LayeredConfig(model_class, name, layered(config.settings, changes))
 
     data = checked_dataset(config, None)
     if not data.targets("valid"):
@@ -95,11 +94,11 @@ def tune(
         chosen = {key: value for key, value in layered(base, winner["settings"]).items() if key != "run_dir"}
         write_yaml(folder.path / "best.yaml", {"model": config["model"], "dataset": name, **chosen})
         if not best.finished:
-            _test_winner(CDSRConfig(model_class, name, chosen), data.tables, folder, winner, best)
+            _test_winner(CDSRConfig(model_class, name, config_dict=chosen), data.tables, folder, winner, best)
     return {"trials": trials, "best": winner["settings"], "result": best.result, "run_dir": str(folder.path)}
 
 
-def _space_entries(config: CDSRConfig, space: PathLike | Mapping[str, Any] | None, fixed: Mapping[str, Any]) -> dict:
+def _space_entries(config: LayeredConfig, space: PathLike | Mapping[str, Any] | None, fixed: Mapping[str, Any]) -> dict:
     if space is None:
         space = config["model"] if (PROPERTIES / "space" / f"{config['model']}.yaml").exists() else "default"
     entries = dict(space) if isinstance(space, Mapping) else read_yaml(find_yaml(space, "space"))
@@ -140,7 +139,7 @@ def _table(trials: list[Trial]) -> pd.DataFrame:
     )
 
 
-def _test_winner(config: CDSRConfig, tables: Tables, folder: SweepFolder, winner: Trial, best: RunFolder) -> None:
+def _test_winner(config: LayeredConfig, tables: Tables, folder: SweepFolder, winner: Trial, best: RunFolder) -> None:
     """Make an ordinary run folder of the winner's weights."""
     dataset = checked_dataset(config, tables)
     model = config.model_class(config, dataset)

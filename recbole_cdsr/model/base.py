@@ -10,7 +10,7 @@ from recbole.model.abstract_recommender import SequentialRecommender
 from recbole.utils import InputType
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Rate, Settings, Width
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataloader import TrainDataLoader
@@ -70,7 +70,7 @@ class CDSRModel(SequentialRecommender):
         return {}
 
     @classmethod
-    def check(cls, config: CDSRConfig, domains: list[str]) -> None:
+    def check(cls, config: LayeredConfig, domains: list[str]) -> None:
         """Refuse, before any work, what this model cannot do."""
         if cls.domain_count not in (None, len(domains)):
             raise CDSRError(
@@ -79,11 +79,11 @@ class CDSRModel(SequentialRecommender):
             )
 
     @classmethod
-    def weights_per_item(cls, config: CDSRConfig) -> int:
+    def weights_per_item(cls, config: LayeredConfig) -> int:
         """At least so many, for refusing a catalogue that cannot fit in memory."""
         return config["embedding_size"] or 0
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         self.settings = config.model_settings
         self.catalogue = dataset.catalogue

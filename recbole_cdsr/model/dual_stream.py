@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
@@ -13,7 +13,9 @@ from recbole_cdsr.model.heads import Heads
 
 
 class DualStreamModel(VectorModel):
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset, encoder: Callable[[], nn.Module], bias: bool) -> None:
+    def __init__(
+        self, config: LayeredConfig, dataset: CDSRDataset, encoder: Callable[[], nn.Module], bias: bool
+    ) -> None:
         super().__init__(config, dataset)
         self.merged_encoder = encoder()
         self.domain_encoders = nn.ModuleList(encoder() for _ in range(self.n_domains))

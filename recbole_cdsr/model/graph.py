@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural, Settings
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -79,11 +79,11 @@ class Graph(nn.Module):
         return _GraphProduct.apply(x, self, self.weights if weights is None else weights)
 
 
-def merged_graph(config: CDSRConfig, dataset: CDSRDataset, counted: bool) -> Graph:
+def merged_graph(config: LayeredConfig, dataset: CDSRDataset, counted: bool) -> Graph:
     return Graph(item_graph(training_sequences(config, dataset), dataset.item_num, config["graph_neighbours"], counted))
 
 
-def item_graphs(config: CDSRConfig, dataset: CDSRDataset, counted: bool) -> tuple[Graph, Graph]:
+def item_graphs(config: LayeredConfig, dataset: CDSRDataset, counted: bool) -> tuple[Graph, Graph]:
     """The graph of the merged sequences, and the domains' own graphs as the blocks of one."""
     within = item_graph(
         dataset.train.by_domain(dataset.catalogue), dataset.item_num, config["graph_neighbours"], counted

@@ -7,15 +7,15 @@ import traceback
 from pathlib import Path
 
 from recbole_cdsr.errors import CDSRError, unknown
-from recbole_cdsr.model.abxi import ABXI
-from recbole_cdsr.model.abxiplus import ABXIPlus
-from recbole_cdsr.model.adapter import RECBOLE_MODELS, adapted
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.c2dsr import C2DSR
-from recbole_cdsr.model.cacdsr import CACDSR
-from recbole_cdsr.model.pinet import PiNet
-from recbole_cdsr.model.sequential import BERT4Rec, GRU4Rec, SASRec
-from recbole_cdsr.model.tricdr import TriCDR
+from recbole_cdsr.model.recommenders.abxi import ABXI
+from recbole_cdsr.model.recommenders.abxiplus import ABXIPlus
+from recbole_cdsr.model.recommenders.adapter import RECBOLE_MODELS, adapted
+from recbole_cdsr.model.recommenders.c2dsr import C2DSR
+from recbole_cdsr.model.recommenders.cacdsr import CACDSR
+from recbole_cdsr.model.recommenders.pinet import PiNet
+from recbole_cdsr.model.recommenders.sequential import BERT4Rec, GRU4Rec, SASRec
+from recbole_cdsr.model.recommenders.tricdr import TriCDR
 
 ModelRef = str | Path | type[CDSRModel]
 MODELS: dict[str, type[CDSRModel]] = {

@@ -1,1 +1,1 @@
-"""Training, the run folder, and using what a run saved."""
+"""The run folder, its settings and its results."""

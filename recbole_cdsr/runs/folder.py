@@ -17,18 +17,16 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr import __version__
-from recbole_cdsr.config.configurator import CDSRConfig, layered
-from recbole_cdsr.config.migrations import migrated
+from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.data.atomic import Tables
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings, migrated_weights
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
-
-FORMAT_VERSION = 2
 
 
 def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
@@ -86,12 +84,16 @@ class RunFolder:
         # A file that is cut short is still YAML, and defaults would stand in for what it lost.
         if self.finished and _checksum(stored) != self.result.get("settings_sha256"):
             raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
-        return migrated({key: stored[key] for key in stored if key not in ("model", "dataset")}, self.manifest)
+        own = {key: stored[key] for key in stored if key not in ("model", "dataset")}
+        return migrated_settings(own, self.manifest["model"], self.manifest["format_version"])
+
+    def current_weights(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return migrated_weights(stored, self.manifest["model"], self.manifest["format_version"])
 
     def settings_checksum(self) -> str:
         return _checksum(read_yaml(self.settings_file))
 
-    def start(self, config: CDSRConfig, tables: Tables) -> None:
+    def start(self, config: LayeredConfig, tables: Tables) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
         fingerprint = tables.fingerprint()
         if self.started:
@@ -122,7 +124,7 @@ class RunFolder:
             with replacing(self.path / "data" / f"{name}.parquet") as scratch:
                 frame.to_parquet(scratch, compression="zstd")
 
-    def check_same(self, config: CDSRConfig, fingerprint: str) -> None:
+    def check_same(self, config: LayeredConfig, fingerprint: str) -> None:
         advice = "Use another run_dir for a new run."
         saved = {key: self.manifest[key] for key in ("model", "dataset")}
         saved |= self.settings if self.settings_file.exists() else config.settings
@@ -170,10 +172,8 @@ class RunFolder:
             raise CDSRError(f"The run in {self.path} is of {name}, not {found.name}.")
         return found
 
-    def config(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> CDSRConfig:
-        return CDSRConfig(
-            self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides), complete=True
-        )
+    def config(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> LayeredConfig:
+        return LayeredConfig(self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides))
 
     def load(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> Scorer:
         """The trained model with its data, ready to score."""
@@ -186,7 +186,7 @@ class RunFolder:
             content = self.weights_file.read_bytes()
             if hashlib.sha256(content).hexdigest() != checksum:
                 raise OSError("it does not match the checksum in result.json")
-            network.load_state_dict(safetensors.torch.load(content))
+            network.load_state_dict(self.current_weights(safetensors.torch.load(content)))
         except OSError as error:
             raise CDSRError(f"{self.weights_file} is damaged: {error}") from None
         except RuntimeError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.config.configurator import CDSRConfig, user_settings
+from recbole_cdsr.config.configurator import LayeredConfig, user_settings
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
 from recbole_cdsr.console import track
 from recbole_cdsr.data.dataloader import EvalDataLoader
@@ -44,7 +44,7 @@ def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
     return evaluations
 
 
-def protocol_of(config: CDSRConfig, dataset: CDSRDataset) -> dict[str, Any]:
+def protocol_of(config: LayeredConfig, dataset: CDSRDataset) -> dict[str, Any]:
     """What must be equal for two runs on the same data to be compared."""
     protocol = {key: config["eval_args"][key] for key in ("mode", "split", "seed")}
     return protocol | {"exclude_seen": dataset.exclude_seen, "MAX_ITEM_LIST_LENGTH": config["MAX_ITEM_LIST_LENGTH"]}

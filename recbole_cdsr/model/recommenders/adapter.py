@@ -15,7 +15,7 @@ from recbole.data.transform import construct_transform
 from recbole.utils import FeatureSource, FeatureType, InputType, ModelType
 from torch import Tensor
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, ListOf, Settings, Share, Weight
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -46,11 +46,11 @@ class RecBoleModel(CDSRModel):
     widths: ClassVar[list[str]]
 
     @classmethod
-    def check(cls, config: CDSRConfig, domains: list[str]) -> None:
+    def check(cls, config: LayeredConfig, domains: list[str]) -> None:
         if config["history"] == "own_domain" and not cls.takes_new_histories:
             raise CDSRError(f"history=own_domain cannot hold for {cls.name}: its user vectors learn from every domain.")
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         config.final_config_dict |= self.fixed | dict.fromkeys(self.widths, config["embedding_size"])
         dataset.set_field_property(self.ITEM_SEQ, FeatureType.TOKEN_SEQ, FeatureSource.INTERACTION, self.max_seq_length)
@@ -59,7 +59,7 @@ class RecBoleModel(CDSRModel):
         self.reshape = lambda batch: transform(dataset, batch) if config["transform"] == "inverse_itemseq" else batch
         self.inner = self.build(config, dataset)
 
-    def build(self, config: CDSRConfig, dataset: CDSRDataset) -> Any:
+    def build(self, config: LayeredConfig, dataset: CDSRDataset) -> Any:
         try:
             return self.wrapped(config, dataset)
         except (ValueError, AssertionError, NotImplementedError) as error:
@@ -97,7 +97,7 @@ class _Counted(RecBoleModel):
 
 
 class _Pop(_Counted):
-    def build(self, config: CDSRConfig, dataset: CDSRDataset) -> Any:
+    def build(self, config: LayeredConfig, dataset: CDSRDataset) -> Any:
         inner = super().build(config, dataset)
         # RecBole's own count takes an item once per batch however often it occurs, and takes negatives too.
         inner.item_cnt = torch.from_numpy(dataset.popularity)[:, None].to(self.device)
@@ -111,7 +111,7 @@ class _ItemKNN(_Counted):
     RecBole's class stores each user's scores from training events alone, which is large and misses the newest events.
     """
 
-    def build(self, config: CDSRConfig, dataset: CDSRDataset) -> Any:
+    def build(self, config: LayeredConfig, dataset: CDSRDataset) -> Any:
         compute = importlib.import_module(self.wrapped.__module__).ComputeSimilarity
         events = dataset.inter_matrix(form="csr").astype("float32")
         self.similarities = compute(events, topk=config["k"], shrink=config["shrink"]).compute_similarity("item")[1]

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural, Positive
 from recbole_cdsr.data.batch import Histories, Packing, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -109,7 +109,7 @@ class Block(nn.Module):
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         settings, width, domains = self.settings, self.settings.embedding_size, range(self.n_domains)
         self.item_embedding = nn.Embedding(self.n_items, width)

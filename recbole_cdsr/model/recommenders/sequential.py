@@ -9,7 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Positive, Settings
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -39,7 +39,7 @@ class BERT4RecSettings(SASRecSettings):
 
 
 class _SequenceModel(VectorModel):
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         self.item_embedding = embedding_table(self.n_items, self.settings.embedding_size)
         copies = self.n_domains if config["history"] == "own_domain" else 1

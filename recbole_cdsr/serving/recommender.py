@@ -13,16 +13,16 @@ from torch import Tensor
 
 from recbole_cdsr.config.settings import Count, validated
 from recbole_cdsr.data.dataloader import batch_size_for
-from recbole_cdsr.data.logs import Log, LogOptions
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.logs.reading import Log, LogOptions
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.histories import Request, StoredUsers, new_histories
+from recbole_cdsr.serving.histories import Request, StoredUsers, new_histories
+from recbole_cdsr.serving.item_lists import Items, listed_items
 from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
-Items = Iterable[str | tuple[str, str]]
 _NOTICES = {
     "unknown_items": "Skipped %s events whose items the model does not know.",
     "incomplete_rows": "Skipped %s rows with a missing value.",
@@ -79,7 +79,7 @@ class Recommender:
 
     def write(self, output: PathLike | None, domain: str | None = None, top_k: int = 10, **arguments: Any) -> None:
         """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
-        refuse_overwriting(output, [arguments.get("history"), *self._run_files])
+        refuse_overwriting(output, [*map(arguments.get, ("history", "allow", "block")), *self._run_files])
         write_table(self._stream(domain, top_k, **arguments)[0], output)
 
     def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
@@ -139,20 +139,6 @@ class Recommender:
         # One part even for no users, so that the result has its columns.
         return (slice(start, start + self._batch_size) for start in range(0, len(request.rows) or 1, self._batch_size))
 
-    def _listed(self, items: Items) -> tuple[np.ndarray, int]:
-        """Which item ids are in the list, and how many of its entries are unknown. A bare id is of any domain."""
-        entries = [
-            entry if isinstance(entry, tuple) else (None, entry)
-            for entry in ([items] if isinstance(items, str) else items)
-        ]
-        pairs = [
-            (n, index, str(item)) for n, (domain, item) in enumerate(entries) for index in self._domain_indices(domain)
-        ]
-        table = pd.DataFrame(pairs, columns=["entry", "domain", "item"])
-        found = self._catalogue.lookup(table["domain"].to_numpy(np.int64), table["item"].to_numpy(object))
-        listed = np.bincount(found, minlength=self._catalogue.n_items) > 0
-        return listed, len(entries) - table["entry"][found > 0].nunique()
-
     def _stream(
         self,
         domain: str | None,
@@ -169,7 +155,7 @@ class Recommender:
         barred, skipped = None, dict.fromkeys(_NOTICES, 0) | request.skipped
         for items, wanted in ((allow, True), (block, False)):
             if items is not None:
-                listed, unknown = self._listed(items)
+                listed, unknown = listed_items(self._catalogue, items, checked)
                 barred = (listed != wanted) if barred is None else barred | (listed != wanted)
                 skipped["unknown_listed"] += unknown
         _report(skipped)

@@ -12,19 +12,20 @@ import torch
 from recbole.utils import init_seed
 from torch.utils.tensorboard import SummaryWriter
 
-from recbole_cdsr.config.configurator import CDSRConfig, layered, user_settings
+from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.console import log_file, logging_to
-from recbole_cdsr.data.atomic import Tables
 from recbole_cdsr.data.dataloader import EvalDataLoader, training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.model.registry import ModelRef
+from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.runs.folder import RunFolder, serialised
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
-from recbole_cdsr.runs.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
+from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 
 # Weights, gradients, the optimiser's two moments, the moving average and the best weights.
 _BYTES_PER_WEIGHT = 6 * 4
@@ -34,14 +35,6 @@ logger = logging.getLogger(__name__)
 
 def new_run_dir(*name_parts: str) -> Path:
     return Path("runs", "-".join([*name_parts, time.strftime("%Y%m%d-%H%M%S"), secrets.token_hex(2)]))
-
-
-def named_in(settings: dict[str, Any], key: str, given: Any) -> Any:
-    """The model or the data set: the one given, or else the one that a YAML file names."""
-    from_file = settings.pop(key, None)
-    if given is None and from_file is None:
-        raise CDSRError(f"Name a {key}, as in --model=ABXI --dataset=demo.")
-    return str(from_file) if given is None else given
 
 
 def train(
@@ -57,12 +50,12 @@ def train(
     """
     values = user_settings(config_files, layered(config_dict or {}, settings))
     folder = RunFolder(str(values.get("run_dir") or ""))
-    if values.get("run_dir") and folder.settings_file.exists() and folder.started and dataset is None:
-        model, dataset = folder.model_class(model), folder.manifest["dataset"]
+    if values.get("run_dir") and folder.settings_file.exists() and folder.started:
+        if dataset is None:
+            model, dataset = folder.model_class(model), folder.manifest["dataset"]
+        # A run resumes from its own settings, whatever the defaults have become.
         values = layered(folder.settings, values)
-    model_class, name = find_model(named_in(values, "model", model)), named_in(values, "dataset", dataset)
-    begun_as = folder.manifest["format_version"] if values.get("run_dir") and folder.started else None
-    config = CDSRConfig(model_class, name, values, begun_as=begun_as)
+    config = CDSRConfig(model, dataset, config_dict=values)
     return run(config, None, Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"])))
 
 
@@ -80,7 +73,7 @@ def refit(
     return run(config, source.tables(), Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit")))
 
 
-def checked_dataset(config: CDSRConfig, tables: Tables | None) -> CDSRDataset:
+def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset:
     """The data set, once it is clear that this model can train on it."""
     dataset = CDSRDataset(config, tables)
     config.model_class.check(config, dataset.catalogue.domains)
@@ -98,7 +91,7 @@ def checked_dataset(config: CDSRConfig, tables: Tables | None) -> CDSRDataset:
 
 
 def new_trainer(
-    config: CDSRConfig, dataset: CDSRDataset, checkpoint_file: Path | None = None
+    config: LayeredConfig, dataset: CDSRDataset, checkpoint_file: Path | None = None
 ) -> tuple[CDSRTrainer, EvalDataLoader | None]:
     """A trainer with a freshly seeded model, and the validation data if there is any."""
     init_seed(config["seed"], reproducibility=True)
@@ -109,7 +102,7 @@ def new_trainer(
     ) if valid else None
 
 
-def run(config: CDSRConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
+def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
     folder = RunFolder(path)
     _check_usable(folder)
     dataset = checked_dataset(config, tables)

@@ -20,8 +20,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
-from recbole_cdsr.data.columns import ColumnOptions, plain
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.logs.columns import ColumnOptions, plain
 
 MAX_EVENTS = 30_000_000
 _HEAD_LINES = 100

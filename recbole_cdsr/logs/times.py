@@ -14,7 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 from pydantic import field_validator
 
 from recbole_cdsr.config.settings import Settings
-from recbole_cdsr.data.cells import NUMBER, Cells
+from recbole_cdsr.logs.cells import NUMBER, Cells
 
 # Seconds since 1970 have been above this since 1973. Smaller numbers are counters, not calendar times.
 CALENDAR_FROM_SECONDS = 10**8

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.data.atomic import CONTEXT, NANOSECONDS, TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.atomic import CONTEXT, NANOSECONDS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.errors import CDSRError
 
 _FILES = {TRAIN: "traindata_new.txt", VALID: "validdata_new.txt", TEST: "testdata_new.txt"}

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Rate
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -50,7 +50,7 @@ class PiNet(VectorModel):
     Settings = PiNetSettings
     domain_count = 2
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         settings, width = self.settings, self.settings.embedding_size
         self.item_embedding, self.dropout = embedding_table(self.n_items, width), Dropout(settings.dropout_prob)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -26,7 +26,7 @@ class CACDSR(DualStreamModel):
     name = "CA-CDSR"
     Settings = CACDSRSettings
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         settings = config.model_settings
 
         def encoder() -> nn.Module:

@@ -12,16 +12,16 @@ from pydantic import BeforeValidator, Field
 
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.config.settings import ListOf, Seed, validated
-from recbole_cdsr.data import atomic
-from recbole_cdsr.data.atomic import NANOSECONDS, TEST, TRAIN, VALID, Tables
-from recbole_cdsr.data.c2dsr import read_c2dsr
-from recbole_cdsr.data.filters import FilterOptions, apply_filters
-from recbole_cdsr.data.formats import check_event_count
-from recbole_cdsr.data.logs import Log, LogOptions, log_name, read_log
-from recbole_cdsr.data.named import NAMED
-from recbole_cdsr.data.ordering import event_order
-from recbole_cdsr.data.times import CALENDAR_FROM_SECONDS, parse_moment
+from recbole_cdsr.datasets import atomic
+from recbole_cdsr.datasets.atomic import NANOSECONDS, TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.c2dsr import read_c2dsr
+from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
+from recbole_cdsr.datasets.named import NAMED
+from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.logs.formats import check_event_count
+from recbole_cdsr.logs.reading import Log, LogOptions, log_name, read_log
+from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, parse_moment
 from recbole_cdsr.storage import PathLike, read_yaml
 
 MAX_DOMAINS = 64

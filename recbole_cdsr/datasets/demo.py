@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.data.atomic import NANOSECONDS, Tables
+from recbole_cdsr.datasets.atomic import NANOSECONDS, Tables
 
 _DAY = 86_400
 _START = 1_704_067_200  # 2024-01-01

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Share
 from recbole_cdsr.data.batch import Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -52,7 +52,7 @@ class C2DSR(DualStreamModel):
     Settings = C2DSRSettings
     domain_count = 2
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         settings = config.model_settings
         super().__init__(config, dataset, lambda: SASEncoder(settings, config["MAX_ITEM_LIST_LENGTH"]), bias=True)
         merged_graph, domain_graph = item_graphs(config, dataset, counted=True)

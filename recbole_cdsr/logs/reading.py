@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 from pydantic import field_validator
 
-from recbole_cdsr.data.atomic import TEST, TRAIN, VALID
-from recbole_cdsr.data.cells import NUMBER, Cells
-from recbole_cdsr.data.columns import ColumnOptions
-from recbole_cdsr.data.formats import check_event_count, read_file
-from recbole_cdsr.data.times import TimeOptions, parse_times
+from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID
+from recbole_cdsr.logs.cells import NUMBER, Cells
+from recbole_cdsr.logs.columns import ColumnOptions
+from recbole_cdsr.logs.formats import check_event_count, read_file
+from recbole_cdsr.logs.times import TimeOptions, parse_times
 from recbole_cdsr.storage import PathLike
 
 Log: TypeAlias = PathLike | pd.DataFrame

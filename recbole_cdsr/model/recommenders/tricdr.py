@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import ListOf, Positive, Rate, Weight
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -118,7 +118,7 @@ class TriCDR(VectorModel):
     Settings = TriCDRSettings
     domain_count = 2
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         self.towers = nn.ModuleList(Tower(self.settings, self.n_items, self.max_seq_length, d) for d in range(2))
         self.item_loss = {"pair": pair_loss, "softmax": sampled_softmax}[self.settings.loss_type]

@@ -6,13 +6,13 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Positive, Share, Weight
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.abxi import ABXI, ABXISettings
 from recbole_cdsr.model.graph import Graph, GraphSettings, merged_graph
 from recbole_cdsr.model.losses import sampled_softmax
+from recbole_cdsr.model.recommenders.abxi import ABXI, ABXISettings
 
 
 class ABXIPlusSettings(ABXISettings, GraphSettings):
@@ -35,7 +35,7 @@ class ABXIPlusSettings(ABXISettings, GraphSettings):
 class Member(ABXI):
     Settings = ABXIPlusSettings
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset, graph: Graph) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, graph: Graph) -> None:
         super().__init__(config, dataset)
         self.graph = graph
 
@@ -63,13 +63,13 @@ class Member(ABXI):
 class ABXIPlus(Member):
     """The first member, which holds the others. They share the batches and the graph, and no weight."""
 
-    def __init__(self, config: CDSRConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset, merged_graph(config, dataset, counted=True))
         others = range(self.settings.ensemble_size - 1)
         self.others = nn.ModuleList(Member(config, dataset, self.graph) for _ in others)
 
     @classmethod
-    def weights_per_item(cls, config: CDSRConfig) -> int:
+    def weights_per_item(cls, config: LayeredConfig) -> int:
         return config["ensemble_size"] * config["embedding_size"]
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:

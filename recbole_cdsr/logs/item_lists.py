@@ -4,9 +4,9 @@ import csv
 from pathlib import Path
 
 from recbole_cdsr.config.settings import validated
-from recbole_cdsr.data.formats import find_dialect, opened_text
-from recbole_cdsr.data.logs import LogOptions
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.logs.formats import find_dialect, opened_text
+from recbole_cdsr.logs.reading import LogOptions
 
 
 def read_item_list(path: Path, encoding: str = "utf-8") -> list[str | tuple[str, str]]:

@@ -6,14 +6,15 @@ import logging
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pooch
 
-from recbole_cdsr.config.properties import PROPERTIES
-from recbole_cdsr.data import atomic
-from recbole_cdsr.data.demo import generate_demo
+from recbole_cdsr.config.properties import PROPERTIES, shipped
+from recbole_cdsr.datasets import atomic
+from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.storage import read_yaml
 
@@ -35,6 +36,12 @@ def require_known(name: str, data_path: Path) -> None:
         )
     built = [path.parent.name for path in sorted(data_path.glob(f"[!.]*/{atomic.MANIFEST}"))]
     raise unknown("data set", name, [*NAMED, *built], f"Built data sets are looked for in {data_path}.")
+
+
+def dataset_settings(name: str, data_path: Path) -> dict[str, Any]:
+    """The protocol that a data set comes with."""
+    require_known(name, data_path)
+    return shipped("dataset", f"{name}.yaml") or atomic.stored_settings(data_path / name)
 
 
 def open_dataset(name: str, data_path: Path) -> atomic.Tables:

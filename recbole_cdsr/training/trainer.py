@@ -15,7 +15,7 @@ from recbole.trainer.trainer import AbstractTrainer
 from recbole.utils import init_seed
 from torch import Tensor
 
-from recbole_cdsr.config.configurator import CDSRConfig
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.console import track
 from recbole_cdsr.data.dataloader import EvalDataLoader, TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -24,9 +24,9 @@ from recbole_cdsr.evaluation.metrics import mean_over_domains
 from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.runs.optimisation import WeightAverage, build_optimizer, learning_rate_at
-from recbole_cdsr.runs.runtime import keep_freed_memory, release_freed_memory, repeatable
 from recbole_cdsr.storage import replacing
+from recbole_cdsr.training.optimisation import WeightAverage, build_optimizer, learning_rate_at
+from recbole_cdsr.training.runtime import keep_freed_memory, release_freed_memory, repeatable
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class CDSRTrainer(Trainer):
     """`history` has a record for each finished epoch. The best epoch, the patience and the rate follow from it."""
 
     def __init__(
-        self, config: CDSRConfig, model: CDSRModel, dataset: CDSRDataset, checkpoint_file: Path | None = None
+        self, config: LayeredConfig, model: CDSRModel, dataset: CDSRDataset, checkpoint_file: Path | None = None
     ) -> None:
         # Trainer's own constructor creates ./log_tensorboard and ./saved.
         AbstractTrainer.__init__(self, config, model)

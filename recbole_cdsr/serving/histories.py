@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.logs import Log, LogOptions, read_log
-from recbole_cdsr.data.ordering import event_order
 from recbole_cdsr.data.sequences import Sequences, offsets_of
-from recbole_cdsr.data.times import whole_epoch_times
+from recbole_cdsr.datasets.ordering import event_order
+from recbole_cdsr.logs.reading import Log, LogOptions, read_log
+from recbole_cdsr.logs.times import whole_epoch_times
 
 _ID_COLUMNS = ("user_id", "item_id", "domain")
 
@@ -76,6 +76,6 @@ def new_histories(dataset: CDSRDataset, log: Log, options: LogOptions) -> Reques
     named = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in distinct)
     order = event_order(dataset.tables.manifest["ties"], (users, user_ids), (codes, named), times)
     offsets = offsets_of(np.bincount(users, minlength=len(user_ids)))
-    sequences = Sequences(items[order], offsets, np.zeros(len(user_ids), dtype=np.int64))
+    sequences = Sequences(items[order], times[order], offsets, np.zeros(len(user_ids), dtype=np.int64))
     skipped = {"unknown_items": int((~known).sum()), "incomplete_rows": rows_skipped["rows with a missing value"]}
     return Request(user_ids, sequences, np.arange(len(user_ids)), skipped)

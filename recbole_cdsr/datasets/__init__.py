@@ -1,0 +1,1 @@
+"""Data sets on disk: atomic files, building them, and the named ones."""

@@ -1,0 +1,38 @@
+"""The Config of a new run, with RecBole's signature."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
+from recbole_cdsr.config.properties import shipped
+from recbole_cdsr.datasets.named import dataset_settings
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.model.registry import ModelRef, find_model
+
+
+def named_in(settings: dict[str, Any], key: str, given: Any) -> Any:
+    """The model or the data set: the one given, or else the one that a YAML file names."""
+    from_file = settings.pop(key, None)
+    if given is None and from_file is None:
+        raise CDSRError(f"Name a {key}, as in --model=ABXI --dataset=demo.")
+    return str(from_file) if given is None else given
+
+
+class CDSRConfig(LayeredConfig):
+    """The model's defaults, the data set's protocol, the model's preset for that data set, and the user's settings."""
+
+    def __init__(
+        self,
+        model: ModelRef | None = None,
+        dataset: str | None = None,
+        config_file_list: Any = None,
+        config_dict: Mapping[str, Any] | None = None,
+    ) -> None:
+        given = user_settings(config_file_list, config_dict or {})
+        model_class, name = find_model(named_in(given, "model", model)), named_in(given, "dataset", dataset)
+        data_path = Path(str(layered(shipped("overall.yaml"), given)["data_path"]))
+        protocol = dataset_settings(name, data_path)
+        super().__init__(
+            model_class, name, layered(protocol, shipped("preset", model_class.name, f"{name}.yaml"), given)
+        )

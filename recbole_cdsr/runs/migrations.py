@@ -1,0 +1,44 @@
+"""Bringing the settings and weights of a stored run, sweep or comparison up to date, as it is opened."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from recbole_cdsr.config.properties import shipped
+
+Values = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Migration:
+    """The step from one format version to the next. Both functions are given the model's name first."""
+
+    settings: Callable[[str, Values], Values] = lambda model, settings: settings
+    weight_name: Callable[[str, str], str] = lambda model, name: name
+
+
+def _settings_at_2(model: str, settings: Values) -> Values:
+    """ABXIPlus became an ensemble, and got settings that the recipe turns off."""
+    return (shipped("recipe", "ABXIPlus-0.1.yaml") if model == "ABXIPlus" else {}) | settings
+
+
+# The first leads from version 1 to version 2, and so on.
+MIGRATIONS = [Migration(settings=_settings_at_2)]
+FORMAT_VERSION = len(MIGRATIONS) + 1
+
+
+def migrated_settings(settings: Mapping[str, Any], model: str, version: int) -> Values:
+    """Stored settings in today's terms. One that came later gets the value under which the folder was made."""
+    result = dict(settings)
+    for migration in MIGRATIONS[version - 1 :]:
+        result = migration.settings(model, result)
+    return result
+
+
+def migrated_weights(weights: Mapping[str, Tensor], model: str, version: int) -> dict[str, Tensor]:
+    result = dict(weights)
+    for migration in MIGRATIONS[version - 1 :]:
+        result = {migration.weight_name(model, name): value for name, value in result.items()}
+    return result

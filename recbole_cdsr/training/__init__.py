@@ -1,0 +1,1 @@
+"""The Trainer, and a run from its settings to a finished folder."""
