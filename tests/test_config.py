@@ -12,8 +12,8 @@ from recbole_cdsr.cli.arguments import parse
 from recbole_cdsr.config.configurator import layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.config.settings import validated
-from recbole_cdsr.experiments.plan import Experiment, planned_runs
-from recbole_cdsr.experiments.space import Space
+from recbole_cdsr.experiments.comparison.plan import Experiment, planned_runs
+from recbole_cdsr.experiments.tuning.space import Space
 from recbole_cdsr.model.recommenders.abxi import ABXI
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.configuration import CDSRConfig

@@ -12,8 +12,8 @@ import torch
 from helpers import cli, flags
 
 from recbole_cdsr import CDSRError, Recommender, compare, train, tune
-from recbole_cdsr.experiments import trials
-from recbole_cdsr.experiments.sweep_folder import SweepFolder
+from recbole_cdsr.experiments.tuning import trials
+from recbole_cdsr.experiments.tuning.folder import SweepFolder
 from recbole_cdsr.model.recommenders.sequential import SASRec
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder

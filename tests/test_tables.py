@@ -9,8 +9,8 @@ import scipy.stats
 from recbole_cdsr import CDSRError, build, compare, train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
-from recbole_cdsr.experiments.statistics import Study, holm, results_table, transfer_table
-from recbole_cdsr.experiments.tables import markdown, results_cells
+from recbole_cdsr.experiments.report.statistics import Study, holm, results_table, transfer_table
+from recbole_cdsr.experiments.report.tables import markdown, results_cells
 
 
 @pytest.fixture

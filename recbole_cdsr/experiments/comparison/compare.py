@@ -15,12 +15,12 @@ from recbole_cdsr.config.settings import ListOf, Mode, validated
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import ClusterOptions
-from recbole_cdsr.experiments.execution import train_all
-from recbole_cdsr.experiments.plan import Experiment, PlannedRun, planned_runs, variants_of
-from recbole_cdsr.experiments.report import html_report
-from recbole_cdsr.experiments.statistics import Study, per_target, results_table, transfer_table
-from recbole_cdsr.experiments.studies import check_comparable, existing_runs, gather
-from recbole_cdsr.experiments.tables import latex, markdown, results_cells, transfer_cells
+from recbole_cdsr.experiments.comparison.execution import train_all
+from recbole_cdsr.experiments.comparison.plan import Experiment, PlannedRun, planned_runs, variants_of
+from recbole_cdsr.experiments.comparison.studies import check_comparable, existing_runs, gather
+from recbole_cdsr.experiments.report.page import html_report
+from recbole_cdsr.experiments.report.statistics import Study, per_target, results_table, transfer_table
+from recbole_cdsr.experiments.report.tables import latex, markdown, results_cells, transfer_cells
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.migrations import FORMAT_VERSION

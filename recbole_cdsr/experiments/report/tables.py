@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from recbole_cdsr.experiments.statistics import SIGNIFICANCE
+from recbole_cdsr.experiments.report.statistics import SIGNIFICANCE
 
 RESULTS_NOTE = (
     "Test metrics, as mean ± standard deviation over seeds. The best is bold and the runner-up underlined. "

@@ -12,8 +12,8 @@ from plotly.colors import qualitative
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
-from recbole_cdsr.experiments.statistics import Study, per_target
-from recbole_cdsr.experiments.tables import Table
+from recbole_cdsr.experiments.report.statistics import Study, per_target
+from recbole_cdsr.experiments.report.tables import Table
 from recbole_cdsr.runs.curves import TEMPLATES
 
 _PANELS_PER_ROW = 2
@@ -96,4 +96,4 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
 
 def html_report(sections: list[tuple[Study, list[Table]]], metric: str) -> str:
     rendered = [(study, tables, list(_figures(study, metric))) for study, tables in sections]
-    return TEMPLATES.get_template("experiments/report.html.j2").render(sections=rendered, plotly=get_plotlyjs())
+    return TEMPLATES.get_template("experiments/report/page.html.j2").render(sections=rendered, plotly=get_plotlyjs())

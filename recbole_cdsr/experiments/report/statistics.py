@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.stats
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.experiments.plan import OWN_DOMAIN_SUFFIX
+from recbole_cdsr.experiments.comparison.plan import OWN_DOMAIN_SUFFIX
 
 SIGNIFICANCE = 0.05
 

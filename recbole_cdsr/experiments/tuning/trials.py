@@ -20,8 +20,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.experiments.cluster import RETRIES, Job, failure_text
-from recbole_cdsr.experiments.space import Point, Space
-from recbole_cdsr.experiments.sweep_folder import SweepFolder, Trial
+from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
+from recbole_cdsr.experiments.tuning.space import Point, Space
 from recbole_cdsr.runs.folder import serialised
 from recbole_cdsr.training.run import checked_dataset, new_trainer
 from recbole_cdsr.training.trainer import EpochRecord

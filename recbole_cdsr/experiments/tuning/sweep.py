@@ -17,9 +17,9 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.experiments.cluster import ClusterOptions, Job, ray_session
-from recbole_cdsr.experiments.space import MAX_TRIALS, Point, Space
-from recbole_cdsr.experiments.sweep_folder import SweepFolder, Trial
-from recbole_cdsr.experiments.trials import run_trials
+from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
+from recbole_cdsr.experiments.tuning.space import MAX_TRIALS, Point, Space
+from recbole_cdsr.experiments.tuning.trials import run_trials
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.configuration import CDSRConfig, named_in
 from recbole_cdsr.runs.folder import RunFolder

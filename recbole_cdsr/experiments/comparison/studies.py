@@ -13,8 +13,8 @@ from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.ranking import evaluate_targets
-from recbole_cdsr.experiments.plan import OWN_DOMAIN_SUFFIX
-from recbole_cdsr.experiments.statistics import Study
+from recbole_cdsr.experiments.comparison.plan import OWN_DOMAIN_SUFFIX
+from recbole_cdsr.experiments.report.statistics import Study
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import RunFolder, differences
 from recbole_cdsr.storage import PathLike

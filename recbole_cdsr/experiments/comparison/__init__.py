@@ -1,0 +1,1 @@
+"""Training variants over data sets and seeds."""
