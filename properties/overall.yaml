@@ -9,6 +9,7 @@ MAX_ITEM_LIST_LENGTH: 50
 history: merged
 eval_args: {mode: full, split: leave_one_out, seed: 0, order: TO, group_by: user}
 exclude_seen: null
+protocol: 2
 metrics: [Hit, Recall, NDCG, MRR]
 topk: [5, 10]
 valid_metric: MRR

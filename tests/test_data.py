@@ -84,11 +84,6 @@ def test_evaluation_negatives_depend_on_their_own_seed_alone():
     assert negatives_by_target(rows, **{"eval_args.seed": 1}) != expected
 
 
-@pytest.mark.parametrize(("rows", "excluded"), [([[1, 2, 3, 1]], True), ([[1, 1, 2, 3]], False)])
-def test_seen_items_stay_candidates_only_where_training_events_repeat(rows, excluded):
-    assert setup(rows, [3, 1], **LOO)[1].exclude_seen is excluded
-
-
 @pytest.mark.parametrize(
     ("neighbours", "counted", "row"),
     [

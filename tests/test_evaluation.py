@@ -30,7 +30,13 @@ class Fixed(CDSRModel):
 
 
 def on_test(rows, sizes, scores, **settings):
-    config, dataset = setup(rows, sizes, Fixed, **{"eval_args.split": "leave_one_out", **settings})
+    """Each item also gets a user who only trains on it."""
+    config, dataset = setup(
+        [*rows, *([item + 1] for item in range(sum(sizes)))],
+        sizes,
+        Fixed,
+        **{"eval_args.split": "leave_one_out", **settings},
+    )
     model = Fixed(config, dataset)
     model.scores, model.encoded = torch.tensor([0.0, *scores]), 0
     evaluation = evaluate_splits(Scorer(config, dataset, model))[1]

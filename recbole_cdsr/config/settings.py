@@ -109,8 +109,10 @@ class RunSettings(Settings):
     history: Literal["merged", "own_domain"]
     """`own_domain` gives the model only the events of the domain that it predicts."""
     eval_args: EvalArgs
-    exclude_seen: bool | None
-    """Leave a history's items out of its candidates. Unset: off if training events hold repeats, else on."""
+    exclude_seen: bool | dict[str, bool] | None
+    """Leave a history's items out of its candidates, in all domains or by domain. Unset: where repeats are rare."""
+    protocol: Annotated[Count, Field(le=2)]
+    """The version of the rules for candidates. 1 is that of releases before 0.3."""
     metrics: Annotated[ListOf[str], Field(min_length=1)]
     """Any of Hit, Recall, NDCG and MRR. Uncut MRR is always reported."""
     topk: Annotated[ListOf[Annotated[Count, Field(le=MAX_TOPK)]], Field(min_length=1)]

@@ -1,7 +1,8 @@
 """RecBole's DataLoaders for training windows and for held-out targets."""
 
 import math
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.datasets.atomic import SPLITS
 
 _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 28, 16, 256
+# No signal looks further back in a history than this.
+HISTORY_REACH = 256
 _MAX_SCORES = 2**25
 _MAX_CACHED_NEGATIVES = 2**26
 
@@ -71,7 +74,8 @@ class EvalBatch:
 
     domain: int
     indices: np.ndarray  # among the loader's targets
-    histories: Sequences  # whole, however long
+    histories: Sequences
+    times: np.ndarray  # of the requests
     columns: np.ndarray
     negatives: np.ndarray | None  # [targets, count], filled up with the target where the domain has too few
 
@@ -104,24 +108,34 @@ class EvalDataLoader(AbstractDataLoader):
             return self.cached[index[0]]
         indices = self.groups[index[0]]
         domain = int(self.domains[indices[0]])
-        histories = self.targets.histories(indices)
+        histories = self.targets.histories(indices, max(self.config["MAX_ITEM_LIST_LENGTH"], HISTORY_REACH))
         columns = self.targets.items[indices] - self._dataset.catalogue.bounds[domain]
+        batch = EvalBatch(domain, indices, histories, self.targets.times[indices], columns, None)
         if self.negative_count is None:
-            return EvalBatch(domain, indices, histories, columns, None)
-        batch = EvalBatch(domain, indices, histories, columns, self._negatives(domain, indices, histories, columns))
+            return batch
+        batch = replace(batch, negatives=self._negatives(batch, self.negative_count))
         if len(self.targets) * self.negative_count + self.targets.history_lengths.sum() <= _MAX_CACHED_NEGATIVES:
             self.cached[index[0]] = batch
         return batch
 
-    def _negatives(self, domain: int, indices: np.ndarray, histories: Sequences, columns: np.ndarray) -> np.ndarray:
-        assert self.negative_count is not None
-        catalogue = self._dataset.catalogue
-        size, seen = int(catalogue.sizes[domain]), histories.in_domain(catalogue, domain)
-        seen_columns = np.split(seen.items - catalogue.bounds[domain], seen.offsets[1:-1])
-        negatives = np.repeat(columns.astype(np.int32)[:, None], min(self.negative_count, size), axis=1)
-        shared_key = [self.config["eval_args"]["seed"], SPLITS.index(self.targets.split)]
-        for row, target in enumerate(indices):
-            key = [*shared_key, self.targets.rows[target], self.targets.history_lengths[target]]
-            drawn = evaluation_negatives(size, np.append(seen_columns[row], columns[row]), self.negative_count, key)
-            negatives[row, : len(drawn)] = drawn
+    def _negatives(self, batch: EvalBatch, count: int) -> np.ndarray:
+        dataset, targets = self._dataset, self.targets
+        span, seen = dataset.catalogue.span(batch.domain), batch.histories.in_domain(dataset.catalogue, batch.domain)
+        # The candidates of a request are the first so many columns of `order`.
+        order = np.arange(span.stop - span.start)
+        sizes, keys = np.full(len(batch.indices), len(order)), targets.rows[batch.indices]
+        if dataset.in_time:
+            order = dataset.first_times[span].argsort(kind="stable")
+            sizes = dataset.first_times[span][order].searchsorted(batch.times)
+            # A user's row would depend on who joins later.
+            keys = np.array([zlib.crc32(user.encode()) for user in dataset.user_ids[batch.histories.users]])
+        places = order.argsort()
+        seen_places = np.split(places[seen.items - span.start], seen.offsets[1:-1])
+        negatives = np.repeat(batch.columns.astype(np.int32)[:, None], min(count, len(order)), axis=1)
+        shared_key = [self.config["eval_args"]["seed"], SPLITS.index(targets.split)]
+        for row, target in enumerate(batch.indices):
+            avoided = np.append(seen_places[row], places[batch.columns[row]])
+            key = [*shared_key, keys[row], targets.history_lengths[target]]
+            drawn = evaluation_negatives(sizes[row], avoided[avoided < sizes[row]], count, key)
+            negatives[row, : len(drawn)] = order[drawn]
         return negatives

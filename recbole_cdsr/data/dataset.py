@@ -1,7 +1,9 @@
 """RecBole's Dataset over flat event arrays."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,9 +13,10 @@ from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
+from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import SplitEvents, Targets
-from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.named import open_dataset
 
 
@@ -23,10 +26,13 @@ class CDSRDataset(SplitEvents, Dataset):
     What RecBole's own methods see (`inter_feat`, `inter_matrix`) is the training events, for the same reason.
     """
 
-    def __init__(self, config: Config, tables: Tables | None = None) -> None:
+    def __init__(self, config: Config, tables: Tables | None = None, split: Any = None) -> None:
         tables = tables or open_dataset(config["dataset"], Path(config["data_path"]))
-        SplitEvents.__init__(self, tables, config["eval_args"]["split"])
+        split = split or config["eval_args"]["split"]
+        SplitEvents.__init__(self, tables, split)
         Dataset.__init__(self, config)
+        self.in_time = isinstance(split, dict) and config["protocol"] > 1
+        """Whether an item exists only after its first event."""
 
     def _from_scratch(self) -> None:
         # RecBole's own loading rounds times to float32, drops ids such as "NA" and numbers items across domains.
@@ -49,9 +55,50 @@ class CDSRDataset(SplitEvents, Dataset):
         )
 
     @cached_property
-    def exclude_seen(self) -> bool:
-        chosen = self.config["exclude_seen"]
-        return not self.train.repeats().any() if chosen is None else chosen
+    def exclude_seen(self) -> list[bool]:
+        """For each domain, whether a history's items are left out of its candidates."""
+        return self.seen_rule(self.config["exclude_seen"])
+
+    def seen_rule(self, chosen: bool | dict[str, bool] | None) -> list[bool]:
+        if chosen is None and self.config["protocol"] == 1:
+            chosen = not self.train.repeats().any()
+        count = len(self.catalogue.domains)
+        if isinstance(chosen, bool):
+            return [chosen] * count
+        named = {self.catalogue.domain_index(name): rule for name, rule in (chosen or {}).items()}
+        return [named[d] if d in named else bool(self.repeat_shares[d] < REPEAT_THRESHOLD) for d in range(count)]
+
+    @cached_property
+    def repeat_shares(self) -> np.ndarray:
+        return repeat_shares(self.train, self.catalogue)
+
+    @cached_property
+    def learned_ids(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each user id and each item id in `learned`, or 0 where it is not there."""
+        users, items = np.arange(self.user_num) > 0, np.arange(self.item_num) > 0
+        if self.in_time:
+            users[self.train.users], items = self.train.lengths > 0, self.popularity > 0
+            firsts = self.catalogue.bounds[:-1]
+            items[firsts] |= np.add.reduceat(items, firsts) == 0  # no model takes an empty domain
+        return users.cumsum() * users, items.cumsum() * items
+
+    @property
+    def learned(self) -> "CDSRDataset":
+        """What a model is built and trained on. In a time split that is the past alone, with ids of its own.
+
+        Otherwise the number of items yet to come would move the starting weights, and they would serve as negatives.
+        """
+        return self._past if self.in_time else self
+
+    @cached_property
+    def _past(self) -> "CDSRDataset":
+        tables, (users, items) = self.tables, self.learned_ids
+        events = tables.events[self.roles == TRAIN].reset_index(drop=True)
+        events = events.assign(user=users[events["user"] + 1] - 1, item=items[events["item"] + 1] - 1)
+        known = tables.items[items[1:] > 0].reset_index(drop=True)
+        return CDSRDataset(
+            self.config, replace(tables, users=tables.users[users[1:] > 0], items=known, events=events), "none"
+        )
 
     def build(self) -> tuple[Sequences, Targets, Targets]:
         """The training sequences, the validation targets and the test targets."""

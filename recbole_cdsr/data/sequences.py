@@ -75,16 +75,16 @@ class Sequences:
         """The sequence of each event."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
-    def _select(self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
+    def select(self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
         return Sequences(self.items[events], self.times[events], offsets, users)
 
     def keep(self, mask: np.ndarray) -> "Sequences":
         """The same sequences with only the marked events. Some may become empty."""
-        return self._select(mask, offsets_of(mask)[self.offsets], self.users)
+        return self.select(mask, offsets_of(mask)[self.offsets], self.users)
 
     def cut(self, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Sequences":
         """New sequences from stretches of events that lie in these rows."""
-        return self._select(ranges(starts, ends), offsets_of(ends - starts), self.users[rows])
+        return self.select(ranges(starts, ends), offsets_of(ends - starts), self.users[rows])
 
     def take(self, rows: np.ndarray) -> "Sequences":
         return self.cut(rows, self.offsets[rows], self.offsets[rows + 1])
@@ -100,7 +100,7 @@ class Sequences:
         """Each sequence split into one per domain."""
         groups = catalogue.item_domains[self.items] * len(self) + self.rows
         offsets = offsets_of(np.bincount(groups, minlength=len(catalogue.domains) * len(self)))
-        return self._select(groups.argsort(kind="stable"), offsets, np.tile(self.users, len(catalogue.domains)))
+        return self.select(groups.argsort(kind="stable"), offsets, np.tile(self.users, len(catalogue.domains)))
 
     def transitions(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of neighbouring events, as the earlier items and the later ones."""

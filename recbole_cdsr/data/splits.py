@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_cdsr.data.sequences import Catalogue, Sequences
+from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of, ranges
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.times import parse_moment
@@ -57,6 +57,7 @@ class Targets:
     visible: Sequences
     rows: np.ndarray
     positions: np.ndarray
+    item_domains: np.ndarray
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -73,10 +74,39 @@ class Targets:
     def history_lengths(self) -> np.ndarray:
         return self.positions - self.visible.offsets[self.rows]
 
-    def histories(self, indices: np.ndarray) -> Sequences:
-        """Everything before each of these targets."""
-        rows = self.rows[indices]
-        return self.visible.cut(rows, self.visible.offsets[rows], self.positions[indices])
+    @cached_property
+    def times(self) -> np.ndarray:
+        return self.visible.times[self.positions]
+
+    def histories(self, indices: np.ndarray, reach: int | None = None) -> Sequences:
+        """Everything before each of these targets.
+
+        With `reach`, a long history keeps only what scoring needs: its latest so many events, as many of the target's
+        domain, and the first event with each item of that domain. Whole, one user's histories would add up to the
+        square of their events.
+        """
+        rows, ends = self.rows[indices], self.positions[indices]
+        starts = self.visible.offsets[rows]
+        if reach is None or (ends - starts).max(initial=0) <= 2 * reach:
+            return self.visible.cut(rows, starts, ends)
+        size = len(self.visible.items)
+        base, (every, firsts) = self.item_domains[self.items[indices]] * size, self._by_domain
+        recent = np.maximum(starts, ends - reach)
+        owners, events = [np.repeat(np.arange(len(rows)), ends - recent)], [ranges(recent, ends)]
+        for keys, limit in ((every, reach), (firsts, size)):
+            high = keys.searchsorted(base + ends)
+            low = np.maximum(keys.searchsorted(base + starts), high - limit)
+            owners.append(np.repeat(np.arange(len(rows)), high - low))
+            events.append(keys[ranges(low, high)] % size)
+        merged = np.sort(np.concatenate(owners) * size + np.concatenate(events), kind="stable")
+        owner, event = np.divmod(merged[np.diff(merged, prepend=-1) > 0], size)
+        return self.visible.select(event, offsets_of(np.bincount(owner, minlength=len(rows))), self.visible.users[rows])
+
+    @cached_property
+    def _by_domain(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted keys of domain and position: of every event, and of each user's first with an item."""
+        keys = self.item_domains[self.visible.items] * len(self.visible.items) + np.arange(len(self.visible.items))
+        return np.sort(keys), np.sort(keys[~self.visible.repeats()])
 
 
 class SplitEvents:
@@ -92,10 +122,17 @@ class SplitEvents:
         """The number of training events of each item id."""
         return np.bincount(self.train.items, minlength=self.catalogue.n_items)
 
+    @cached_property
+    def first_times(self) -> np.ndarray:
+        """The time of each item id's first event, held-out ones included."""
+        times = np.full(self.catalogue.n_items, np.iinfo(np.int64).max)
+        np.minimum.at(times, self.sequences.items, self.sequences.times)
+        return times
+
     def targets(self, split: str) -> Targets:
         role = SPLITS.index(split)
         # A ready-made split may put a test event before a validation one. It must not steer model selection.
         shown = (self.roles <= role) | (self.roles == CONTEXT)
         visible = self.sequences.keep(shown)
         positions = np.flatnonzero(self.roles[shown] == role)
-        return Targets(split, visible, visible.rows[positions], positions)
+        return Targets(split, visible, visible.rows[positions], positions, self.catalogue.item_domains)

@@ -31,10 +31,11 @@ class Evaluation:
 
 
 def evaluate_targets(scorer: Scorer, targets: Targets, batches: Iterable[EvalBatch]) -> Evaluation:
+    dataset = scorer.dataset
     ranks, mode = np.full(len(targets), np.nan), scorer.config["eval_args"]["mode"]
     flags = {name: np.zeros(len(targets), dtype=bool) for name in ("without_history", "short_of_negatives")}
     for batch in batches:
-        scores, usable = scorer.scores(batch.histories, batch.domain, scorer.dataset.exclude_seen)
+        scores, usable = scorer.scores(batch.histories, batch.domain, dataset.exclude_seen[batch.domain], batch.times)
         columns, negatives = torch.from_numpy(batch.columns).to(scores.device), None
         if batch.negatives is not None:
             negatives = torch.from_numpy(batch.negatives).to(scores.device, torch.int64)
@@ -42,6 +43,7 @@ def evaluate_targets(scorer: Scorer, targets: Targets, batches: Iterable[EvalBat
             flags["short_of_negatives"][batch.indices] = drawn < int(mode.removeprefix("uni"))
         ranks[batch.indices] = ranks_of(scores, columns, negatives).cpu().numpy()
         flags["without_history"][batch.indices] = ~usable
-    flags["repeated_misses"] = np.isinf(ranks)
+    unknown = dataset.first_times[targets.items] >= targets.times if dataset.in_time else np.zeros(len(ranks), bool)
+    flags |= {"repeated_misses": np.isinf(ranks) & ~unknown, "unknown_targets": unknown}
     domains, names = scorer.catalogue.item_domains[targets.items], scorer.catalogue.domains
     return Evaluation(targets, ranks, DomainEvaluator(scorer.config).per_domain(ranks, domains, names, flags))

@@ -26,6 +26,7 @@ from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings, migrated_weights
+from recbole_cdsr.runs.protocol import protocol_of
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
 
@@ -76,7 +77,15 @@ class RunFolder:
             raise CDSRError(
                 f"The run in {self.path} has not finished. Resume it: recbole-cdsr train --run_dir={self.path}"
             )
-        return read_json(self.result_file)
+        result = read_json(self.result_file)
+        return result | {
+            "protocol": {**result.get("protocol", {}), "version": result.get("protocol", {}).get("version", 1)}
+        }
+
+    @property
+    def seen_rule(self) -> bool | dict[str, bool] | None:
+        """As the run recorded it. Before format 3 that was only once it had finished."""
+        return (self.result["protocol"] if self.finished else self.manifest).get("exclude_seen")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -93,11 +102,14 @@ class RunFolder:
     def settings_checksum(self) -> str:
         return _checksum(read_yaml(self.settings_file))
 
-    def start(self, config: LayeredConfig, tables: Tables) -> None:
+    def start(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
-        fingerprint = tables.fingerprint()
+        tables, fingerprint = dataset.tables, dataset.tables.fingerprint()
         if self.started:
             self.check_same(config, fingerprint)
+            dataset.exclude_seen = dataset.seen_rule(
+                config["exclude_seen"] if self.seen_rule is None else self.seen_rule
+            )
         else:
             libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "pandas")}
             manifest = {
@@ -108,6 +120,7 @@ class RunFolder:
                 "data_fingerprint": fingerprint,
                 "domains": tables.domains,
                 "data": tables.manifest,
+                "exclude_seen": protocol_of(config, dataset)["exclude_seen"],
                 "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
             }
             write_json(self.manifest_file, manifest)
@@ -178,10 +191,10 @@ class RunFolder:
     def load(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> Scorer:
         """The trained model with its data, ready to score."""
         checksum = self.result.get("weights_sha256")
-        config = self.config(model, {"use_gpu": True, **overrides})
+        config = self.config(model, {"use_gpu": True, "exclude_seen": self.seen_rule, **overrides})
         dataset = CDSRDataset(config, self.tables())
         with torch.random.fork_rng(devices=[]):  # starting weights are drawn, and the caller's seed is not ours to move
-            network = config.model_class(config, dataset)
+            network = config.model_class(config, dataset.learned)
         try:
             content = self.weights_file.read_bytes()
             if hashlib.sha256(content).hexdigest() != checksum:

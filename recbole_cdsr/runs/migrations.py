@@ -24,8 +24,12 @@ def _settings_at_2(model: str, settings: Values) -> Values:
     return (shipped("recipe", "ABXIPlus-0.1.yaml") if model == "ABXIPlus" else {}) | settings
 
 
+def _settings_at_3(model: str, settings: Values) -> Values:
+    return {"protocol": 1} | settings
+
+
 # The first leads from version 1 to version 2, and so on.
-MIGRATIONS = [Migration(settings=_settings_at_2)]
+MIGRATIONS = [Migration(settings=_settings_at_2), Migration(settings=_settings_at_3)]
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

@@ -7,21 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.config.configurator import LayeredConfig, user_settings
+from recbole_cdsr.config.configurator import user_settings
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
 from recbole_cdsr.console import track
 from recbole_cdsr.data.dataloader import EvalDataLoader
-from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.protocol import protocol_of
 from recbole_cdsr.storage import PathLike, csv_text, is_unused, write_json, write_text
 
-_RESCORING_SETTINGS = ("eval_args.mode", "eval_args.seed", "exclude_seen", "metrics", "topk", *INCIDENTAL_SETTINGS)
+_RESCORING_SETTINGS = (
+    "eval_args.mode",
+    "eval_args.seed",
+    "exclude_seen",
+    "protocol",
+    "metrics",
+    "topk",
+    *INCIDENTAL_SETTINGS,
+)
+_MANY_TARGETS = 20
 _CAVEATS = {
     "repeated_misses": "repeat an item of their history and count as misses, since exclude_seen is on",
+    "unknown_targets": "are items with no earlier event, and count as misses",
     "without_history": "have no history and are ranked by popularity",
     "short_of_negatives": "are ranked among all unseen items of their domain, fewer than the negatives asked",
 }
@@ -41,13 +51,15 @@ def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
         for flag, caveat in _CAVEATS.items():
             if count := sum(domain[flag] for domain in evaluation.metrics.values()):
                 logger.warning("%s %s targets %s.", f"{count:,}", targets.split, caveat)
+        if len(targets) >= _MANY_TARGETS and (counts := np.bincount(targets.users)).max() > len(targets) / 2:
+            logger.warning(
+                "The user %r makes %s of the %s %s targets, and so decides the metrics. If it is a bot, leave it out.",
+                scorer.dataset.user_ids[counts.argmax()],
+                f"{counts.max():,}",
+                f"{len(targets):,}",
+                targets.split,
+            )
     return evaluations
-
-
-def protocol_of(config: LayeredConfig, dataset: CDSRDataset) -> dict[str, Any]:
-    """What must be equal for two runs on the same data to be compared."""
-    protocol = {key: config["eval_args"][key] for key in ("mode", "split", "seed")}
-    return protocol | {"exclude_seen": dataset.exclude_seen, "MAX_ITEM_LIST_LENGTH": config["MAX_ITEM_LIST_LENGTH"]}
 
 
 def summary(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
@@ -76,7 +88,7 @@ def rescoring_settings(settings: dict[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         for name in [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]:
             if name in setting_names(RunSettings) and name not in _RESCORING_SETTINGS:
-                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:5])}.")
+                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:6])}.")
             if name not in _RESCORING_SETTINGS:
                 raise unknown("setting for a saved run", name, _RESCORING_SETTINGS)
     # The saved choice may name a cut-off that is no longer asked for.

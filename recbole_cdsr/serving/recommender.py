@@ -42,6 +42,7 @@ class Recommender:
     def __init__(self, scorer: Scorer, run_files: Iterable[Path] = ()) -> None:
         self._run_files = [path.resolve() for path in run_files]
         self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
+        scorer.untrained_last = True  # whatever rules an old run was tested under
         self._batch_size = batch_size_for(scorer.config, scorer.dataset)
 
     @classmethod
@@ -83,12 +84,16 @@ class Recommender:
         write_table(self._stream(domain, top_k, **arguments)[0], output)
 
     def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
-        """`domain, item_id, v0, v1, …`. A score is the dot product of an item's vector and a query vector."""
+        """`domain, item_id, v0, v1, …`, for each item that the model trained on. Scores are dot products."""
         model, frames = self._vector_model(), []
         for index in self._domain_indices(domain):
+            learned = self._dataset.learned
+            span = learned.catalogue.span(index)
+            # A run of the first protocol keeps the index that it had.
+            trained = np.flatnonzero((learned.popularity[span] > 0) | (self._scorer.config["protocol"] == 1))
+            ids = {"domain": self.domains[index], "item_id": learned.catalogue.item_ids[span][trained]}
             with torch.no_grad():
-                ids = self._catalogue.item_ids[self._catalogue.span(index)]
-                frames.append(_vector_frame({"domain": self.domains[index], "item_id": ids}, model.item_vectors(index)))
+                frames.append(_vector_frame(ids, model.item_vectors(index)[trained]))
         return pd.concat(frames, ignore_index=True)
 
     def query_vectors(
@@ -113,6 +118,12 @@ class Recommender:
                     _vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors)
                 )
         return pd.concat(frames, ignore_index=True)
+
+    def export(self, output: PathLike | None, domain: str | None = None, queries: bool = False, **whose: Any) -> None:
+        """Write `item_vectors`, or `query_vectors` if `queries`, `users` or `history` asks for them."""
+        refuse_overwriting(output, [whose.get("history"), *self._run_files])
+        of_users = queries or whose.keys() & {"history", "users"}
+        write_table([self.query_vectors(domain, **whose) if of_users else self.item_vectors(domain)], output)
 
     def _vector_model(self) -> VectorModel:
         if not isinstance(self._scorer.model, VectorModel):
@@ -151,7 +162,8 @@ class Recommender:
     ) -> tuple[Iterator[pd.DataFrame], dict[str, int]]:
         domains, checked = self._domain_indices(domain), validated(_Options, {"top_k": top_k, **options})
         request = self._request(users, history, checked)
-        exclude_seen = self._dataset.exclude_seen if checked.exclude_seen is None else checked.exclude_seen
+        chosen = checked.exclude_seen
+        exclude_seen = self._dataset.exclude_seen if chosen is None else self._dataset.seen_rule(chosen)
         barred, skipped = None, dict.fromkeys(_NOTICES, 0) | request.skipped
         for items, wanted in ((allow, True), (block, False)):
             if items is not None:
@@ -170,13 +182,13 @@ class Recommender:
         part: slice,
         domains: list[int],
         top_k: int,
-        exclude_seen: bool,
+        exclude_seen: list[bool],
         barred: np.ndarray | None,
     ) -> pd.DataFrame:
         histories, blocks = request.batch(part), []
         for domain in domains:
             span = self._catalogue.span(domain)
-            scores, usable = self._scorer.scores(histories, domain, exclude_seen)
+            scores, usable = self._scorer.scores(histories, domain, exclude_seen[domain])
             if barred is not None:
                 scores.masked_fill_(torch.from_numpy(barred[span]).to(scores.device), -torch.inf)
             best, columns = (tensor.cpu().numpy() for tensor in scores.topk(min(top_k, scores.shape[1])))

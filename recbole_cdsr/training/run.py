@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from recbole.utils import init_seed
+from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
@@ -23,6 +24,7 @@ from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.runs.folder import RunFolder, serialised
+from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
@@ -67,7 +69,7 @@ def refit(
     on_everything = {
         "eval_args.split": "none",
         "stop_epoch": source.result["best_epoch"],
-        "exclude_seen": source.result["protocol"]["exclude_seen"],
+        "exclude_seen": source.seen_rule,
     }
     config = source.config(model, layered(on_everything, settings))
     return run(config, source.tables(), Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit")))
@@ -95,7 +97,7 @@ def new_trainer(
 ) -> tuple[CDSRTrainer, EvalDataLoader | None]:
     """A trainer with a freshly seeded model, and the validation data if there is any."""
     init_seed(config["seed"], reproducibility=True)
-    model = config.model_class(config, dataset).to(config["device"])
+    model = config.model_class(config, dataset.learned).to(config["device"])
     valid = dataset.targets("valid")
     return CDSRTrainer(config, model, dataset, checkpoint_file), EvalDataLoader(
         config, dataset, valid
@@ -108,9 +110,10 @@ def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, A
     dataset = checked_dataset(config, tables)
     with exclusive(path):
         _check_usable(folder)
-        folder.start(config, dataset.tables)
+        folder.start(config, dataset)
         with logging_to(log_file(path / "train.log")):
             logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], path)
+            logger.info("%s.", seen_rule_in_words(dataset))
             trainer, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
             if valid_data is None:
                 logger.info("There are no validation targets, so the last epoch is kept.")
@@ -137,6 +140,19 @@ def _add_to_board(board: SummaryWriter, record: EpochRecord) -> None:
             if value is not None:
                 board.add_scalar(f"{group}/{name}", value, record["epoch"])
     board.flush()
+
+
+def finish_from_weights(
+    config: LayeredConfig, tables: Tables, folder: RunFolder, weights: Mapping[str, Tensor], history: list[EpochRecord]
+) -> dict[str, Any]:
+    """Make an ordinary run folder of weights that were trained elsewhere."""
+    dataset = checked_dataset(config, tables)
+    with torch.random.fork_rng(devices=[]):
+        model = config.model_class(config, dataset.learned)
+    model.load_state_dict(weights)
+    folder.path.mkdir(exist_ok=True)
+    folder.start(config, dataset)
+    return finish(folder, Scorer(config, dataset, model.to(config["device"])), history)
 
 
 def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dict[str, Any]:

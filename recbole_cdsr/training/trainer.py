@@ -49,7 +49,7 @@ class CDSRTrainer(Trainer):
         AbstractTrainer.__init__(self, config, model)
         keep_freed_memory()
         self.settings, self.device, self.checkpoint_file = config.run_settings, config["device"], checkpoint_file
-        self.train_data = model.train_loader(config, dataset)
+        self.train_data = model.train_loader(config, dataset.learned)
         self.scorer = Scorer(config, dataset, model)
         self.optimizer = build_optimizer(model, self.settings)
         self.average = WeightAverage(model, self.settings.ema_decay)
