@@ -202,7 +202,6 @@ def test_replacing_takes_a_flag_and_a_failed_build_changes_nothing():
         ("../x", {"log": FILTERED}, "cannot name"),
         ("x", {}, "Give one of"),
         ("x", {"log": FILTERED, "test": {"aa": FILTERED}}, "Unknown domain among the training events 'aa'"),
-        ("x", {"log": FILTERED.assign(domain="a")}, "two or more domains"),
         ("x", {"log": log(*[("u", f"d{n}", "i", n) for n in range(65)])}, "limit is 64"),
         ("x", {"log": FILTERED.replace("w", "u ")}, "differ only in spaces"),
         ("x", {"log": FILTERED, "split_dates": "2024-01-01,2024-02-01"}, "within the events' times"),

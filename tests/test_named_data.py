@@ -9,7 +9,7 @@ import pytest
 from helpers import events_of
 
 from recbole_cdsr import CDSRError, inspect
-from recbole_cdsr.data import atomic, named
+from recbole_cdsr.datasets import atomic, named
 from recbole_cdsr.datasets.demo import generate_demo
 
 FILES = {

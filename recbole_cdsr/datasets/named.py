@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import pooch
 from recbole_cdsr.config.properties import PROPERTIES, shipped
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
+from recbole_cdsr.datasets.recbole_folder import EXAMPLE, find_inter_file, read_inter_file
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.storage import read_yaml
 
@@ -27,28 +29,35 @@ logger = logging.getLogger(__name__)
 
 def require_known(name: str, data_path: Path) -> None:
     atomic.check_name(name)
-    if name in NAMED or atomic.exists(data_path / name):
+    if name in NAMED or atomic.exists(data_path / name) or find_inter_file(name, data_path):
         return
     if (data_path / name).is_dir():
         raise CDSRError(
-            f"{data_path / name} has no {atomic.MANIFEST}, so it is not a built data set. "
+            f"{data_path / name} has neither {atomic.MANIFEST} nor {name}.inter, so it is not a data set. "
             "Make one from its files with `recbole-cdsr build`."
         )
-    built = [path.parent.name for path in sorted(data_path.glob(f"[!.]*/{atomic.MANIFEST}"))]
-    raise unknown("data set", name, [*NAMED, *built], f"Built data sets are looked for in {data_path}.")
+    found = [path.name for path in sorted(data_path.glob("[!.]*")) if any(path.glob("*.inter"))]
+    raise unknown("data set", name, [*NAMED, EXAMPLE, *found], f"Your own data sets are looked for in {data_path}.")
 
 
 def dataset_settings(name: str, data_path: Path) -> dict[str, Any]:
     """The protocol that a data set comes with."""
     require_known(name, data_path)
-    return shipped("dataset", f"{name}.yaml") or atomic.stored_settings(data_path / name)
+    if name in NAMED:
+        return shipped("dataset", f"{name}.yaml")
+    return atomic.stored_settings(data_path / name) if atomic.exists(data_path / name) else {}
 
 
-def open_dataset(name: str, data_path: Path) -> atomic.Tables:
-    """Read a data set, making a named one first if this is its first use."""
+def open_dataset(name: str, data_path: Path, reading: Mapping[str, Any] | None = None) -> atomic.Tables:
+    """Read a data set, making a named one first if this is its first use.
+
+    `reading` may hold RecBole's `READING_SETTINGS`. They apply to a folder of atomic files that no build wrote.
+    """
     require_known(name, data_path)
     folder = data_path / name
     if not atomic.exists(folder):
+        if name not in NAMED and (inter_file := find_inter_file(name, data_path)):
+            return read_inter_file(inter_file, reading or {})
         if folder.exists() and any(folder.iterdir()):
             raise CDSRError(f"{folder} holds other files. Move them, or choose another data_path.")
         atomic.write(generate_demo() if name == "demo" else _download_benchmark(name, data_path), folder)
