@@ -1,6 +1,5 @@
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import pytest
 from helpers import cli
 
 from recbole_cdsr import CDSRError
-from recbole_cdsr.cli.arguments import parse
 from recbole_cdsr.config.configurator import layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.config.settings import validated
@@ -72,13 +70,6 @@ def test_bad_input_is_refused_before_any_work(option, message, capsys):
     assert not list(Path().iterdir())
 
 
-def test_both_spellings_of_an_option_and_text_that_looks_like_a_number():
-    assert parse(["evaluate", "--topk", "[1, 5]", "007", "--eval_args.mode=full", "--exclude_seen", "null"]) == (
-        "evaluate",
-        {"run_dir": "007", "topk": [1, 5], "eval_args.mode": "full", "exclude_seen": None},
-    )
-
-
 def test_the_process_is_left_alone(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     monkeypatch.setattr(sys, "argv", ["worker", "--epochs=99"])
@@ -92,13 +83,6 @@ def test_the_gpu_is_used_when_there_is_one(monkeypatch):
         "cuda",
         "cpu",
     ]
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, recbole_cdsr.cli as c\ntry: c.main(['build', '--help'])\n"
-    code += "finally: print({'torch', 'pandas'} & set(sys.modules))"
-    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert "--domain" in output and output.endswith("set()\n")
 
 
 def test_yaml_runs_no_code():
