@@ -12,9 +12,8 @@ from recbole.evaluator.collector import DataStruct
 
 from recbole_cdsr import CDSRError, CDSRModel, evaluate
 from recbole_cdsr.evaluation import metrics
-from recbole_cdsr.evaluation.metrics import DomainEvaluator
+from recbole_cdsr.evaluation.metrics import DomainEvaluator, per_target
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.experiments.report.statistics import per_target
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.results import evaluate_splits
 

@@ -48,6 +48,11 @@ def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides:
     return layered(*(read_yaml(find_yaml(file, "recipe")) for file in files), overrides)  # type: ignore[union-attr]
 
 
+def takes_setting(model: Any, key: str) -> bool:
+    """Whether a setting that several models share, as in a comparison, goes to this one."""
+    return key.partition(".")[0] in {*RunSettings.model_fields, *model.Settings.model_fields}
+
+
 class LayeredConfig(Config):
     """The settings of one run: the shared defaults, the model's, and the given ones. It reads no data.
 

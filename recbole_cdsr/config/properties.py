@@ -1,5 +1,7 @@
 """The YAML files that ship with the package."""
 
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,14 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else _PACKAGE.parent / "properties"
 
 
+@cache
+def _parsed(path: Path) -> dict[str, Any]:
+    return read_yaml(path) if path.is_file() else {}
+
+
 def shipped(*parts: str) -> dict[str, Any]:
     """The content of a file under `properties/`, or nothing where there is none."""
-    path = PROPERTIES.joinpath(*parts)
-    return read_yaml(path) if path.is_file() else {}
+    return deepcopy(_parsed(PROPERTIES.joinpath(*parts)))
 
 
 def find_yaml(name: PathLike, kind: str) -> Path:

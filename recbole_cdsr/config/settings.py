@@ -22,7 +22,8 @@ MAX_WIDTH = 8192
 MAX_TOPK = 10_000
 # These change neither the weights nor the metrics, so a run may resume with other values.
 INCIDENTAL_SETTINGS = ("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size")
-METRICS = ("Hit", "Recall", "NDCG", "MRR")
+RANK_METRICS = ("Hit", "Recall", "NDCG", "MRR", "Precision", "MAP")
+METRICS = RANK_METRICS
 METRIC_SPELLING = {metric.lower(): metric for metric in METRICS}
 
 

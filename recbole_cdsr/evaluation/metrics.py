@@ -1,51 +1,55 @@
-"""Metrics per domain, through RecBole's Evaluator."""
+"""Metrics per domain, through RecBole's metric classes."""
 
-from collections import Counter
+import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
-from recbole.evaluator import Evaluator
-from recbole.evaluator.collector import DataStruct
-from recbole.evaluator.metrics import MRR, NDCG
+from recbole.evaluator import metrics_dict
+
+from recbole_cdsr.config.compatibility import restore_numpy_aliases
+from recbole_cdsr.config.settings import MAX_TOPK, RANK_METRICS
+from recbole_cdsr.errors import CDSRError
 
 _FLAGS_PER_CHUNK = 2**22
 
 DomainMetrics = dict[str, dict[str, Any]]
 
 
-# The stock MRR and NDCG need `np.float`, which numpy 2 lacks. With one target a row, both are a running sum.
-class _SingleTargetMRR(MRR):
-    def metric_info(self, pos_index: np.ndarray) -> np.ndarray:
-        return np.cumsum(pos_index / np.arange(1, pos_index.shape[1] + 1), axis=1)
+@cache
+def _value_by_rank(metric: str, k: int) -> np.ndarray:
+    """RecBole's value for one target at each rank from 1 to k + 1."""
+    restore_numpy_aliases()
+    stock, places = metrics_dict[metric]({"topk": [k], "metric_decimal_place": 15}), np.arange(k + 1)
+    values = []
+    for chunk in np.array_split(places, k * k // _FLAGS_PER_CHUNK + 1):
+        positives = [np.ones(len(chunk), dtype=int)] if metric in ("recall", "ndcg", "map") else []
+        values.append(stock.metric_info(chunk[:, None] == places[:k], *positives)[:, -1].astype(float))
+    return np.concatenate(values)
 
 
-class _SingleTargetNDCG(NDCG):
-    def metric_info(self, pos_index: np.ndarray, pos_len: np.ndarray) -> np.ndarray:
-        return np.cumsum(pos_index / np.log2(np.arange(2, pos_index.shape[1] + 2)), axis=1)
+def per_target(metric: str, ranks: np.ndarray) -> np.ndarray:
+    """Each target's value of `MRR` (uncut) or of a metric such as `NDCG@10`. A rank of infinity is a miss."""
+    if metric.lower() == "mrr":
+        return 1 / ranks
+    match = re.fullmatch(rf"({'|'.join(RANK_METRICS)})@([1-9]\d{{0,8}})", metric, re.IGNORECASE)
+    if not match or int(match[2]) > MAX_TOPK:
+        raise CDSRError(
+            f"'{metric}' is not a mean over targets. Use MRR, or one of {', '.join(RANK_METRICS)} with a cut-off of "
+            f"at most {MAX_TOPK:,}, as in Hit@10."
+        )
+    k = int(match[2])
+    return _value_by_rank(match[1].lower(), k)[np.minimum(ranks, k + 1).astype(int) - 1]
 
 
-class DomainEvaluator(Evaluator):
+class DomainEvaluator:
     def __init__(self, config: Any) -> None:
-        super().__init__(config)
-        for name, metric in (("mrr", _SingleTargetMRR), ("ndcg", _SingleTargetNDCG)):
-            if name in self.metric_class:
-                self.metric_class[name] = metric(config)
-        self.names = ["mrr", *(f"{metric}@{k}" for metric in self.metrics for k in config["topk"])]
+        self.names = ["mrr", *(f"{metric.lower()}@{k}" for metric in config["metrics"] for k in config["topk"])]
 
     def from_ranks(self, ranks: np.ndarray) -> dict[str, float | None]:
         """Each metric's mean over the targets, or None where there are none."""
-        if not len(ranks):
-            return dict.fromkeys(self.names)
-        places = np.arange(1, max(self.config["topk"]) + 1)
-        totals = Counter({"mrr": (1 / ranks).sum()})
-        for chunk in np.array_split(ranks, len(ranks) * len(places) // _FLAGS_PER_CHUNK + 1):
-            data = DataStruct()
-            flags_then_positives = np.column_stack([chunk[:, None] == places, np.ones(len(chunk), dtype=np.int32)])
-            data.set("rec.topk", torch.from_numpy(flags_then_positives))
-            totals.update({name: value * len(chunk) for name, value in self.evaluate(data).items()})
-        return {name: float(totals[name] / len(ranks)) for name in self.names}
+        return {name: float(per_target(name, ranks).mean()) if len(ranks) else None for name in self.names}
 
     def per_domain(
         self, ranks: np.ndarray, domains: np.ndarray, names: list[str], flags: Mapping[str, np.ndarray]

@@ -56,6 +56,8 @@ class CDSRModel(SequentialRecommender):
     name: ClassVar[str]
     takes_new_histories: ClassVar[bool] = True
     """False for a model that needs a stored user's id."""
+    depends_on_seed: ClassVar[bool] = True
+    """False for a model that comes out the same under every seed."""
     domain_count: ClassVar[int | None] = None
     """Set by a model that takes exactly so many domains."""
     train_loader: ClassVar[type[Any]] = TrainDataLoader

@@ -39,6 +39,11 @@ def is_builtin(model: type[CDSRModel]) -> bool:
     return model.__module__.startswith("recbole_cdsr.model.")
 
 
+def portable(model: type[CDSRModel]) -> str | type:
+    """What `find_model` turns into this model in another process: its name, or the user's own class."""
+    return model.name if is_builtin(model) else model
+
+
 def split_model_file(reference: str) -> tuple[Path, str] | None:
     """The file and the class name, which may be empty, of `file.py` or `file.py:Class`."""
     file, separator, class_name = reference.rpartition(".py:")

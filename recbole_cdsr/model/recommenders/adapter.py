@@ -88,6 +88,8 @@ class RecBoleModel(CDSRModel):
 class _Counted(RecBoleModel):
     """A model that is complete once it is built."""
 
+    depends_on_seed = False
+
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {"epochs": 1, "train_batch_size": 2**16}
