@@ -1,11 +1,14 @@
 """Writing files so that a kill leaves nothing half-made, and reading versioned ones back."""
 
+import errno
+import glob
 import json
 import os
 import re
+import secrets
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,35 +24,83 @@ from recbole_cdsr.errors import CDSRError
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 LOCK_FILE = ".lock"
+MAX_YAML_SIZE = 1_000_000
+MAX_YAML_DEPTH = 50
 
 # A signed number is not run, so it stays as typed.
-_FORMULA = re.compile(r"^(?![+-]\d+(?:\.\d+)?\Z)(?=[\t\r]|\s*[=+\-@])")
+FORMULA = re.compile(r"^(?![+-]\d+(?:\.\d+)?\Z)(?=[\t\r]|\s*[=+\-@])")
+_NO_ROOM = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "the disk quota is used up",
+    errno.EFBIG: "it would pass the limit on a file's size",
+}
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path, and move it to `path` once the block has succeeded."""
-    scratch = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+def naming_a_full_disk(target: Path, scratch: Path | None = None) -> Iterator[None]:
     try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+        yield
+    except CDSRError:
+        raise
+    except Exception as error:
+        code = getattr(error, "errno", None)
+        # torch and safetensors hide the system's answer, so ask it again.
+        if code is None and scratch and scratch.is_file():
+            try:
+                with scratch.open("ab") as file:
+                    file.write(secrets.token_bytes(2**20))
+            except OSError as refusal:
+                code = refusal.errno
+        if code not in _NO_ROOM:
+            raise
+        raise CDSRError(
+            f"Cannot write {target}: {_NO_ROOM[code]}. What was saved before is intact. Make room and try again."
+        ) from None
 
 
 @contextmanager
-def exclusive(folder: Path) -> Iterator[None]:
-    """Create the folder and keep other processes out of it. The system frees the lock of a killed process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK_FILE, timeout=0)
+def _locked(target: Path, lock_file: Path) -> Iterator[None]:
+    """The system frees the lock of a killed process."""
+    lock = FileLock(lock_file, timeout=0)
     try:
-        lock.acquire()
+        with naming_a_full_disk(target):
+            lock.acquire()
     except Timeout:
-        raise CDSRError(f"{folder} is in use by another process.") from None
+        raise CDSRError(f"{target} is in use by another process. Wait for it, or choose another name.") from None
+    except OSError as error:
+        raise CDSRError(f"Cannot write {target}: {error.strerror}.") from None
     try:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path, and move it to `path` once the block has succeeded. A second writer is refused."""
+    lock_file, scratch = (
+        path.with_name(f".{path.name}.{tag}{PARTIAL_SUFFIX}") for tag in ("lock", secrets.token_hex(4))
+    )
+    with _locked(path, lock_file):
+        for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
+            abandoned.unlink(missing_ok=True)
+        try:
+            with naming_a_full_disk(path, scratch):
+                yield scratch
+                scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+            # This can let two later writers in at once, which is why each has a scratch file of its own.
+            with suppress(OSError):
+                lock_file.unlink()
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create the folder and keep other processes out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder, folder / LOCK_FILE):
+        yield
 
 
 def is_unused(folder: Path) -> bool:
@@ -72,13 +123,45 @@ def write_yaml(path: Path, content: Any) -> None:
     write_text(path, yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
 
 
+def _unfolded(node: yaml.Node, measured: dict[yaml.Node, tuple[int, int]]) -> tuple[int, int]:
+    """A node's size and depth with every alias written out."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value), 0
+    if node not in measured:
+        children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+        sizes, depths = zip((1, 0), *(_unfolded(child, measured) for child in children), strict=True)
+        measured[node] = sum(sizes), 1 + max(depths)
+    return measured[node]
+
+
+def parse_yaml(text: str | bytes, source: object) -> Any:
+    """Safe YAML, refused before it is built if aliases or nesting make it huge."""
+    too_large = CDSRError(
+        f"{source} is too large for settings: with its aliases written out, it passes {MAX_YAML_SIZE:,} characters "
+        f"or {MAX_YAML_DEPTH} levels of nesting."
+    )
+    if len(text) > MAX_YAML_SIZE:
+        raise too_large
+    try:
+        loader = yaml.SafeLoader(text)
+        if (root := loader.get_single_node()) is None:
+            return None
+        size, depth = _unfolded(root, {})
+        if size <= MAX_YAML_SIZE and depth <= MAX_YAML_DEPTH:
+            return loader.construct_document(root)
+    except (yaml.YAMLError, ValueError) as error:
+        raise CDSRError(f"{source} is not valid YAML: {error}") from None
+    except RecursionError:
+        pass
+    raise too_large
+
+
 def read_yaml(path: PathLike) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(Path(path).read_bytes())
+        with open(path, "rb") as file:
+            content = parse_yaml(file.read(MAX_YAML_SIZE + 1), path)
     except OSError as error:
         raise CDSRError(f"Cannot read {path}: {error.strerror}.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise CDSRError(f"{path} is not valid YAML: {error}") from None
     if content is not None and not isinstance(content, dict):
         raise CDSRError(f"{path} must hold lines of the form 'key: value'.")
     return {str(key): value for key, value in (content or {}).items()}
@@ -87,7 +170,7 @@ def read_yaml(path: PathLike) -> dict[str, Any]:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise CDSRError(f"{path} is damaged or missing: {error}") from None
     if not isinstance(content, dict):
         raise CDSRError(f"{path} is damaged: it is not a JSON object.")
@@ -117,7 +200,7 @@ def csv_text(table: pd.DataFrame, header: bool = True) -> str:
     """The table as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def defuse(value: Any) -> Any:
-        return _FORMULA.sub("'", value) if isinstance(value, str) else value
+        return FORMULA.sub("'", value) if isinstance(value, str) else value
 
     safe = table.copy(deep=False)
     for name in table.select_dtypes(exclude="number"):
