@@ -2,12 +2,17 @@ import numpy as np
 import pandas as pd
 import torch
 
+from recbole_cdsr import CDSRModel
 from recbole_cdsr.cli import main
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.runs.results import evaluate_splits
+
+LOO = {"eval_args.split": "leave_one_out"}
 
 
 def tables_of(histories, sizes):
@@ -32,6 +37,38 @@ def setup(histories, sizes, model="ABXI", **settings):
     values = {"eval_args.split": "none", "embedding_size": 8, "use_gpu": False, **settings}
     config = LayeredConfig(find_model(model), "test", values)
     return config, CDSRDataset(config, tables_of(histories, sizes))
+
+
+class Fixed(CDSRModel):
+    """The same scores for everyone."""
+
+    def full_sort_predict(self, histories, domain):
+        self.encoded += len(histories)
+        return self.scores[self.catalogue.span(domain)].expand(len(histories), -1)
+
+
+def on_test(rows, sizes, scores, trained=None, **settings):
+    """Test ranks, metrics and the model. Each of `trained`, by default every item, gets a user who trains on it."""
+    others = [[item] for item in (range(1, sum(sizes) + 1) if trained is None else trained)]
+    config, dataset = setup([*rows, *others], sizes, Fixed, **LOO | settings)
+    model = Fixed(config, dataset)
+    model.scores, model.encoded = torch.tensor([0.0, *scores]), 0
+    evaluation = evaluate_splits(Scorer(config, dataset, model))[1]
+    return evaluation.ranks.tolist(), evaluation.metrics, model
+
+
+def random_log(seed, users=60, events=900, items=40, growing=False):
+    """Uniform events in four weeks of 2024, by user and time. A growing catalogue gets its items week by week."""
+    random = np.random.default_rng(seed)
+    seconds, domains = random.choice(28 * 86_400, events, replace=False), random.choice(["a", "b"], events)
+    numbers = random.integers(1 + items * seconds // (28 * 86_400) if growing else np.full(events, items))
+    columns = {
+        "user_id": [f"u{user:04}" for user in random.integers(users, size=events)],
+        "domain": domains,
+        "item_id": [f"{domain}{number}" for domain, number in zip(domains, numbers, strict=True)],
+        "timestamp": pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s"),
+    }
+    return pd.DataFrame(columns).sort_values(["user_id", "timestamp"], ignore_index=True)
 
 
 def whole_batch(config, dataset):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from helpers import setup, whole_batch
+from helpers import LOO, setup, whole_batch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -10,7 +10,6 @@ from recbole_cdsr.data.graphs import item_graph
 from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
 from recbole_cdsr.evaluation.scorer import Scorer
 
-LOO = {"eval_args.split": "leave_one_out"}
 histories = st.lists(st.lists(st.integers(1, 9), min_size=2, max_size=14), min_size=1, max_size=5)
 
 

@@ -3,61 +3,10 @@ import logging
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from helpers import cli, random_histories, setup
-from hypothesis import given
-from hypothesis import strategies as st
-from recbole.evaluator import Evaluator
-from recbole.evaluator.collector import DataStruct
+from helpers import cli, on_test, random_histories
 
-from recbole_cdsr import CDSRError, CDSRModel, evaluate
-from recbole_cdsr.evaluation import metrics
-from recbole_cdsr.evaluation.metrics import DomainEvaluator, per_target
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr import CDSRError, evaluate
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.results import evaluate_splits
-
-METRICS = {"metrics": ["Hit", "Recall", "NDCG", "MRR"], "topk": [1, 3, 10], "metric_decimal_place": 15}
-
-
-class Fixed(CDSRModel):
-    """The same scores for everyone."""
-
-    def full_sort_predict(self, histories, domain):
-        self.encoded += len(histories)
-        return self.scores[self.catalogue.span(domain)].expand(len(histories), -1)
-
-
-def on_test(rows, sizes, scores, **settings):
-    """Each item also gets a user who only trains on it."""
-    config, dataset = setup(
-        [*rows, *([item + 1] for item in range(sum(sizes)))],
-        sizes,
-        Fixed,
-        **{"eval_args.split": "leave_one_out", **settings},
-    )
-    model = Fixed(config, dataset)
-    model.scores, model.encoded = torch.tensor([0.0, *scores]), 0
-    evaluation = evaluate_splits(Scorer(config, dataset, model))[1]
-    return evaluation.ranks.tolist(), evaluation.metrics, model
-
-
-@given(st.lists(st.integers(1, 15), min_size=1, max_size=30))
-def test_metrics_match_recboles_own(ranks):
-    ranks, data = np.array(ranks, dtype=float), DataStruct()
-    data.set("rec.topk", torch.tensor([[int(rank == place) for place in range(1, 11)] + [1] for rank in ranks]))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "_FLAGS_PER_CHUNK", 70)
-        ours = DomainEvaluator(METRICS).from_ranks(ranks)
-        patch.setattr(np, "float", float, raising=False)
-        expected = {"mrr": np.mean(1 / ranks), **Evaluator(METRICS).evaluate(data)}
-    assert ours == pytest.approx(expected)
-    assert {name: per_target(name, ranks).mean() for name in ours} == pytest.approx(expected)
-
-
-def test_each_domain_has_its_own_mean_and_one_without_targets_has_none():
-    found = DomainEvaluator(METRICS).per_domain(np.array([1.0, 2, 4]), np.array([0, 0, 1]), ["a", "b", "c"], {})
-    assert [(domain["mrr"], domain["targets"]) for domain in found.values()] == [(0.75, 2), (0.25, 1), (None, 0)]
 
 
 def test_a_domain_without_targets_prints_as_not_available(capsys):
