@@ -3,6 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+OUR_MODELS = ["ABXI", "ABXIPlus", "CA-CDSR", "C2DSR", "SASRec", "GRU4Rec", "BERT4Rec", "PiNet", "Tri-CDR"]
+
 
 def padded(batch, values):
     return torch.nn.utils.rnn.pad_sequence(list(values.split(batch.lengths.tolist())), batch_first=True)
@@ -54,7 +56,7 @@ class PlainABXI:
     def encode(self, items, stream):
         model, real = self.model, items > 0
         later_items = real.flip(1).cumsum(1).flip(1) - real.long()
-        hidden = self.drop(model.item_table()[items] + model.position_embedding(later_items * real))
+        hidden = self.drop(model.item_encoder()[items] + model.position_embedding(later_items * real))
         for block in model.blocks:
             copy, own = (0 if model.settings.shared_encoder else stream), block.dlora[stream]
             hidden = block.norm[copy](hidden + self.drop(attention(block.attention[copy], hidden, hidden, real)))
@@ -84,7 +86,7 @@ class PlainABXI:
 
     def loss(self, batch, negatives):
         model, domains = self.model, padded(batch, batch.target_domains + 1) - 1
-        candidates = F.embedding(padded(batch, torch.cat([batch.targets[:, None], negatives], 1)), model.item_table())
+        candidates = F.embedding(padded(batch, torch.cat([batch.targets[:, None], negatives], 1)), model.item_encoder())
         logits = torch.einsum("bld,blkd->blk", self.representations(batch), candidates) / model.settings.temperature
         losses = -logits.log_softmax(2)[..., 0]
         if model.settings.loss_average == "target":
@@ -99,7 +101,7 @@ class PlainABXI:
         query = self.invariant(merged, self.branch(model.invariant_projector, merged), domain)
         if own := [item for item in history if model.catalogue.item_domains[item] == domain]:
             query = query + self.specific(torch.tensor([own]), domain)[0, -1]
-        return model.item_table()[model.catalogue.span(domain)] @ query
+        return model.item_encoder()[model.catalogue.span(domain)] @ query
 
 
 def sas_encoder(encoder, vectors, causal=True):

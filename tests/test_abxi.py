@@ -46,7 +46,7 @@ def test_alignment_holds_the_latest_item_of_the_targets_domain(rows):
 def check_against_plain(config, dataset, model, **tolerance):
     batch, plain = whole_batch(config, dataset), PlainABXI(model)
     torch.testing.assert_close(
-        padded(batch, model(batch, model.item_table())), plain.representations(batch), **tolerance
+        padded(batch, model(batch, model.item_encoder())), plain.representations(batch), **tolerance
     )
     torch.manual_seed(1)
     negatives = batch.negatives(5)
@@ -91,7 +91,7 @@ def test_no_position_sees_its_target(alignment, rows, data):
     place = data.draw(st.integers(1, len(rows[0]) - 1))
     span = catalogue.span(catalogue.item_domains[rows[0][place]])
     changed = [[*rows[0][:place], data.draw(st.integers(span.start, span.stop - 1)), *rows[0][place + 1 :]], *rows[1:]]
-    before, after = (model(whole_batch(*setup(each, SIZES)), model.item_table()) for each in (rows, changed))
+    before, after = (model(whole_batch(*setup(each, SIZES)), model.item_encoder()) for each in (rows, changed))
     torch.testing.assert_close(before[:place], after[:place])
 
 
@@ -112,13 +112,13 @@ def test_abxiplus_smooths_the_table_and_weighs_the_coming_events():
     rows = [[1, 10, 2, 11, 3], [2, 10, 17]]
     settings = {"graph_layers": 1, "graph_weight": 0.5, "lookahead": 2, "lookahead_decay": 0.5, "recency_power": 1}
     config, dataset = setup(rows, SIZES, "ABXIPlus", ensemble_size=1, input_scale=3, temperature=2, **settings)
-    model, batch = random_model(config, dataset), whole_batch(config, dataset)
-    own, table = model.item_embedding.weight, model.item_table()
+    model, batch = random_model(config, dataset).members[0], whole_batch(config, dataset)
+    own, table = model.item_encoder.ids.weight, model.item_encoder()
     torch.testing.assert_close(table[10], own[10] + 0.5 * (own[1] + 2 * own[2] + own[17]) / 4)
 
     torch.manual_seed(1)
     negatives = batch.negatives(config["train_neg_sample_args"]["sample_num"])
-    with patch.object(model, "item_table", lambda: 3 * table):
+    with patch.object(model.item_encoder, "forward", lambda: 3 * table):
         queries = PlainABXI(model).representations(batch)[padded(batch, batch.items) > 0]
     coming, ages = [[10, 11], [2, 3], [11], [3], [10], [17]], [4, 3, 2, 1, 2, 1]
     terms = [
@@ -129,22 +129,3 @@ def test_abxiplus_smooths_the_table_and_weighs_the_coming_events():
     expected = sum(weight * loss for weight, loss in terms) / sum(weight for weight, _ in terms)
     torch.manual_seed(1)
     assert_same_gradients(model.calculate_loss(batch), expected, model.parameters(), rtol=1e-5, atol=1e-6)
-
-
-def test_abxiplus_averages_members_that_train_as_if_alone():
-    rows = random_histories(0, 6, SIZES, 6)
-    config, dataset = setup(rows, SIZES, "ABXIPlus", ensemble_size=3)
-    ensemble, batch = random_model(config, dataset), whole_batch(config, dataset)
-    alone = [random_model(*setup(rows, SIZES, "ABXIPlus", ensemble_size=1)) for _ in range(3)]
-    for model, member in zip(alone, [ensemble, *ensemble.others], strict=True):
-        model.load_state_dict(member.state_dict(), strict=False)
-    scores = torch.stack([model.full_sort_predict(batch, 1) for model in alone])
-    assert scores.std(0).min() > 0
-    torch.testing.assert_close(ensemble.full_sort_predict(batch, 1), scores.mean(0))
-
-    torch.manual_seed(1)
-    ensemble.calculate_loss(batch).backward()
-    torch.manual_seed(1)
-    for model, member in zip(alone, [ensemble, *ensemble.others], strict=True):
-        model.calculate_loss(batch).backward()
-        torch.testing.assert_close(member.item_embedding.weight.grad, model.item_embedding.weight.grad)

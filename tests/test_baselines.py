@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import random_histories, random_model, setup, tables_of, whole_batch
-from reference import gru, sas_encoder
+from reference import OUR_MODELS, gru, sas_encoder
 
 from recbole_cdsr import CDSRError, train
 from recbole_cdsr.datasets import atomic
@@ -29,7 +29,9 @@ def test_pinet_equals_a_walk_over_each_prefix():
 
     def last_state(row, domain):
         return (
-            gru(model.encoders[domain], model.item_embedding.weight[own(row, domain)])[-1] if own(row, domain) else zero
+            gru(model.encoders[domain], model.item_encoder.ids.weight[own(row, domain)])[-1]
+            if own(row, domain)
+            else zero
         )
 
     def plain(row, target):
@@ -55,9 +57,9 @@ def test_tricdr_equals_attention_over_each_prefix():
 
     def plain(tower, row):
         sequences = row, own(row, 1 - tower.target), own(row, tower.target)
-        tables = tower.merged_table, tower.local_table, tower.local_table
+        tables = tower.merged_items, tower.local_items, tower.local_items
         parts = zip(tower.encoders, tables, sequences, strict=True)
-        states = [sas_encoder(encoder, table.weight[items]) if items else [] for encoder, table, items in parts]
+        states = [sas_encoder(encoder, table.ids.weight[items]) if items else [] for encoder, table, items in parts]
         zero, mlp, views = torch.zeros(8).double(), tower.attention, []
         q, g = states[2][-1] if len(states[2]) else zero, states[0].mean(0)
         for rows in states:
@@ -69,7 +71,7 @@ def test_tricdr_equals_attention_over_each_prefix():
 
     for tower in model.towers:
         expected = torch.stack([plain(tower, row) for row in prefixes()])
-        torch.testing.assert_close(tower(batch, torch.arange(len(batch.items)))[0], expected)
+        torch.testing.assert_close(tower(batch, tower.tables(), torch.arange(len(batch.items)))[0], expected)
 
 
 def test_symmetric_contrast():
@@ -87,9 +89,7 @@ def test_tricdr_is_not_validated_while_it_pretrains(quick):
     ]
 
 
-@pytest.mark.parametrize(
-    "name", ["ABXI", "ABXIPlus", "CA-CDSR", "C2DSR", "SASRec", "GRU4Rec", "BERT4Rec", "PiNet", "Tri-CDR"]
-)
+@pytest.mark.parametrize("name", OUR_MODELS)
 def test_own_domain_history_hides_the_other_domain(name):
     config, dataset = setup([[1, 7, 2, 8], [1, 9, 10, 2], [7, 8]], SIZES, name, history="own_domain")
     model = random_model(config, dataset, torch.float32)

@@ -46,7 +46,7 @@ def next_item_losses(model, merged_table, local_table, last=99):
     """Eq. 11 and 12, summed over each row's last positions."""
 
     def cross_entropy(state, item):
-        logits = model.heads.tables[DOMAIN_OF[item]] @ model.heads.queries(state)
+        logits = model.heads.item_vectors(DOMAIN_OF[item]) @ model.heads.queries(state)
         return -logits.log_softmax(0)[item - FIRST[DOMAIN_OF[item]]]
 
     single = cross = 0
@@ -66,7 +66,7 @@ def light_gcn(table):
 
 def test_propagation():
     model, _ = prepared("CA-CDSR", graph_layers=2)
-    table = model.item_embedding.weight
+    table = model.item_encoder.ids.weight
     assert_same_gradients(
         torch.stack(model.input_tables()).sin().sum(), torch.stack(light_gcn(table)).sin().sum(), [table]
     )
@@ -85,11 +85,11 @@ def test_edge_drop_has_the_gradient_of_the_graph_that_it_used():
 def test_next_item_losses_and_scores():
     model, batch = prepared("CA-CDSR", graph_layers=2, generation_weight=0, alignment_weight=0, anneal_epochs=10)
     model.start_epoch(4, 100)
-    merged_table, local_table = light_gcn(model.item_embedding.weight)
+    merged_table, local_table = light_gcn(model.item_encoder.ids.weight)
     row = ROWS[0][:-1]
     state = sas_encoder(model.merged_encoder, merged_table[row])[-1]
     state = state + sas_encoder(model.domain_encoders[0], local_table[own(row, 0)])[-1]
-    torch.testing.assert_close(model.full_sort_predict(batch, 0)[0], model.heads.tables[0] @ state)
+    torch.testing.assert_close(model.full_sort_predict(batch, 0)[0], model.heads.item_vectors(0) @ state)
     single, cross = next_item_losses(model, merged_table, local_table)
     expected = (0.8 * single + 0.2 * cross) / len(batch.items)
     assert_same_gradients(sum(model.calculate_loss(batch).values()), expected, model.parameters())
@@ -105,7 +105,7 @@ def test_contrastive_losses(monkeypatch):
         similarity = (F.cosine_similarity(anchors[:, None], views[None], dim=2) / 0.2).exp()
         return -(similarity.diag() / similarity.sum(1)).log().mean()
 
-    merged, local = light_gcn(model.item_embedding.weight)
+    merged, local = light_gcn(model.item_encoder.ids.weight)
     generation = alignment = 0
     for domain, noise in enumerate(model.alignment.noise):
         sequences = [sequence for row in ROWS if (sequence := own(row[:-1], domain))]
@@ -174,8 +174,8 @@ def test_c2dsr_losses(monkeypatch):
     model, batch = prepared("C2DSR", graph_layers=1, loss_positions=3, recommendation_weight=0.7)
     monkeypatch.setattr(torch, "randint_like", lambda items, low, high: torch.full_like(items, low))
     merged_table, local_table = (
-        (table := part.embedding.weight) + (table + graph @ table + part.biases[0][part.branches]) / 2
-        for part, graph in zip((model.merged_table, model.local_table), dense_graphs(counted=True), strict=True)
+        (table := part.ids.weight) + (table + graph @ table + part.smoothing.biases[0][part.smoothing.branches]) / 2
+        for part, graph in zip((model.merged_items, model.local_items), dense_graphs(counted=True), strict=True)
     )
     infomax = 0
     for domain in (0, 1):

@@ -1,15 +1,18 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_gradients
+from helpers import assert_same_gradients, random_histories, random_model, setup, whole_batch
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import gru, sas_encoder
+from reference import OUR_MODELS, gru, sas_encoder
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from recbole_cdsr import CDSRError
 from recbole_cdsr.data.batch import Packing
 from recbole_cdsr.model import kernels, losses
 from recbole_cdsr.model.encoders import GRU, SASEncoder, SASSettings
 
+needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 lengths = st.lists(st.integers(1, 9), min_size=1, max_size=6)
 
 
@@ -18,11 +21,60 @@ def leaves(*shapes, dtype=torch.float64):
     return [torch.randn(shape, dtype=dtype, requires_grad=True) for shape in shapes]
 
 
-@pytest.mark.parametrize("width", [48, 200])
-def test_linear(width):
-    x, weight, bias = inputs = leaves((3001, 96), (width, 96), (width,), dtype=torch.float32)
-    fast, plain = kernels.linear(x, weight, bias), F.linear(x, weight, bias)
-    assert_same_gradients(fast.square().mean(), plain.square().mean(), inputs, rtol=1e-4, atol=1e-5)
+def operations(compute):
+    """The result, and the names of the operations that gave it."""
+    names = set()
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            names.add(operation.name())
+            return operation(*arguments, **(keywords or {}))
+
+    with Recorder():
+        return compute(), names
+
+
+def assert_onednn_equals_plain(compute, inputs, **tolerance):
+    with kernels.use_kernels("onednn"):
+        fast, fast_operations = operations(compute)
+    with kernels.use_kernels("plain"):
+        plain, plain_operations = operations(compute)
+    assert "mkldnn::_linear_pointwise" in fast_operations - plain_operations
+    assert "aten::sparse_sampled_addmm" not in plain_operations
+    assert_same_gradients(fast, plain, inputs, **{"rtol": 1e-3, "atol": 1e-4, **tolerance})
+
+
+@needs_onednn
+@pytest.mark.parametrize(("rows", "width"), [(3001, 48), (3001, 200), (1, 1)])
+def test_linear(rows, width):
+    x, weight, bias = inputs = leaves((rows, 96), (width, 96), (width,), dtype=torch.float32)
+    assert_onednn_equals_plain(lambda: kernels.linear(x, weight, bias).square().mean(), inputs, rtol=1e-4, atol=1e-5)
+
+
+@needs_onednn
+@pytest.mark.parametrize("name", OUR_MODELS)
+def test_each_model_has_the_same_loss_and_gradients_on_plain_kernels(name):
+    config, dataset = setup(random_histories(0, 12, [300, 200]), [300, 200], name)
+    model, batch = random_model(config, dataset, torch.float32, 0.05), whole_batch(config, dataset)
+
+    def loss():
+        torch.manual_seed(0)
+        terms = model.calculate_loss(batch)
+        return sum(terms.values()) if isinstance(terms, dict) else terms
+
+    assert_onednn_equals_plain(loss, model.parameters())
+
+
+def test_plain_dropout_is_torchs_and_the_choice_ends_with_its_block():
+    def dropped(dropout):
+        torch.manual_seed(0)
+        return dropout(torch.ones(99))
+
+    with kernels.use_kernels("plain"):
+        assert torch.equal(dropped(kernels.Dropout()), dropped(torch.nn.Dropout()))
+    assert not torch.equal(dropped(kernels.Dropout()), dropped(torch.nn.Dropout()))
+    with pytest.raises(CDSRError, match="Did you mean 'plain'"), kernels.use_kernels("plane"):
+        pass
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.7])
@@ -63,11 +115,11 @@ def test_full_softmax_in_chunks(rows, scale, monkeypatch):
     assert_same_gradients(0.3 * losses.full_softmax(scale * queries, table, targets), 0.3 * plain, inputs)
 
 
+@needs_onednn
 def test_full_softmax_at_a_size_that_uses_the_fast_products():
     queries, table = inputs = leaves((1100, 16), (9000, 16), dtype=torch.float32)
     targets = torch.randint(9000, (1100,))
-    plain = F.cross_entropy(queries @ table.T, targets, reduction="sum")
-    assert_same_gradients(losses.full_softmax(queries, table, targets), plain, inputs, rtol=1e-3, atol=1e-4)
+    assert_onednn_equals_plain(lambda: losses.full_softmax(queries, table, targets), inputs)
 
 
 @pytest.mark.parametrize(("causal", "positions"), [(True, "from_start"), (False, "from_end")])

@@ -1,6 +1,8 @@
 """Propagation over item graphs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from recbole_cdsr.config.settings import Natural, Settings
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.graphs import Neighbours, item_graph
+from recbole_cdsr.model.kernels import is_plain
+
+_SHARED: ContextVar[dict[tuple[bool, bool], "Graph"]] = ContextVar("shared_graphs")
 
 
 class GraphSettings(Settings):
@@ -61,31 +66,65 @@ class Graph(nn.Module):
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
 
-    def forward(
+    def propagate(
         self,
         table: Tensor,
         layers: int,
+        weight: float = 1.0,
         edge_dropout: float = 0.0,
-        after: Callable[[Tensor], Tensor] = lambda layer: layer,
+        before: Callable[[Tensor], Tensor] = lambda layer: layer,
+        after: Callable[[Tensor, int], Tensor] = lambda layer, step: layer,
     ) -> Tensor:
-        """LightGCN: the mean of the table and each of its propagations, which pass through `after`."""
-        weights, total, layer = F.dropout(self.weights, edge_dropout), table, table
-        for _ in range(layers):
-            layer = after(self.multiply(layer, weights))
-            total = total + layer
-        return total / (layers + 1)
+        """Z_0 + weight · (Z_1 + … + Z_L), where Z_0 is the table and Z_(l+1) = after(G · before(Z_l), l)."""
+        edges, total, layer = F.dropout(self.weights, edge_dropout), table, table
+        for step in range(layers):
+            layer = after(self._multiply(before(layer), edges), step)
+            total = total.add(layer, alpha=weight)
+        return total
 
-    def multiply(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
-        return _GraphProduct.apply(x, self, self.weights if weights is None else weights)
+    def forward(self, table: Tensor, layers: int, **options: Any) -> Tensor:
+        """LightGCN: the mean of the table and each of its propagations."""
+        return self.propagate(table, layers, **options) / (layers + 1)
+
+    def _multiply(self, x: Tensor, edges: Tensor) -> Tensor:
+        if is_plain():
+            return F.embedding_bag(self.columns, x, self.starts, mode="sum", per_sample_weights=edges)
+        return _GraphProduct.apply(x, self, edges)
+
+
+class Smoothing(nn.Module):
+    """For an item encoder. Most items have few events, so each borrows from those that people chose next to it."""
+
+    def __init__(self, graph: Graph, layers: int, weight: float) -> None:
+        super().__init__()
+        self.graph, self.layers, self.weight = graph, layers, weight
+
+    def forward(self, table: Tensor) -> Tensor:
+        return self.graph.propagate(table, self.layers, self.weight)
+
+
+@contextmanager
+def shared_graphs() -> Iterator[None]:
+    """Within it, each kind of graph is built once. It is for models of one config and one data set."""
+    outer = _SHARED.set({})
+    try:
+        yield
+    finally:
+        _SHARED.reset(outer)
+
+
+def _graph(config: LayeredConfig, dataset: CDSRDataset, counted: bool, by_domain: bool) -> Graph:
+    built = _SHARED.get({})
+    if (counted, by_domain) not in built:
+        sequences = dataset.train.by_domain(dataset.catalogue) if by_domain else training_sequences(config, dataset)
+        built[counted, by_domain] = Graph(item_graph(sequences, dataset.item_num, config["graph_neighbours"], counted))
+    return built[counted, by_domain]
 
 
 def merged_graph(config: LayeredConfig, dataset: CDSRDataset, counted: bool) -> Graph:
-    return Graph(item_graph(training_sequences(config, dataset), dataset.item_num, config["graph_neighbours"], counted))
+    return _graph(config, dataset, counted, by_domain=False)
 
 
 def item_graphs(config: LayeredConfig, dataset: CDSRDataset, counted: bool) -> tuple[Graph, Graph]:
     """The graph of the merged sequences, and the domains' own graphs as the blocks of one."""
-    within = item_graph(
-        dataset.train.by_domain(dataset.catalogue), dataset.item_num, config["graph_neighbours"], counted
-    )
-    return merged_graph(config, dataset, counted), Graph(within)
+    return merged_graph(config, dataset, counted), _graph(config, dataset, counted, by_domain=True)

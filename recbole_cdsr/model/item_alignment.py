@@ -96,7 +96,7 @@ class ItemAlignment(nn.Module):
         """The second view, for the augmentations that disturb the propagation itself."""
         settings = self.settings
 
-        def simgcl(layer: Tensor) -> Tensor:
+        def simgcl(layer: Tensor, step: int) -> Tensor:
             return layer + layer.sign() * F.normalize(torch.rand_like(layer), dim=1) * settings.noise_scale
 
         if settings.augmentation == "edge_drop":

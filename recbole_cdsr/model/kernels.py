@@ -1,7 +1,11 @@
 """Faster CPU forms of a few stock operations. On any other device each is the stock operation."""
 
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Literal, get_args
 
 import numpy as np
 import scipy.sparse
@@ -10,23 +14,47 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_cdsr.data.sampling import seeded_words
+from recbole_cdsr.errors import unknown
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module="recbole_cdsr")
 
-# torch.mm goes to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on any.
-_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+Kernels = Literal["auto", "onednn", "plain"]
+_CHOSEN: ContextVar[Kernels] = ContextVar("kernels", default="auto")
 _ONEDNN_MIN_MULTIPLICATIONS = 10**7
 
 
+@contextmanager
+def use_kernels(choice: Kernels) -> Iterator[None]:
+    """`plain` is stock torch throughout. `onednn` multiplies with oneDNN at any size, and `auto` where that pays."""
+    if choice not in get_args(Kernels):
+        raise unknown("kernels", choice, get_args(Kernels))
+    outer = _CHOSEN.set(choice)
+    try:
+        yield
+    finally:
+        _CHOSEN.reset(outer)
+
+
+def is_plain() -> bool:
+    return _CHOSEN.get() == "plain"
+
+
+@cache
+def _onednn_pays() -> bool:
+    # torch.mm goes to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on any.
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    large = len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS
-    return _ONEDNN and large and x.is_cpu and x.dtype == torch.float32
+    if is_plain() or not (x.is_cpu and x.dtype == torch.float32 and len(x)):
+        return False
+    return _CHOSEN.get() == "onednn" or (_onednn_pays() and len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS)
 
 
 def rounded_up(x: Tensor) -> Tensor:
     """Zero rows added to reach one of a few heights, since oneDNN compiles and keeps a kernel for each shape."""
     extra = -len(x) % (1 << max(0, len(x).bit_length() - 5))
-    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra else x
+    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra and not is_plain() else x
 
 
 def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -80,7 +108,7 @@ class _Gate(torch.autograd.Function):
 
 def swish_gate(gate: Tensor, value: Tensor) -> Tensor:
     """`silu(gate) * value`, without keeping `silu(gate)` for the backward pass."""
-    return _Gate.apply(gate, value)
+    return F.silu(gate) * value if is_plain() else _Gate.apply(gate, value)
 
 
 class Dropout(nn.Dropout):
@@ -94,7 +122,7 @@ class Dropout(nn.Dropout):
         return torch.addcmul(residual, x, self._mask(x)) if self._is_fast(x) else residual + super().forward(x)
 
     def _is_fast(self, x: Tensor) -> bool:
-        return self.training and self.p > 0 and x.is_cpu
+        return self.training and self.p > 0 and x.is_cpu and not is_plain()
 
     def _mask(self, x: Tensor) -> Tensor:
         dropped = min(round(self.p * 2**16), 2**16 - 1)
@@ -133,6 +161,6 @@ def sampled_scores(queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
     """[T, K] the dot product of each query [T, d] with its own K rows of the table, with no [T, K, d] tensor."""
     if len(table) <= items.shape[1]:
         return linear(queries, table).gather(1, items)
-    if queries.is_cpu:
+    if queries.is_cpu and not is_plain():
         return _SampledScores.apply(queries.contiguous(), table, items)
     return torch.einsum("td,tkd->tk", queries, F.embedding(items, table))

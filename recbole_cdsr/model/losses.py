@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_cdsr.data.batch import TrainBatch
-from recbole_cdsr.model.kernels import product, sampled_scores
+from recbole_cdsr.model.kernels import is_plain, product, sampled_scores
 
 _LOGITS_PER_CHUNK = 2**22
 _MIN_CHUNK_ROWS = 32
@@ -62,6 +62,8 @@ class _FullSoftmax(torch.autograd.Function):
 
 def full_softmax(queries: Tensor, table: Tensor, targets: Tensor) -> Tensor:
     """The sum of cross-entropies over all rows of the table, without a tensor of queries × items."""
+    if is_plain():
+        return F.cross_entropy(queries @ table.T, targets, reduction="sum")
     return _FullSoftmax.apply(queries, table, targets)
 
 

@@ -11,10 +11,12 @@ from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.recommenders.abxi import ABXI
 from recbole_cdsr.model.recommenders.abxiplus import ABXIPlus
 from recbole_cdsr.model.recommenders.adapter import RECBOLE_MODELS, adapted
+from recbole_cdsr.model.recommenders.bert4rec import BERT4Rec
 from recbole_cdsr.model.recommenders.c2dsr import C2DSR
 from recbole_cdsr.model.recommenders.cacdsr import CACDSR
+from recbole_cdsr.model.recommenders.gru4rec import GRU4Rec
 from recbole_cdsr.model.recommenders.pinet import PiNet
-from recbole_cdsr.model.recommenders.sequential import BERT4Rec, GRU4Rec, SASRec
+from recbole_cdsr.model.recommenders.sasrec import SASRec
 from recbole_cdsr.model.recommenders.tricdr import TriCDR
 
 ModelRef = str | Path | type[CDSRModel]

@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import safetensors.torch
 import torch
-from torch import Tensor
 
 from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
@@ -25,8 +23,9 @@ from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings, migrated_weights
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.runs.protocol import protocol_of
+from recbole_cdsr.runs.weights import deserialised, serialised  # noqa: F401
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
 
@@ -34,11 +33,6 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     """The settings that differ, in words. Empty if there are none."""
     keys = [key for key in {**saved, **wanted} if key not in INCIDENTAL_SETTINGS and saved.get(key) != wanted.get(key)]
     return "; ".join(f"{key} was {saved.get(key)!r} and is now {wanted.get(key)!r}" for key in keys)
-
-
-def serialised(weights: Mapping[str, Tensor]) -> bytes:
-    # Copies, because safetensors refuses tied weights.
-    return safetensors.torch.save({name: value.detach().cpu().contiguous().clone() for name, value in weights.items()})
 
 
 def _checksum(settings: Mapping[str, Any]) -> str:
@@ -95,9 +89,6 @@ class RunFolder:
             raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
         own = {key: stored[key] for key in stored if key not in ("model", "dataset")}
         return migrated_settings(own, self.manifest["model"], self.manifest["format_version"])
-
-    def current_weights(self, stored: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return migrated_weights(stored, self.manifest["model"], self.manifest["format_version"])
 
     def settings_checksum(self) -> str:
         return _checksum(read_yaml(self.settings_file))
@@ -199,7 +190,7 @@ class RunFolder:
             content = self.weights_file.read_bytes()
             if hashlib.sha256(content).hexdigest() != checksum:
                 raise OSError("it does not match the checksum in result.json")
-            network.load_state_dict(self.current_weights(safetensors.torch.load(content)))
+            network.load_state_dict(deserialised(content, config.model_class))
         except OSError as error:
             raise CDSRError(f"{self.weights_file} is damaged: {error}") from None
         except RuntimeError as error:

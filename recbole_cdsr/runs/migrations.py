@@ -1,5 +1,6 @@
 """Bringing the settings and weights of a stored run, sweep or comparison up to date, as it is opened."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -28,8 +29,29 @@ def _settings_at_3(model: str, settings: Values) -> Values:
     return {"protocol": 1} | settings
 
 
+_ITEM_WEIGHTS_AT_3 = {
+    r"\bitem_embedding\.weight$": "item_encoder.ids.weight",
+    r"_table(\.embedding)?\.weight$": "_items.ids.weight",
+    r"_table\.biases$": "_items.smoothing.biases",
+    r"^heads\.tables\.\d+$": r"\g<0>.weight",
+}
+_MODELS_AT_3 = ("ABXI", "ABXIPlus", "BERT4Rec", "C2DSR", "CA-CDSR", "GRU4Rec", "PiNet", "SASRec", "Tri-CDR")
+
+
+def _weight_name_at_3(model: str, name: str) -> str:
+    """Item tables moved into the item encoder. ABXIPlus had been its own first member, and held the `others`."""
+    if model not in _MODELS_AT_3:
+        return name
+    if model == "ABXIPlus" and not name.startswith("members."):
+        other = re.fullmatch(r"others\.(\d+)\.(.+)", name)
+        name = f"members.{int(other[1]) + 1}.{other[2]}" if other else f"members.0.{name}"
+    for old, new in _ITEM_WEIGHTS_AT_3.items():
+        name = re.sub(old, new, name)
+    return name
+
+
 # The first leads from version 1 to version 2, and so on.
-MIGRATIONS = [Migration(settings=_settings_at_2), Migration(settings=_settings_at_3)]
+MIGRATIONS = [Migration(settings=_settings_at_2), Migration(_settings_at_3, _weight_name_at_3)]
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

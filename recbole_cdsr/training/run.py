@@ -23,10 +23,12 @@ from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
-from recbole_cdsr.runs.folder import RunFolder, serialised
+from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
+from recbole_cdsr.runs.weights import UNSTATED_VERSION, current_weights, serialised
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
+from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 
 # Weights, gradients, the optimiser's two moments, the moving average and the best weights.
@@ -118,6 +120,7 @@ def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, A
             if valid_data is None:
                 logger.info("There are no validation targets, so the last epoch is kept.")
             if folder.checkpoint_file.exists():
+                save_checkpoint(folder.checkpoint_file, load_checkpoint(folder.checkpoint_file, trainer.model))
                 trainer.resume_checkpoint(folder.checkpoint_file)
             # Events that a killed run wrote are purged and written again from its checkpoint.
             with SummaryWriter(str(path / "tensorboard"), purge_step=0) as board:
@@ -149,7 +152,7 @@ def finish_from_weights(
     dataset = checked_dataset(config, tables)
     with torch.random.fork_rng(devices=[]):
         model = config.model_class(config, dataset.learned)
-    model.load_state_dict(weights)
+    model.load_state_dict(current_weights(weights, config.model_class, UNSTATED_VERSION))
     folder.path.mkdir(exist_ok=True)
     folder.start(config, dataset)
     return finish(folder, Scorer(config, dataset, model.to(config["device"])), history)

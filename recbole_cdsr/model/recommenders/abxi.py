@@ -15,6 +15,7 @@ from recbole_cdsr.data.batch import Histories, Packing, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
+from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
 from recbole_cdsr.model.losses import mean_per_user, sampled_softmax
 
@@ -109,10 +110,10 @@ class Block(nn.Module):
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
 
-    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, smoothing: nn.Module | None = None) -> None:
         super().__init__(config, dataset)
         settings, width, domains = self.settings, self.settings.embedding_size, range(self.n_domains)
-        self.item_embedding = nn.Embedding(self.n_items, width)
+        self.item_encoder = ItemEncoder(self.catalogue, width, smoothing)
         self.position_embedding = nn.Embedding(self.max_seq_length, width)
         self.dropout = Dropout(settings.dropout_prob)
         self.blocks = nn.ModuleList(Block(settings, 1 + self.n_domains) for _ in range(settings.n_layers))
@@ -125,9 +126,6 @@ class ABXI(VectorModel):
         for module in self.modules():
             if isinstance(module, LoRA):
                 nn.init.zeros_(module.up.weight)
-
-    def item_table(self) -> Tensor:
-        return self.item_embedding.weight
 
     def encode(self, vectors: Tensor, packing: Packing, stream: int, last_only: bool = False) -> Tensor:
         """H^enc [T, d] from a stream's item vectors [T, d], or [B, d] for its last tokens."""
@@ -164,13 +162,13 @@ class ABXI(VectorModel):
         return sampled_softmax(queries, table, batch.targets, negatives, self.settings.temperature)
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
-        table, settings = self.item_table(), self.settings
+        table, settings = self.item_encoder(), self.settings
         negatives = batch.negatives(settings.train_neg_sample_args.sample_num)
         losses = self.target_losses(batch, self(batch, table), table, negatives)
         return mean_per_user(losses, batch, self.n_domains) if settings.loss_average == "user" else losses.mean()
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        table = self.once_per_evaluation("table", self.item_table)
+        table = self.once_per_evaluation("table", self.item_encoder)
         merged = self.encode(F.embedding(histories.items, table), histories.packing, 0, last_only=True)
         queries = self.ilora[domain](merged, self.invariant_projector)
         if stream := histories.domain_stream(domain):
@@ -179,4 +177,4 @@ class ABXI(VectorModel):
         return queries
 
     def item_vectors(self, domain: int) -> Tensor:
-        return self.once_per_evaluation("table", self.item_table)[self.catalogue.span(domain)]
+        return self.once_per_evaluation("table", self.item_encoder)[self.catalogue.span(domain)]

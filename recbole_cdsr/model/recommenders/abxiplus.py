@@ -1,23 +1,22 @@
 """ABXIPlus: an ensemble of narrow ABXIs over graph-smoothed item tables, trained on the next few events."""
 
-from typing import Annotated, Literal
+from typing import Any, Literal
 
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.config.settings import Count, Positive, Share, Weight
-from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
+from recbole_cdsr.data.batch import Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.graph import Graph, GraphSettings, merged_graph
+from recbole_cdsr.model.ensemble import Ensemble
+from recbole_cdsr.model.graph import GraphSettings, Smoothing, merged_graph
 from recbole_cdsr.model.losses import sampled_softmax
 from recbole_cdsr.model.recommenders.abxi import ABXI, ABXISettings
 
 
-class ABXIPlusSettings(ABXISettings, GraphSettings):
-    ensemble_size: Annotated[Count, Field(le=64)]
-    """How many models of width d train side by side. Their scores are averaged."""
+class SmoothedABXISettings(ABXISettings, GraphSettings):
     graph_weight: Weight
     """The weight of each propagation step, beside 1 for the item's own vector."""
     input_scale: Positive
@@ -32,20 +31,18 @@ class ABXIPlusSettings(ABXISettings, GraphSettings):
     """The nth newest position of a sequence weighs n to the minus this."""
 
 
-class Member(ABXI):
-    Settings = ABXIPlusSettings
+class SmoothedABXI(ABXI):
+    """One member of ABXIPlus. A subclass, or an Ensemble of it, starts from ABXIPlus's defaults."""
 
-    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, graph: Graph) -> None:
-        super().__init__(config, dataset)
-        self.graph = graph
+    Settings = SmoothedABXISettings
 
-    def item_table(self) -> Tensor:
-        """Most items have few events, so each borrows from those that people chose just before and after it."""
-        total = layer = self.item_embedding.weight
-        for _ in range(self.settings.graph_layers):
-            layer = self.graph.multiply(layer)
-            total = total.add(layer, alpha=self.settings.graph_weight)
-        return total
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {key: value for key, value in shipped("model", "ABXIPlus.yaml").items() if key != "ensemble_size"}
+
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
+        graph = merged_graph(config, dataset, counted=True)
+        super().__init__(config, dataset, Smoothing(graph, config["graph_layers"], config["graph_weight"]))
 
     def encode(self, vectors: Tensor, packing: Packing, stream: int, last_only: bool = False) -> Tensor:
         return super().encode(vectors * self.settings.input_scale, packing, stream, last_only)
@@ -60,28 +57,5 @@ class Member(ABXI):
         return (losses * weights).sum(1) / weights.sum(1).mean()
 
 
-class ABXIPlus(Member):
-    """The first member, which holds the others. They share the batches and the graph, and no weight."""
-
-    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
-        super().__init__(config, dataset, merged_graph(config, dataset, counted=True))
-        others = range(self.settings.ensemble_size - 1)
-        self.others = nn.ModuleList(Member(config, dataset, self.graph) for _ in others)
-
-    @classmethod
-    def weights_per_item(cls, config: LayeredConfig) -> int:
-        return config["ensemble_size"] * config["embedding_size"]
-
-    def calculate_loss(self, batch: TrainBatch) -> Tensor:
-        # A sum, so that each member gets the gradient that it would get alone.
-        return torch.stack([Member.calculate_loss(member, batch) for member in self._members()]).sum()
-
-    def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        queries = [Member.query_vectors(member, histories, domain) for member in self._members()]
-        return torch.cat(queries, dim=1) / len(queries)
-
-    def item_vectors(self, domain: int) -> Tensor:
-        return torch.cat([Member.item_vectors(member, domain) for member in self._members()], dim=1)
-
-    def _members(self) -> list[Member]:
-        return [self, *self.others]
+class ABXIPlus(Ensemble):
+    Member = SmoothedABXI

@@ -8,10 +8,10 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Share
 from recbole_cdsr.data.batch import Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.base import embedding_table
 from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.graph import Graph, GraphSettings, item_graphs
+from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout
 
 
@@ -22,7 +22,7 @@ class C2DSRSettings(SASSettings, GraphSettings):
     """Only so many of a sequence's last positions count in the recommendation loss. Unset, all do."""
 
 
-class GraphTable(nn.Module):
+class BiasedSmoothing(nn.Module):
     """E + mean(Z_0 … Z_L), where Z_l = G · dropout(Z_(l−1)) + b_l. Items of one branch share a bias."""
 
     branches: Tensor
@@ -30,16 +30,14 @@ class GraphTable(nn.Module):
     def __init__(self, settings: C2DSRSettings, graph: Graph, branches: Tensor) -> None:
         super().__init__()
         self.graph, self.dropout = graph, Dropout(settings.dropout_prob)
-        self.embedding = embedding_table(len(branches), settings.embedding_size)
         self.biases = nn.Parameter(torch.zeros(settings.graph_layers, int(branches.max()) + 1, settings.embedding_size))
         self.register_buffer("branches", branches, persistent=False)
 
-    def forward(self) -> Tensor:
-        total = layer = self.embedding.weight
-        for bias in self.biases:
-            layer = self.graph.multiply(self.dropout(layer)) + F.embedding(self.branches, bias)
-            total = total + layer
-        return self.embedding.weight + total / (len(self.biases) + 1)
+    def forward(self, table: Tensor) -> Tensor:
+        def with_bias(layer: Tensor, step: int) -> Tensor:
+            return layer + F.embedding(self.branches, self.biases[step])
+
+        return table + self.graph(table, len(self.biases), before=self.dropout, after=with_bias)
 
 
 def _pooled(states: Tensor, stream: Stream, rows: int) -> Tensor:
@@ -57,13 +55,15 @@ class C2DSR(DualStreamModel):
         super().__init__(config, dataset, lambda: SASEncoder(settings, config["MAX_ITEM_LIST_LENGTH"]), bias=True)
         merged_graph, domain_graph = item_graphs(config, dataset, counted=True)
         domains = torch.from_numpy(self.catalogue.item_domains).clamp(min=0)
-        self.merged_table = GraphTable(settings, merged_graph, torch.zeros_like(domains))
-        self.local_table = GraphTable(settings, domain_graph, domains)
         width = settings.embedding_size
+        self.merged_items, self.local_items = (
+            ItemEncoder(self.catalogue, width, BiasedSmoothing(settings, graph, branches))
+            for graph, branches in ((merged_graph, torch.zeros_like(domains)), (domain_graph, domains))
+        )
         self.scorers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
 
     def input_tables(self) -> tuple[Tensor, Tensor]:
-        return self.merged_table(), self.local_table()
+        return self.merged_items(), self.local_items()
 
     def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
         merged_table, local_table = self.input_tables()

@@ -8,11 +8,11 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.base import embedding_table
 from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
 from recbole_cdsr.model.graph import item_graphs
 from recbole_cdsr.model.item_alignment import AlignmentSettings, ItemAlignment
+from recbole_cdsr.model.item_encoder import ItemEncoder
 
 
 class CACDSRSettings(SASSettings, AlignmentSettings):
@@ -35,7 +35,7 @@ class CACDSR(DualStreamModel):
             return SASEncoder(settings, config["MAX_ITEM_LIST_LENGTH"])
 
         super().__init__(config, dataset, encoder, bias=False)
-        self.item_embedding = embedding_table(self.n_items, settings.embedding_size)
+        self.item_encoder = ItemEncoder(self.catalogue, settings.embedding_size)
         graphs = item_graphs(config, dataset, counted=False)
         self.alignment = ItemAlignment(settings, settings.embedding_size, self.n_domains, graphs)
         self.eta = 0.5
@@ -45,12 +45,15 @@ class CACDSR(DualStreamModel):
         self.eta = max(0.5, 1 - 0.5 * epoch / span) if span else 0.5
 
     def input_tables(self) -> tuple[Tensor, Tensor]:
-        table = self.item_embedding.weight
+        return self._inputs(self.item_encoder())
+
+    def _inputs(self, table: Tensor) -> tuple[Tensor, Tensor]:
         return self.alignment.propagate(table) if self.settings.backbone == "gnn_attention" else (table, table)
 
     def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
         """Eq. 13, term by term."""
-        settings, table, inputs = self.settings, self.item_embedding.weight, self.input_tables()
+        settings, table = self.settings, self.item_encoder()
+        inputs = self._inputs(table)
         merged, local = self(batch, *inputs)
         single = merged.new_zeros(())
         for domain, (stream, states) in enumerate(local):  # Eq. 11

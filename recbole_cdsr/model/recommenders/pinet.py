@@ -8,9 +8,10 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Rate
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.base import EmbeddingSettings, VectorModel, embedding_table, rows_or_zero
+from recbole_cdsr.model.base import EmbeddingSettings, VectorModel, rows_or_zero
 from recbole_cdsr.model.encoders import GRU, scan
 from recbole_cdsr.model.heads import Heads
+from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear
 
 
@@ -53,7 +54,7 @@ class PiNet(VectorModel):
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         settings, width = self.settings, self.settings.embedding_size
-        self.item_embedding, self.dropout = embedding_table(self.n_items, width), Dropout(settings.dropout_prob)
+        self.item_encoder, self.dropout = ItemEncoder(self.catalogue, width), Dropout(settings.dropout_prob)
         self.encoders, self.transfers = (
             nn.ModuleList(GRU(width, settings.state_dropout_prob) for _ in range(2)) for _ in range(2)
         )
@@ -62,7 +63,7 @@ class PiNet(VectorModel):
 
     def forward(self, batch: Histories, wanted: dict[int, Tensor]) -> dict[int, Tensor]:
         """[z; h] for each domain at its wanted positions. Every part is causal, so one pass serves all prefixes."""
-        vectors = self.dropout(self.item_embedding(batch.items))
+        vectors = self.dropout(F.embedding(batch.items, self.once_per_evaluation("table", self.item_encoder)))
         streams, latest = [batch.domain_stream(domain) for domain in range(2)], [batch.latest_of(d) for d in range(2)]
         states = [
             self.dropout(encoder(vectors.index_select(0, stream.tokens), stream.packing))

@@ -15,12 +15,16 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import ListOf, Positive, Rate, Weight
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.base import NegativeSampling, VectorModel, embedding_table, rows_or_zero
+from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.model.base import NegativeSampling, VectorModel, rows_or_zero
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Linear
 from recbole_cdsr.model.losses import pair_loss, sampled_softmax
 
 _CONTRAST_TEMPERATURE = 0.1
+
+ItemTables = tuple[Tensor, Tensor]  # for the merged sequence, and for the domains' own
 
 
 class TriCDRSettings(SASSettings):
@@ -78,10 +82,10 @@ def symmetric_info_nce(first: Tensor, second: Tensor) -> Tensor:
 
 
 class Tower(nn.Module):
-    def __init__(self, settings: TriCDRSettings, n_items: int, max_length: int, target: int) -> None:
+    def __init__(self, settings: TriCDRSettings, catalogue: Catalogue, max_length: int, target: int) -> None:
         super().__init__()
         self.target, width = target, settings.embedding_size
-        self.merged_table, self.local_table = embedding_table(n_items, width), embedding_table(n_items, width)
+        self.merged_items, self.local_items = ItemEncoder(catalogue, width), ItemEncoder(catalogue, width)
         self.encoders = nn.ModuleList(SASEncoder(settings, max_length) for _ in range(3))
         self.attention = TripleAttention(width)
         self.fuse = nn.Sequential(Linear(3 * width, width), nn.LeakyReLU(), Linear(width, width))
@@ -89,20 +93,23 @@ class Tower(nn.Module):
             nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, width)) for _ in range(3)
         )
 
-    def encode(self, batch: Histories) -> list[tuple[Tensor, Packing, Tensor]]:
+    def tables(self) -> ItemTables:
+        return self.merged_items(), self.local_items()
+
+    def encode(self, batch: Histories, tables: ItemTables) -> list[tuple[Tensor, Packing, Tensor]]:
         """For each of the three sequences: its states, its packing, and its newest token at each position."""
-        merged = self.encoders[0](self.merged_table(batch.items), batch.packing)
+        merged = self.encoders[0](F.embedding(batch.items, tables[0]), batch.packing)
         encoded = [(merged, batch.packing, torch.arange(len(merged), device=merged.device))]
-        vectors = self.local_table(batch.items)
+        vectors = F.embedding(batch.items, tables[1])
         for encoder, domain in ((self.encoders[1], 1 - self.target), (self.encoders[2], self.target)):
             stream = batch.domain_stream(domain)
             states = encoder(vectors.index_select(0, stream.tokens), stream.packing)
             encoded.append((states, stream.packing, batch.latest_of(domain)))
         return encoded
 
-    def forward(self, batch: Histories, positions: Tensor) -> tuple[Tensor, list[Tensor]]:
+    def forward(self, batch: Histories, tables: ItemTables, positions: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The unit user vector at each of these positions, and z_M, z_S and z_T."""
-        encoded = self.encode(batch)
+        encoded = self.encode(batch, tables)
         target_states, _, newest_target = encoded[2]
         queries = rows_or_zero(target_states, newest_target[positions])
         means = _prefix_means(encoded[0][0], batch.packing).index_select(0, positions)
@@ -120,7 +127,7 @@ class TriCDR(VectorModel):
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
-        self.towers = nn.ModuleList(Tower(self.settings, self.n_items, self.max_seq_length, d) for d in range(2))
+        self.towers = nn.ModuleList(Tower(self.settings, self.catalogue, self.max_seq_length, d) for d in range(2))
         self.item_loss = {"pair": pair_loss, "softmax": sampled_softmax}[self.settings.loss_type]
         self.pretraining = False
 
@@ -142,18 +149,20 @@ class TriCDR(VectorModel):
         return dict(zip(("next_item", "contrast", "triplet"), torch.stack(per_tower).sum(0), strict=True))
 
     def _pretraining_loss(self, tower: Tower, batch: TrainBatch, negatives: Tensor) -> Tensor:
-        (merged, _, _), *local = tower.encode(batch)
-        total = self.item_loss(merged, tower.merged_table.weight, batch.targets, negatives, 1.0).mean()
+        tables = tower.tables()
+        (merged, _, _), *local = tower.encode(batch, tables)
+        total = self.item_loss(merged, tables[0], batch.targets, negatives, 1.0).mean()
         for (states, _, newest), domain in zip(local, (1 - tower.target, tower.target), strict=True):
             if len(slots := batch.task_stream(domain).slots):
-                queries, table = states.index_select(0, newest[slots]), tower.local_table.weight
-                total = total + self.item_loss(queries, table, batch.targets[slots], negatives[slots], 1.0).mean()
+                queries = states.index_select(0, newest[slots])
+                total = total + self.item_loss(queries, tables[1], batch.targets[slots], negatives[slots], 1.0).mean()
         return total
 
     def _tower_losses(self, tower: Tower, batch: TrainBatch, negatives: Tensor) -> Tensor:
         settings, slots = self.settings, (batch.target_domains == tower.target).nonzero().squeeze(1)
-        users, views = tower(batch, slots)
-        table = F.normalize(tower.local_table.weight, dim=1)
+        tables = tower.tables()
+        users, views = tower(batch, tables, slots)
+        table = F.normalize(tables[1], dim=1)
         next_item = self.item_loss(users, table, batch.targets[slots], negatives[slots], 1 / settings.score_scale)
         last = Packing(batch.packing.rows[slots].unique_consecutive(return_counts=True)[1]).last
         projected = [project(view[last]) for project, view in zip(tower.projections, views, strict=True)]
@@ -164,7 +173,9 @@ class TriCDR(VectorModel):
         return torch.stack([next_item.mean(), settings.contrast_weight * contrast, settings.triplet_weight * triplet])
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        return self.settings.score_scale * self.towers[domain](histories, histories.packing.last)[0]
+        tower = self.towers[domain]
+        tables = self.once_per_evaluation(("tables", domain), tower.tables)
+        return self.settings.score_scale * tower(histories, tables, histories.packing.last)[0]
 
     def item_vectors(self, domain: int) -> Tensor:
-        return F.normalize(self.towers[domain].local_table.weight[self.catalogue.span(domain)], dim=1)
+        return F.normalize(self.towers[domain].local_items()[self.catalogue.span(domain)], dim=1)

@@ -1,0 +1,50 @@
+"""BERT4Rec: Sequential Recommendation with Bidirectional Encoder Representations from Transformer (CIKM 2019)."""
+
+from typing import Annotated
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
+from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
+
+
+class BERT4RecSettings(SASSettings, SampledLossSettings):
+    mask_ratio: Annotated[float, Field(gt=0, le=1)]
+    """The share of events that are hidden and predicted."""
+
+
+def _appended(values: Tensor, packing: Packing, last_values: Tensor) -> tuple[Tensor, Packing]:
+    """Each sequence with one more token at its end."""
+    longer = Packing(packing.lengths + 1)
+    result = last_values[longer.rows]
+    result[longer.from_end > 0] = values
+    return result, longer
+
+
+class BERT4Rec(SingleStreamModel):
+    """The mask token is item 0, which the packed path has no other use for."""
+
+    Settings = BERT4RecSettings
+
+    def new_encoder(self) -> nn.Module:
+        return SASEncoder(self.settings, self.max_seq_length + 1, causal=False)
+
+    def calculate_loss(self, batch: TrainBatch) -> Tensor:
+        last, table = batch.packing.last, self.item_encoder()
+        items, packing = _appended(batch.items, batch.packing, batch.targets[last])
+        domains, _ = _appended(batch.domains, batch.packing, batch.target_domains[last])
+        # The last event is always hidden, as it is at inference.
+        hidden = (torch.rand(len(items), device=items.device) < self.settings.mask_ratio) | (packing.from_end == 0)
+        states = self(F.embedding(items.masked_fill(hidden, 0), table), packing, domains[packing.last])
+        count = self.settings.train_neg_sample_args.sample_num
+        negatives = batch.negatives(count, last[packing.rows[hidden]], domains[hidden])
+        return self.losses(states[hidden], table, items[hidden], negatives).mean()
+
+    def query_vectors(self, histories: Histories, domain: int) -> Tensor:
+        return self.last_states(
+            *_appended(histories.items, histories.packing, histories.items.new_zeros(len(histories))), domain
+        )

@@ -1,0 +1,63 @@
+"""What SASRec, GRU4Rec and BERT4Rec share: one encoder over the history, with ABXI's loss.
+
+With `history: own_domain` each domain has its own encoder, so that the domains share nothing.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.config.settings import Positive, Settings
+from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.model.base import NegativeSampling, VectorModel
+from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.model.losses import sampled_softmax
+
+
+class SampledLossSettings(Settings):
+    temperature: Positive
+    """Divides the scores in the loss."""
+    train_neg_sample_args: NegativeSampling
+
+
+class SingleStreamModel(VectorModel):
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
+        super().__init__(config, dataset)
+        self.item_encoder = ItemEncoder(self.catalogue, self.settings.embedding_size)
+        copies = self.n_domains if config["history"] == "own_domain" else 1
+        self.encoders = nn.ModuleList(self.new_encoder() for _ in range(copies))
+
+    def new_encoder(self) -> nn.Module:
+        raise NotImplementedError
+
+    def forward(self, vectors: Tensor, packing: Packing, row_domains: Tensor) -> Tensor:
+        """[T, d] the state at each token. `row_domains` [B] picks a row's encoder where there are several."""
+        if len(self.encoders) == 1:
+            return self.encoders[0](vectors, packing)
+        states = torch.zeros_like(vectors)
+        for domain, encoder in enumerate(self.encoders):
+            rows = row_domains == domain
+            tokens = rows[packing.rows].nonzero().squeeze(1)
+            states = states.index_add(0, tokens, encoder(vectors[tokens], Packing(packing.lengths[rows])))
+        return states
+
+    def losses(self, states: Tensor, table: Tensor, targets: Tensor, negatives: Tensor) -> Tensor:
+        return sampled_softmax(states, table, targets, negatives, self.settings.temperature)
+
+    def calculate_loss(self, batch: TrainBatch) -> Tensor:
+        table = self.item_encoder()
+        states = self(F.embedding(batch.items, table), batch.packing, batch.domains[batch.packing.last])
+        negatives = batch.negatives(self.settings.train_neg_sample_args.sample_num)
+        return self.losses(states, table, batch.targets, negatives).mean()
+
+    def last_states(self, items: Tensor, packing: Packing, domain: int) -> Tensor:
+        vectors = F.embedding(items, self.once_per_evaluation("table", self.item_encoder))
+        return self.encoders[domain % len(self.encoders)](vectors, packing, last_only=True)
+
+    def query_vectors(self, histories: Histories, domain: int) -> Tensor:
+        return self.last_states(histories.items, histories.packing, domain)
+
+    def item_vectors(self, domain: int) -> Tensor:
+        return self.once_per_evaluation("table", self.item_encoder)[self.catalogue.span(domain)]
