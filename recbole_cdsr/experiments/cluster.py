@@ -2,6 +2,7 @@
 
 import logging
 import os
+import pickle
 import secrets
 import site
 import sys
@@ -19,9 +20,8 @@ import torch
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Positive, Settings, Weight
-from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.registry import builtin_model, is_builtin
+from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
+from recbole_cdsr.model.registry import find_model, portable
 
 # How often a trial is started again after its worker or node has died.
 RETRIES = 3
@@ -60,26 +60,38 @@ def _local_ray() -> Iterator[None]:
     ):
         # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        with patch.dict(os.environ, HOME=home, USERPROFILE=home, PYTHONUSERBASE=site.getuserbase()):
+        # Workers still find the user's packages and caches, such as the list of fonts that is slow to make.
+        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        kept = {"PYTHONUSERBASE": site.getuserbase(), "XDG_CACHE_HOME": caches}
+        with patch.dict(os.environ, kept, HOME=home, USERPROFILE=home):
             ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         yield
 
 
 def _join(address: str) -> None:
     if "://" in address:
-        raise CDSRError("Run this command on a node of the cluster, with --address=HOST:PORT or --address=auto.")
+        raise CDSRError(
+            f"Run this on a node of the cluster, with {option('address', 'HOST:PORT')} or {option('address', 'auto')}."
+        )
     try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
         raise CDSRError(f"Cannot join the Ray cluster at {address}: {error}") from None
 
 
+def _has_usable_gpu() -> bool:
+    """Ray also lists GPUs that torch cannot use, such as Apple's or one beside a CPU build. Only their node knows."""
+
+    def usable() -> bool:
+        import torch
+
+        return torch.cuda.is_available()
+
+    return "GPU" in ray.cluster_resources() and ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(usable).remote())
+
+
 def _resources(options: ClusterOptions, use_gpu: bool) -> dict[str, float]:
-    gpus = (
-        float(use_gpu and "GPU" in ray.cluster_resources())
-        if options.gpus_per_trial is None
-        else options.gpus_per_trial
-    )
+    gpus = float(use_gpu and _has_usable_gpu()) if options.gpus_per_trial is None else options.gpus_per_trial
     wanted = {"CPU": options.cpus_per_trial, "GPU": gpus}
     if any(amount > 1 and amount % 1 for amount in wanted.values()):
         raise CDSRError("Above 1, cpus_per_trial and gpus_per_trial must be whole numbers.")
@@ -94,28 +106,31 @@ def _resources(options: ClusterOptions, use_gpu: bool) -> dict[str, float]:
 class Job:
     """A run's complete settings in a form that a worker can use with no file of the driver's."""
 
-    model: str | type[CDSRModel]
+    model: bytes  # pickled here, so that a module that a worker lacks fails in `start` and not inside Ray
     dataset: str
     settings: dict[str, Any]
     resources: dict[str, float]
+    on_command_line: bool
 
     @staticmethod
     def of(config: LayeredConfig, resources: dict[str, float]) -> "Job":
-        model = config.model_class
-        if not is_builtin(model) and model.__module__ != "__main__":
-            ray.cloudpickle.register_pickle_by_value(sys.modules[model.__module__])
-        return Job(model.name if is_builtin(model) else model, config["dataset"], config.settings, resources)
+        model = _pickled(portable(config.model_class))
+        return Job(model, config["dataset"], config.settings, resources, ON_COMMAND_LINE.get())
 
     def start(self, changes: dict[str, Any]) -> LayeredConfig:
         """On the worker: keep to the trial's share of the machine, and build its config."""
         torch.set_num_threads(max(1, int(self.resources["CPU"])))
-        model = builtin_model(self.model) if isinstance(self.model, str) else self.model
+        ON_COMMAND_LINE.set(self.on_command_line)
         placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
-        return LayeredConfig(model, self.dataset, layered(self.settings, changes, placed))
+        return LayeredConfig(
+            find_model(pickle.loads(self.model)), self.dataset, layered(self.settings, changes, placed)
+        )
 
 
-def failure_text(error: BaseException) -> str:
-    if isinstance(error, CDSRError):
-        return str(error)
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[0]}"
+def _pickled(model: str | type) -> bytes:
+    """A user's class goes with the code of its file."""
+    with ExitStack() as stack:
+        if isinstance(model, type) and model.__module__ not in ray.cloudpickle.list_registry_pickle_by_value():
+            ray.cloudpickle.register_pickle_by_value(module := sys.modules[model.__module__])
+            stack.callback(ray.cloudpickle.unregister_pickle_by_value, module)
+        return ray.cloudpickle.dumps(model)

@@ -11,7 +11,8 @@ import ray
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.experiments.cluster import RETRIES, ClusterOptions, Job, failure_text, ray_session
+from recbole_cdsr.experiments.cluster import RETRIES, ClusterOptions, Job, ray_session
+from recbole_cdsr.experiments.failures import worker_failure
 from recbole_cdsr.storage import PARTIAL_SUFFIX
 from recbole_cdsr.training.run import run
 
@@ -31,7 +32,7 @@ def _train(job: Job, tables: Tables, path: Path, driver_node: str) -> Outcome:
             files = (file for file in Path(scratch).rglob("*") if file.is_file())
             return {file.relative_to(scratch).as_posix(): file.read_bytes() for file in files}
     except Exception as error:
-        return failure_text(error)
+        return worker_failure(error)
 
 
 def _unpack(files: dict[str, bytes], path: Path) -> None:
@@ -59,7 +60,7 @@ def train_all(runs: Mapping[Path, LayeredConfig], data: Mapping[str, Tables], op
             try:
                 outcome = ray.get(ready)
             except ray.exceptions.RayError as error:
-                outcome = failure_text(error)
+                outcome = worker_failure(error)
             if isinstance(outcome, str):
                 failures.append(f"{path}: {outcome}")
             elif outcome:

@@ -3,12 +3,18 @@
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+from torch import Tensor
+
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.runs.folder import differences
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
-from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, stored_version, write_json
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings, migrated_weights
+from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, write_json
 
 Trial = dict[str, Any]
+# The other keys of sweep.json are the settings that all trials share.
+_DESCRIPTION = ("model", "dataset", "data_fingerprint", "space", "search", "trials", "grace_epochs")
 
 
 class SweepFolder:
@@ -18,22 +24,30 @@ class SweepFolder:
         self.path, self.manifest_file, self.trials_dir = path, path / "sweep.json", path / "trials"
         self.trials: list[Trial] = []
 
-    def checked_version(self) -> int | None:
-        """The stored sweep's format version, or None if the folder is free for a new one."""
-        if not self.manifest_file.exists() and not is_unused(self.path):
-            raise CDSRError(f"{self.path} is not empty and is not a sweep. Use another run_dir.")
-        return stored_version(self.manifest_file, FORMAT_VERSION)
+    def _manifest(self) -> dict[str, Any]:
+        return read_versioned(self.manifest_file, FORMAT_VERSION, _DESCRIPTION)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The stored sweep's description and its settings in today's terms. Both are empty in an unused folder."""
+        if not self.manifest_file.exists():
+            if not is_unused(self.path):
+                raise CDSRError(f"{self.path} is not empty and is not a sweep. Use another run_dir.")
+            return {}, {}
+        settings = self._manifest()
+        version, description = settings.pop("format_version"), {key: settings.pop(key) for key in _DESCRIPTION}
+        return description, migrated_settings(settings, description["model"], version)
+
+    def check_same(self, wanted: dict[str, Any]) -> None:
+        description, settings = self.stored()
+        saved = description | settings
+        if saved and (changed := differences({key: saved.get(key) for key in wanted}, plain(wanted))):
+            raise CDSRError(f"{self.path} holds another sweep: {changed}. Use another run_dir.")
 
     def start(self, description: dict[str, Any]) -> None:
         """Record a new sweep, or check that this is the stored one and read its trials."""
+        self.check_same(description)
         if not self.manifest_file.exists():
-            write_json(self.manifest_file, {"format_version": FORMAT_VERSION, **description})
-        saved = read_versioned(self.manifest_file, FORMAT_VERSION, ())
-        if changed := differences(
-            migrated_settings(saved, saved["model"], saved["format_version"]),
-            {"format_version": saved["format_version"], **description},
-        ):
-            raise CDSRError(f"{self.path} holds another sweep: {changed}. Use another run_dir.")
+            write_json(self.manifest_file, {"format_version": FORMAT_VERSION, **plain(description)})
         self.trials_dir.mkdir(exist_ok=True)
         self.trials = [read_json(path) for path in sorted(self.trials_dir.glob("[0-9]*.json"))]
 
@@ -50,8 +64,18 @@ class SweepFolder:
     def weights_file(self, trial: Trial) -> Path:
         return self._file(trial, ".safetensors")
 
+    def weights(self, trial: Trial) -> dict[str, Tensor]:
+        try:
+            stored = safetensors.torch.load_file(self.weights_file(trial))
+        except (OSError, safetensors.SafetensorError) as error:
+            raise CDSRError(f"{self.weights_file(trial)} is damaged: {error}") from None
+        # A trial that a later release added to the sweep has that release's version.
+        manifest = self._manifest()
+        return migrated_weights(stored, manifest["model"], trial.get("format_version", manifest["format_version"]))
+
     def add(self, trial: Trial, weights: bytes | None) -> None:
         trial["trial"] = 1 + max((other["trial"] for other in self.trials), default=0)
+        trial["format_version"] = FORMAT_VERSION
         former = self.winner
         self.trials.append(trial)
         if weights is not None and self.winner is trial:

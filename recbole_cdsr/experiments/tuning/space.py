@@ -10,12 +10,12 @@ import numpy as np
 from ray import tune
 
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.errors import CDSRError, option, unknown
 
 MAX_TRIALS = 10_000
 _KINDS = ("choice", "uniform", "loguniform", "randint")
 # Trials that differ in these would be scored by different rules, or are the same trial.
-_NOT_SEARCHABLE = ("eval_args", "exclude_seen", "metrics", "topk", "valid_metric", *INCIDENTAL_SETTINGS)
+_NOT_SEARCHABLE = ("eval_args", "exclude_seen", "protocol", "metrics", "topk", "valid_metric", *INCIDENTAL_SETTINGS)
 
 Point = dict[str, Any]
 
@@ -80,9 +80,13 @@ class Space:
 
     def grid(self) -> list[Point]:
         if not self.is_grid:
-            raise CDSRError("A grid needs a list of values for every setting. Use --search=random for ranges.")
+            raise CDSRError(
+                f"A grid needs a list of values for every setting. Use {option('search', 'random')} for ranges."
+            )
         if self.size > MAX_TRIALS:
-            raise CDSRError(f"The grid has {self.size:,} points, and the limit is {MAX_TRIALS:,}. Give --num_samples.")
+            raise CDSRError(
+                f"The grid has {self.size:,} points, and the limit is {MAX_TRIALS:,}. Give {option('num_samples')}."
+            )
         indices = product(*(range(len(dimension.values)) for dimension in self.dimensions.values()))
         return [dict(zip(self.dimensions, point, strict=True)) for point in indices]
 

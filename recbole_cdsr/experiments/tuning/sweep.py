@@ -1,31 +1,27 @@
 """A sweep over a model's settings, chosen on validation data."""
 
-import json
 import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import pandas as pd
-import safetensors.torch
 from pydantic import Field
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import Count, validated
-from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.experiments.cluster import ClusterOptions, Job, ray_session
+from recbole_cdsr.experiments.settings import continued, model_entry, plain
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import MAX_TRIALS, Point, Space
 from recbole_cdsr.experiments.tuning.trials import run_trials
 from recbole_cdsr.model.registry import ModelRef, find_model
-from recbole_cdsr.runs.configuration import CDSRConfig, named_in
+from recbole_cdsr.runs.configuration import named_in
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.storage import PathLike, csv_text, exclusive, read_yaml, write_text, write_yaml
-from recbole_cdsr.training.run import checked_dataset, finish, new_run_dir
+from recbole_cdsr.training.run import checked_dataset, finish_from_weights, new_run_dir
 
 _DEFAULT_SAMPLES = 16
 
@@ -49,15 +45,20 @@ def tune(
 ) -> dict[str, Any]:
     """Search the space, test the winner, and return `trials` (a DataFrame), `best`, `result` and `run_dir`.
 
-    `settings` are the sweep's options (TuneOptions) and settings for every trial. The same call resumes a sweep.
+    `settings` are the sweep's options (TuneOptions) and settings for every trial. A `run_dir` that holds a sweep
+    resumes it from what it stored.
     """
-    options = validated(TuneOptions, {key: settings.pop(key) for key in TuneOptions.model_fields if key in settings})
-    base = user_settings(config_files, settings)
-    model_class, name = find_model(named_in(base, "model", model)), named_in(base, "dataset", dataset)
-    folder = SweepFolder(Path(str(base.get("run_dir") or new_run_dir("tune", model_class.name, name))))
-    base = layered(migrated_settings({}, model_class.name, folder.checked_version() or FORMAT_VERSION), base)
-    config = CDSRConfig(model_class, name, config_dict=base)
-    entries = _space_entries(config, space, fixed=settings)
+    asked = plain({key: settings.pop(key) for key in TuneOptions.model_fields if key in settings})
+    given = plain(user_settings(config_files, settings))
+    run_dir = given.pop("run_dir", None)
+    begun, stored = SweepFolder(Path(str(run_dir))).stored() if run_dir else ({}, {})
+    reference, name = named_in(given, "model", model), named_in(given, "dataset", dataset)
+    model_class = find_model(reference)
+    folder = SweepFolder(Path(str(run_dir or new_run_dir("tune", model_class.name, name))))
+    folder.check_same({"model": model_class.name, "dataset": name})
+    options = validated(TuneOptions, _options_of(begun) | asked)
+    config, kept = continued(model_class, name, stored, given)
+    entries = _space_entries(config, begun.get("space") if space is None else space, fixed=settings)
     searched = Space(entries)
     search, plan = _plan(searched, options, config["seed"])
     for changes in [*searched.corners(), *(map(searched.settings, plan) if isinstance(plan, list) else [])]:
@@ -72,7 +73,7 @@ def tune(
     description |= {"space": entries, "search": search, "trials": count, "grace_epochs": grace, **config.settings}
 
     with exclusive(folder.path):
-        folder.start(json.loads(json.dumps(description, default=str)))
+        folder.start(description)
         best = RunFolder(folder.path / "best")
         if not best.started:
             folder.forget_failures()
@@ -91,17 +92,31 @@ def tune(
         if (winner := folder.winner) is None:
             cause = next(trial["error"] for trial in folder.trials if trial["error"])
             raise CDSRError(f"No trial finished. The first failure: {cause}")
-        chosen = {key: value for key, value in layered(base, winner["settings"]).items() if key != "run_dir"}
-        write_yaml(folder.path / "best.yaml", {"model": config["model"], "dataset": name, **chosen})
+        chosen = layered(kept, given, winner["settings"])
+        write_yaml(folder.path / "best.yaml", {"model": model_entry(reference), "dataset": name, **chosen})
         if not best.finished:
-            _test_winner(CDSRConfig(model_class, name, config_dict=chosen), data.tables, folder, winner, best)
+            winning = LayeredConfig(model_class, name, layered(config.settings, winner["settings"]))
+            finish_from_weights(winning, data.tables, best, folder.weights(winner), winner["history"])
+            folder.weights_file(winner).unlink()
     return {"trials": trials, "best": winner["settings"], "result": best.result, "run_dir": str(folder.path)}
+
+
+def _options_of(begun: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that give a stored sweep's plan, whatever their defaults have become."""
+    if not begun:
+        return {}
+    return {
+        "search": begun["search"],
+        "num_samples": None if begun["search"] == "grid" else begun["trials"],
+        "scheduler": "asha" if begun["grace_epochs"] else "off",
+        "grace_epochs": begun["grace_epochs"],
+    }
 
 
 def _space_entries(config: LayeredConfig, space: PathLike | Mapping[str, Any] | None, fixed: Mapping[str, Any]) -> dict:
     if space is None:
         space = config["model"] if (PROPERTIES / "space" / f"{config['model']}.yaml").exists() else "default"
-    entries = dict(space) if isinstance(space, Mapping) else read_yaml(find_yaml(space, "space"))
+    entries = plain(dict(space) if isinstance(space, Mapping) else read_yaml(find_yaml(space, "space")))
     for key in entries.keys() & fixed.keys():
         logger.info("%s is set to %s, so it is not searched.", key, fixed[key])
     return {key: entry for key, entry in entries.items() if key not in fixed}
@@ -111,7 +126,9 @@ def _plan(space: Space, options: TuneOptions, seed: int) -> tuple[str, list[Poin
     search = options.search or ("grid" if space.is_grid and not options.num_samples else "random")
     if search == "grid":
         if options.num_samples:
-            raise CDSRError("A grid runs every point once. Leave out num_samples, or use --search=random.")
+            raise CDSRError(
+                f"A grid runs every point once. Leave out num_samples, or use {option('search', 'random')}."
+            )
         return search, space.grid()
     count = options.num_samples or _DEFAULT_SAMPLES
     return search, count if search == "optuna" else space.sample(count, seed)
@@ -137,17 +154,3 @@ def _table(trials: list[Trial]) -> pd.DataFrame:
         if rows
         else pd.DataFrame()
     )
-
-
-def _test_winner(config: LayeredConfig, tables: Tables, folder: SweepFolder, winner: Trial, best: RunFolder) -> None:
-    """Make an ordinary run folder of the winner's weights."""
-    dataset = checked_dataset(config, tables)
-    model = config.model_class(config, dataset)
-    try:
-        model.load_state_dict(safetensors.torch.load_file(folder.weights_file(winner)))
-    except (OSError, safetensors.SafetensorError) as error:
-        raise CDSRError(f"{folder.weights_file(winner)} is damaged: {error}") from None
-    best.path.mkdir(exist_ok=True)
-    best.start(config, tables)
-    finish(best, Scorer(config, dataset, model.to(config["device"])), winner["history"])
-    folder.weights_file(winner).unlink()

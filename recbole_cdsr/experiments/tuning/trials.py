@@ -6,6 +6,7 @@ import math
 import os
 import tempfile
 from contextlib import redirect_stdout
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -19,7 +20,8 @@ from ray.util.queue import Queue
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.experiments.cluster import RETRIES, Job, failure_text
+from recbole_cdsr.experiments.cluster import RETRIES, Job
+from recbole_cdsr.experiments.failures import missing_module, worker_failure
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import Point, Space
 from recbole_cdsr.runs.folder import serialised
@@ -46,7 +48,7 @@ def _trial(config: Point, job: Job, space: Space, tables: Tables, outcomes: Queu
         trainer, valid_data = new_trainer(run_config, checked_dataset(run_config, tables))
         trainer.fit(valid_data, callback_fn=report)
     except Exception as error:  # raised to Tune, it would be taken for a lost worker and tried again
-        outcomes.put((trial_id, {"error": failure_text(error)}))
+        outcomes.put((trial_id, {"error": worker_failure(error)}))
         tune.report({"epoch": 0, "score": math.nan})
         return
     outcomes.put((trial_id, {"weights": serialised(trainer.best_weights)}))
@@ -74,7 +76,8 @@ class _Recorder(tune.Callback):
         logger.warning("A trial lost its worker, and starts again.")
 
     def on_trial_error(self, iteration: int, trials: list, trial: Any, **info: Any) -> None:
-        self._record(trial, {"error": f"Its worker died {RETRIES + 1} times, perhaps for lack of memory."})
+        cause = missing_module(Path(trial.error_file).read_text(errors="replace"))
+        self._record(trial, {"error": cause or f"Its worker died {RETRIES + 1} times, perhaps for lack of memory."})
 
     def _record(self, trial: Any, outcome: dict[str, Any]) -> None:
         point, history = trial.config.get("point", trial.config), self.histories.pop(trial.trial_id, [])
