@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +11,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from recbole_cdsr import CDSRError, Recommender, build, inspect, train
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets import atomic
-from recbole_cdsr.model.recommenders.abxi import ABXI
+from recbole_cdsr.runs.configuration import CDSRConfig
 
 T = 1_700_000_000
 in_one_folder = settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -23,7 +24,7 @@ def log(*rows, extra=()):
 
 
 def loaded(name="mine", **given):
-    return CDSRDataset(LayeredConfig(ABXI, name, given))
+    return CDSRDataset(CDSRConfig("ABXI", name, config_dict=given))
 
 
 def built(frame, **options):
@@ -66,7 +67,7 @@ def test_counters_and_calendar_times_are_not_mixed():
 
 
 ids = st.text(st.characters(codec="utf-8", exclude_characters="\t\r\n\0"), min_size=1, max_size=5).filter(
-    lambda t: t == t.strip()
+    lambda t: t == t.strip() and t[0] not in "'[{\\" and not t.endswith(".0")
 )
 
 
@@ -135,7 +136,54 @@ def test_a_time_split_trains_on_nothing_later():
     assert set(dataset.catalogue.item_ids[dataset.popularity > 0]) == {"jan0", "jan1", "jan2"}
     assert dataset.targets("valid").history_lengths.tolist() == [3]
     assert dataset.targets("test").history_lengths.tolist() == [0, 1, 2]
-    assert train("CA-CDSR", "mine", embedding_size=8, epochs=1)["test"]["a"]["without_history"] == 1
+    # Neither the first event of March has a history, nor the third, whose earlier items are untrained.
+    assert train("CA-CDSR", "mine", embedding_size=8, epochs=1)["test"]["a"]["without_history"] == 2
+
+
+def test_the_cut_is_in_the_logs_zone_and_is_stored_with_its_offset():
+    days = ["2024-04-30 23:30", "2024-05-01 00:30", "2024-05-31 23:30", "2024-06-01 00:30"]
+    frame = log(*[("u", "a", n, day) for n, day in enumerate(days)])
+    built(frame, split_dates="2024-05-01,2024-06-01", timezone="Asia/Tokyo")
+    found = inspect("mine")
+    assert found["split"] == {"TS": ["2024-05-01T00:00:00+09:00", "2024-06-01T00:00:00+09:00"]}
+    assert [found["total"][key] for key in ("training events", "validation targets", "test targets")] == [1, 2, 1]
+
+
+def test_one_person_however_each_file_spells_them():
+    files = {"a": write("a.csv", ("1001.0", "i", 1), ("", "i", 2)), "b": write("b.csv", (" 1001", "j", 3))}
+    build("mine", files, drop_incomplete=True)
+    assert inspect("mine")["total"]["users"] == inspect("mine")["users in all domains"] == 1
+
+
+def test_empty_parts_are_passed_over():
+    Path("none.csv").touch()
+    assert items_of(built([FILTERED[:0], "none.csv", FILTERED])) == items_of(built(FILTERED))
+
+
+def test_a_log_without_a_domain_column_has_one_domain():
+    assert built(FILTERED.drop(columns="domain")).domains == ["mine"]
+    run_dir = train("SASRec", "mine", embedding_size=8, epochs=1)["run_dir"]
+    history = pd.DataFrame({"user": ["new"], "item": "p", "time": 1})
+    assert set(Recommender.load(run_dir).recommend(history=history)["source"]) == {"model"}
+
+
+def test_of_two_builds_at_once_the_later_is_refused(monkeypatch):
+    write_tables = atomic.write
+
+    def overtaken(tables, folder, replace):
+        monkeypatch.setattr(atomic, "write", write_tables)
+        build("mine", log=FILTERED[:5])
+        return write_tables(tables, folder, replace)
+
+    monkeypatch.setattr(atomic, "write", overtaken)
+    with pytest.raises(CDSRError, match="already exists"):
+        build("mine", log=FILTERED)
+    assert inspect("mine")["total"]["events"] == 5
+
+
+def test_building_and_inspecting_import_no_torch():
+    code = "from recbole_cdsr import build, inspect; import sys; inspect('ml-100k'); sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 def test_stored_data_does_not_grow_with_the_length_limit(data_path):
@@ -185,7 +233,7 @@ def test_filters_repeat_until_all_of_them_hold():
 
 def test_replacing_takes_a_flag_and_a_failed_build_changes_nothing():
     before = built(FILTERED).fingerprint()
-    with pytest.raises(CDSRError, match="--replace"):
+    with pytest.raises(CDSRError, match="replace=True"):
         build("mine", log=FILTERED[:5])
     with pytest.raises(CDSRError, match="four-digit"):
         built(FILTERED.assign(time="soon"))
@@ -203,7 +251,9 @@ def test_replacing_takes_a_flag_and_a_failed_build_changes_nothing():
         ("x", {}, "Give one of"),
         ("x", {"log": FILTERED, "test": {"aa": FILTERED}}, "Unknown domain among the training events 'aa'"),
         ("x", {"log": log(*[("u", f"d{n}", "i", n) for n in range(65)])}, "limit is 64"),
-        ("x", {"log": FILTERED.replace("w", "u ")}, "differ only in spaces"),
+        ("x", {"log": [FILTERED, FILTERED.drop(columns="domain")]}, "has no domain column"),
+        ("x", {"log": FILTERED.drop(columns="domain"), "domain_column": "area"}, "no column 'area'"),
+        ("x", {"domains": {"a": FILTERED, "b": FILTERED[:0]}}, "holds no events"),
         ("x", {"log": FILTERED, "split_dates": "2024-01-01,2024-02-01"}, "within the events' times"),
         ("x", {"log": FILTERED, "min_item_event": 2}, "min_item_events"),
         ("x", {"domains": {"a": "missing.csv", "b": "missing.csv"}}, "missing.csv"),
@@ -303,6 +353,10 @@ def test_real_c2dsr_files_give_table_1_of_the_ca_cdsr_paper(real_data):
 
 
 def test_real_logs_as_one_data_set_of_four_domains(real_data):
-    build("four", {path.name.split(".")[0]: path for path in (real_data / "logs").iterdir()}, layout="amazon2014")
+    build(
+        "four",
+        {path.name.split(".")[0]: path for path in (real_data / "logs").glob("[A-Z]*.csv.gz")},
+        layout="amazon2014",
+    )
     found = inspect("four")
     assert (found["total"]["events"], found["users in all domains"]) == (321_753, 916)

@@ -1,20 +1,25 @@
 import bz2
+import csv
 import gzip
 import json
 import lzma
 import zipfile
 from collections import Counter
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from recbole_cdsr import CDSRError
-from recbole_cdsr.logs import formats
+from recbole_cdsr.logs import files, formats
 from recbole_cdsr.logs.reading import LogOptions, read_log
-from recbole_cdsr.logs.times import whole_epoch_times
+from recbole_cdsr.logs.times import TimeOptions, parse_moment
 
 T = 1_700_000_000
 CLEAN = f'user_id,item_id,timestamp\nNA,007,{T}\nu2,"12"" pan",{T + 1}\nu2,"a,b",{T + 2}\n'
@@ -26,11 +31,10 @@ def read(content, name="log.csv", roles=(), skipped=None, **options):
     if not isinstance(content, pd.DataFrame | Path):
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         content = name
-    return (
-        read_log(content, LogOptions(**options), list(roles), Counter() if skipped is None else skipped)
-        .to_numpy()
-        .tolist()
-    )
+    columns = read_log(content, LogOptions(**options), roles, Counter() if skipped is None else skipped)
+    return [
+        list(row) for row in zip(*(columns[role].tolist() for role in ("user", "item", "time", *roles)), strict=True)
+    ]
 
 
 def times(*values, **options):
@@ -104,7 +108,7 @@ def test_numeric_ids_become_their_digits():
 
 def test_a_file_without_a_header_needs_its_layout():
     text = f"B1,U1,5.0,{T}\n"
-    with pytest.raises(CDSRError, match="--layout"):
+    with pytest.raises(CDSRError, match="layout="):
         read(text)
     assert (
         read(text, layout="amazon2018")
@@ -138,19 +142,12 @@ def test_named_columns():
         ),
         *("2023-11-14T22:13:20Z", "2023-11-14 22:13:20", "2023-11-15T00:13:20+02:00", "2023/11/14 22:13:20 UTC"),
         *("14.11.2023 22:13:20", "11/14/2023 10:13:20 PM", "Nov 14, 2023 22:13:20", "14 November 2023 22:13:20"),
+        *("20231114T221320Z", "Tue Nov 14 22:13:20 +0000 2023", "2023-11-14 10:13:20 p.m.", "2023-11-14 21:13:20 −01"),
         *("Tue, 14 Nov 2023 17:13:20 -0500", "2023-11-15 00:13:20 GMT+2", "20231114221320", "14-Nov-2023 22:13:20"),
     ],
 )
 def test_spellings_of_one_time(text):
     assert times(text) == [T * 10**9]
-
-
-@pytest.mark.parametrize(
-    "value", [0, 5, 20240131, 202401311200, 20240131120000, T, T * 10**3, T * 10**6, T * 10**9, -T]
-)
-def test_the_shortcut_for_integers_agrees_with_the_parser_or_declines(value):
-    found = whole_epoch_times(np.array([value]))
-    assert found.tolist() == times(value) if found is not None else value < 0 or str(value).startswith("2024")
 
 
 def test_times_keep_their_full_precision():
@@ -170,7 +167,7 @@ def test_the_file_or_the_user_settles_what_is_ambiguous():
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        (["01/01/2024", "03/04/2024"], r"log\.csv, line 3: the time '03/04/2024' is ambiguous.*--time_format"),
+        (["01/01/2024", "03/04/2024"], r"log\.csv, line 3: the time '03/04/2024' is ambiguous.*time_format="),
         (["13/04/2024", "04/13/2024"], "line 3.*month first"),
         (["03/04/24"], "four-digit year"),
         (["12:30:00"], "four-digit year"),
@@ -180,15 +177,22 @@ def test_the_file_or_the_user_settles_what_is_ambiguous():
         (["2024-01-01", "2024-13-01"], "line 3.*not a date"),
         (["2024-01-01", "9999-12-31"], "line 3"),
         (["2024-01-01 10:00 EST"], "not a date"),
-        (["2024-01-01T10:00Z", "2024-01-01T10:00"], "line 3.*--timezone"),
-        ([T, T, T * 1000], "line 4.*--time_unit"),
-        ([T * 1000, T * 1000, T], "line 4.*--time_unit"),
+        (["2024-01-01T10:00Z", "2024-01-01T10:00"], "line 3.*timezone="),
+        ([T, T, T * 1000], "line 4.*time_unit="),
+        ([T * 1000, T * 1000, T], "line 4.*time_unit="),
         (["1.36581E+12"], "rounded by a spreadsheet"),
         (["45365.42"], "day number"),
+        (["14 März 2024"], "line 2.*2024-03-14 10:00"),
+        (["2024-01-01", "—"], "line 3.*missing"),
+        (["14 March 10:00"], "four-digit year"),
+        (["2024-03-14 25:00"], "not a date"),
+        (["2024-03-14 10:61"], "not a date"),
+        (["2024-03-14 10:00 +99"], "not a date"),
+        (["0001-01-01 00:00:00"], "line 2"),
         (["1,234"], "ambiguous"),
         ([T, "oops"], "line 3"),
         ([T, "inf"], "line 3"),
-        ([T, ""], "line 3.*--drop_incomplete"),
+        ([T, ""], "line 3.*drop_incomplete="),
     ],
 )
 def test_ambiguous_or_broken_times(values, message):
@@ -205,18 +209,168 @@ def test_ambiguous_or_broken_times(values, message):
         (CLEAN + 'u,"a\tb",5\n', "x.csv", "line 5.*tab"),
         (CLEAN + "Total\n", "x.csv", "line 5.*missing"),
         ("user,item,date,time\nu,i,2024-01-01,10:00\n", "x.csv", "could each be the time"),
-        ("user,item,time\nu,café,1\n".encode("cp1252"), "x.csv", "--encoding"),
-        (CLEAN.encode("utf-16"), "x.csv", "--encoding"),
+        ("user,item,time\nu,café,1\n".encode("cp1252"), "x.csv", "encoding="),
+        (CLEAN.encode("utf-16"), "x.csv", "encoding="),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "x.csv.gz", "Cannot read"),
-        ('[{"user": 1}]', "x.json", "JSON Lines"),
+        ("[1, 2]", "x.json", "JSON Lines"),
+        ('[{"user": 1, "item": 1, "time": 1},\n', "cut.json", "line 2.*not a whole JSON object"),
+        ('{"user": 1, "item": 1, "time": 1}\n\n{"user": ', "cut.jsonl", "line 3.*not a whole JSON object"),
+        ('{"user": ' + "[" * 3000, "deep.jsonl", "line 1"),
+        ('{"user": "\\ud800", "item": 1, "time": 1}', "x.jsonl", "line 1.*half a character"),
         ('{"user": [1], "item": 1, "time": 1}', "x.json", "line 1"),
         ("text", "x.parquet", "Cannot read"),
-        ("PK", "x.xlsx", "Save it as CSV"),
+        ("PK", "x.xlsx", "Cannot read"),
     ],
+    ids=lambda value: str(value)[-12:],
 )
 def test_broken_files(content, name, message):
     with pytest.raises(CDSRError, match=message):
         read(content, name)
+
+
+DATES = ["%Y-%m-%d ", "%Y-%m-%dT", "%Y/%m/%d ", "%d.%m.%Y ", "%m/%d/%Y, ", "%d %b %Y ", "%a, %d %B %Y ", "%b %d, %Y "]
+CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M:%S,%f", "%I:%M:%S %p"]
+OFFSETS = [
+    "{:+03}:{:02}",
+    " {:+03}{:02}",
+    " {:+}:{:02}",
+    " GMT{:+}:{:02}",
+    " UTC {:+03}:{:02}",
+    " {:+03}{:02} (Local Time)",
+]
+WHOLE_HOURS = [" {:+}", "{:+}", "{:+03}", " GMT{:+}", " utc{:+03}", " {:+03}00 XYZ", " {:+03}:00 UTC"]
+
+
+@given(
+    st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2200, 1, 1)), max_size=4),
+    *map(st.sampled_from, [DATES, CLOCKS, OFFSETS + WHOLE_HOURS, [None, "Europe/Paris"]]),
+    st.integers(-11, 14),
+)
+@settings(max_examples=300)
+def test_any_spelling_of_a_time_is_that_time(moments, date, clock, offset, zone, hours):
+    minutes = 30 if offset in OFFSETS and hours else 0
+    local = timezone(timedelta(hours=hours, minutes=minutes * np.sign(hours).item()))
+    moments = [moment.replace(tzinfo=local) for moment in [*moments, datetime(2024, 3, 14)]]
+    moments = [moment if "%f" in clock else moment.replace(microsecond=0) for moment in moments]
+    texts = [moment.strftime(date + clock) + offset.format(hours, minutes) for moment in moments]
+    found = read(pd.DataFrame({"user": "u", "item": "i", "time": texts}), timezone=zone)
+    assert [row[2] for row in found] == [pd.Timestamp(moment).value for moment in moments]
+
+
+SECONDS = pd.Series([T, T + 1, T + 86_400])
+NAIVE = pd.to_datetime(SECONDS, unit="s")
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        *(
+            SECONDS.astype(kind)
+            for kind in ("int32", "uint64", "Int64", "float64", "Float64", "str", "category", object)
+        ),
+        *(SECONDS.astype(kind) for kind in ("int64[pyarrow]", "Sparse[int]", pd.ArrowDtype(pa.decimal128(22, 2)))),
+        *(SECONDS * 1e3, SECONDS * 10**9, NAIVE.astype(object), NAIVE.astype("category"), NAIVE.dt.to_period("s")),
+        *(NAIVE.astype(kind) for kind in ("datetime64[ms]", "timestamp[s][pyarrow]", "timestamp[ns][pyarrow]")),
+        NAIVE.dt.tz_localize("UTC").astype(pd.ArrowDtype(pa.timestamp("us", "Asia/Tokyo"))),
+        pd.Series([T, datetime.fromtimestamp(T + 1, UTC), pd.Timestamp(T + 86_400, unit="s", tz="Asia/Tokyo")]),
+    ],
+    ids=lambda column: str(column.dtype),
+)
+def test_times_of_any_type(column):
+    assert [row[2] for row in read(FRAME.assign(timestamp=column))] == (SECONDS * 10**9).tolist()
+
+
+def test_times_that_their_type_has_spoilt_are_refused():
+    with pytest.raises(CDSRError, match=r"position 0.*32-bit float"):
+        read(FRAME.assign(timestamp=SECONDS.astype("float32")))
+    table = pa.table({"user": ["u", "v"], "item": ["i", "j"], "time": [datetime(2024, 1, 1), datetime(9999, 12, 31)]})
+    pyarrow.parquet.write_table(table, "spark.parquet", use_deprecated_int96_timestamps=True)
+    with pytest.raises(CDSRError, match=r"row 2: the time '9999-12-31.*outside the years"):
+        read(Path("spark.parquet"))
+
+
+def test_a_clock_change_is_refused_and_a_zone_applies_to_typed_times():
+    assert read(FRAME.assign(timestamp=NAIVE), timezone="Asia/Tokyo")[0][2] == (T - 9 * 3600) * 10**9
+    with pytest.raises(CDSRError, match=r"line 3.*clock change"):
+        times("2024-10-27 01:30", "2024-10-27 02:30", timezone="Europe/Paris")
+
+
+def test_one_moment():
+    values = [T, np.int64(T * 1000), float(T), "2023-11-14 22:13:20", datetime.fromtimestamp(T, UTC), NAIVE[0]]
+    assert {parse_moment(value) for value in values} == {T * 10**9}
+    tokyo = TimeOptions(timezone="Asia/Tokyo", time_format="%d/%m/%y %H.%M.%S")
+    assert parse_moment("15/11/23 07.13.20", tokyo) == parse_moment("2023-11-15 07:13:20", tokyo) == T * 10**9
+    for bad in ("now", None):
+        with pytest.raises(CDSRError, match=r"^The request: the date"):
+            parse_moment(bad, tokyo, "The request")
+
+
+def test_folders_of_parts_and_partitions():
+    Path("parts").mkdir()
+    FRAME[:1].to_parquet("parts/part-0.snappy.parquet")
+    FRAME[:0].astype(float).to_parquet("parts/part-1.parquet")
+    Path("parts/part-2").write_bytes(gzip.compress(FRAME[1:].to_csv(index=False).encode()))
+    for name, content in {"part-3.csv": "", "_SUCCESS": "done", ".part-0.crc": "x"}.items():
+        Path("parts", name).write_text(content)
+    assert read(Path("parts")) == EVENTS
+    Path("parts/part-3.csv").write_text("user,item,time\nu,i,soon\n")
+    with pytest.raises(CDSRError, match=r"part-3\.csv, line 2"):
+        read(Path("parts"))
+    FRAME.assign(area="a/b", date="x").to_parquet("hive", partition_cols=["area", "date", "item_id"])
+    found = read(Path("hive"), roles=["domain"], domain_column="area")
+    assert sorted(found) == [[*event, "a/b"] for event in EVENTS]
+
+
+def test_json_as_an_array_or_with_keys_that_come_late(monkeypatch):
+    monkeypatch.setattr(formats, "MAX_LINE_LENGTH", 150)
+    monkeypatch.setattr(formats, "_ROWS_PER_CHUNK", 1)
+    for indent in (None, 2):
+        assert read(json.dumps(FRAME.to_dict("records") * 9, indent=indent), "no-ending") == EVENTS * 9
+    lines = '{"visitor_id": 1, "item_id": 1, "timestamp": 1}\n' + FRAME.assign(visitor_id=2).to_json(
+        orient="records", lines=True
+    )
+    assert read(lines, "x.jsonl", drop_incomplete=True) == EVENTS
+    with pytest.raises(CDSRError, match="line 1: the user is missing"):
+        read(lines, "x.jsonl")
+
+
+def test_workbooks():
+    def save(**sheets):
+        with pd.ExcelWriter("log.xlsx") as book:
+            for name, frame in sheets.items():
+                frame.to_excel(book, sheet_name=name, index=False, startrow=2, startcol=1)
+        return Path("log.xlsx")
+
+    dated = FRAME.assign(timestamp=pd.to_datetime(FRAME["timestamp"]))
+    assert read(save(notes=pd.DataFrame({"about": ["x"]}), events=dated)) == EVENTS
+    assert read(save(events=dated.assign(user_id=10**14 + 1)))[0][0] == "100000000000001"
+    with pytest.raises(CDSRError, match=r"row 4: the user.*rounded"):
+        read(save(events=dated.assign(user_id=10**15 + 10)))
+    with pytest.raises(CDSRError, match="sheets may, june"):
+        read(save(may=dated, june=dated))
+
+
+def test_a_long_cell_is_read_and_an_endless_line_is_refused():
+    before = csv.field_size_limit()
+    assert read(FRAME.assign(review="x" * 200_000).to_csv(index=False)) == EVENTS
+    assert csv.field_size_limit() == before
+    for name, start in (("x.csv.gz", b"user,item,time\n"), ("x.jsonl.gz", b'{"user": "')):
+        endless = gzip.compress(start) + gzip.compress(b"x" * files.MAX_LINE_LENGTH) * 800
+        with pytest.raises(CDSRError, match="4,000,000 characters"):
+            read(endless, name)
+
+
+def test_a_zip_that_python_cannot_unpack():
+    with zipfile.ZipFile("log.zip", "w") as archive:
+        archive.writestr("log.csv", CLEAN)
+        archive.filelist[0].compress_type = 9  # Deflate64
+    with pytest.raises(CDSRError, match="Unpack it"):
+        read(Path("log.zip"))
+
+
+def test_what_is_no_log_at_all():
+    with pytest.raises(CDSRError, match="DataFrame with the columns user, item, time, and not a list"):
+        read_log(["50", "172"], LogOptions(), [], Counter())
 
 
 def test_a_log_past_the_limit_is_refused(monkeypatch):

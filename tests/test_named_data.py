@@ -5,10 +5,11 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from helpers import events_of
 
-from recbole_cdsr import CDSRError, inspect
+from recbole_cdsr import CDSRError, build, inspect
 from recbole_cdsr.datasets import atomic, named
 from recbole_cdsr.datasets.demo import generate_demo
 
@@ -28,7 +29,16 @@ def mirror(tmp_path, monkeypatch):
     for name, content in FILES.items():
         (tmp_path / "mirror/abxi" / name).write_bytes(content)
     monkeypatch.setenv("RECBOLE_CDSR_MIRROR", str(tmp_path / "mirror"))
+    monkeypatch.setattr(named, "RETRY_SECONDS", (0,))
     return tmp_path / "mirror"
+
+
+class Unreliable(SimpleHTTPRequestHandler):
+    """It drops the connection in the middle of every other answer."""
+
+    def copyfile(self, source, output):
+        self.server.drop = not getattr(self.server, "drop", False)
+        output.write(source.read(3 if self.server.drop else -1))
 
 
 @pytest.fixture(params=["folder", "server"])
@@ -36,7 +46,7 @@ def source(request, mirror, monkeypatch):
     if request.param == "folder":
         yield mirror
         return
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=mirror)) as server:
+    with HTTPServer(("127.0.0.1", 0), partial(Unreliable, directory=mirror)) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         monkeypatch.setenv("RECBOLE_CDSR_MIRROR", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -94,8 +104,9 @@ def test_the_demo_is_seeded_and_labelled():
     ("file", "old", "new", "message"),
     [
         ("dataset.json", '"format_version": 1', '"format_version": 2', "Upgrade"),
-        ("demo.inter", "books-00-00", "unlisted", "unlisted item"),
-        ("demo.inter", "\t17", "\tx", "damaged"),
+        ("dataset.json", '"order": "file"', '"order": "hash"', r"dataset\.json is damaged"),
+        ("demo.inter", "books-00-00", "books-00-01", r"demo\.inter is damaged"),
+        ("demo.item", "books-00-00\tbooks\n", "", r"demo\.item is damaged"),
     ],
 )
 def test_a_newer_or_damaged_data_set_is_refused(file, old, new, message):
@@ -104,6 +115,34 @@ def test_a_newer_or_damaged_data_set_is_refused(file, old, new, message):
     path.write_text(path.read_text().replace(old, new, 1))
     with pytest.raises(CDSRError, match=message):
         named.open_dataset("demo", Path("data"))
+
+
+@pytest.mark.parametrize("name", ["demo", "food_kitchen", "mine"])
+@pytest.mark.parametrize("cut", ["rows", "last time"])
+def test_a_cut_data_set_without_checksums_is_refused(mirror, name, cut):
+    build("mine", log=pd.DataFrame({"user": "u", "item": "i", "time": range(100, 110)}), data_path="data")
+    whole = named.open_dataset(name, Path("data")).fingerprint()
+    manifest, inter = Path("data", name, "dataset.json"), Path("data", name, f"{name}.inter")
+    manifest.write_text(json.dumps({k: v for k, v in json.loads(manifest.read_text()).items() if k != "sha256"}))
+    assert named.open_dataset(name, Path("data")).fingerprint() == whole
+    lines = inter.read_text().splitlines(keepends=True)
+    inter.write_text("".join(lines[: len(lines) // 2]) if cut == "rows" else "".join(lines)[:-1])
+    with pytest.raises(CDSRError, match=rf"{name}\.inter is damaged"):
+        named.open_dataset(name, Path("data"))
+
+
+def test_a_recbole_folder_is_read_as_it_is():
+    Path("data/shop").mkdir(parents=True)
+    Path("data/shop/shop.inter").write_text('who:token,what:token,when:float\nann,"b,2\nann,007,1\n')
+    reading = {"USER_ID_FIELD": "who", "ITEM_ID_FIELD": "what", "TIME_FIELD": "when", "field_separator": ","}
+    events = events_of(named.open_dataset("shop", Path("data"), reading))
+    assert events == [("ann", "shop", "007", 10**9), ("ann", "shop", '"b', 2 * 10**9)]
+    assert [path.name for path in Path("data").rglob("*")] == ["shop", "shop.inter"]
+
+
+def test_recboles_own_example_is_found():
+    total = inspect("ml-100k")["total"]
+    assert (total["users"], total["items"], total["events"]) == (943, 1682, 100_000) and not list(Path().iterdir())
 
 
 def test_food_kitchen_gives_table_1_of_the_abxi_paper(real_data, monkeypatch):

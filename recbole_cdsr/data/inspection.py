@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from recbole_cdsr.config.configurator import layered
 from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID
@@ -16,7 +15,8 @@ from recbole_cdsr.storage import PathLike
 def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]:
     """Figures for each domain, and for each pair of domains the users they share and the moves between them."""
     tables = open_dataset(name, Path(data_path))
-    split = layered(shipped("overall.yaml"), dataset_settings(name, Path(data_path)))["eval_args"]["split"]
+    protocol = dataset_settings(name, Path(data_path)).get("eval_args", {})
+    split = (shipped("overall.yaml")["eval_args"] | protocol)["split"]
     events = SplitEvents(tables, split)
     catalogue, sequences, roles = events.catalogue, events.sequences, events.roles
     rows, names = sequences.rows, tables.domains

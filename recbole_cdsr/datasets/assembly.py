@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, TypeAlias
 
 import numpy as np
@@ -13,9 +14,12 @@ from recbole_cdsr.config.settings import ListOf, Seed
 from recbole_cdsr.datasets.atomic import NANOSECONDS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.ordering import event_order
-from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.logs.cells import objects
 from recbole_cdsr.logs.formats import check_event_count
-from recbole_cdsr.logs.reading import Log, LogOptions, log_name, read_log
+from recbole_cdsr.logs.ids import Ids, as_id
+from recbole_cdsr.logs.reading import Log, LogOptions, read_log
+from recbole_cdsr.logs.tables import NoContent, table_name
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, parse_moment
 
 MAX_DOMAINS = 64
@@ -38,58 +42,71 @@ class BuildOptions(LogOptions, FilterOptions):
 def _each_log(sources: Sources | None) -> Iterator[tuple[str | None, Log]]:
     by_domain: Mapping[Any, Any] = sources if isinstance(sources, Mapping) else {None: sources}
     for domain, logs in by_domain.items():
-        if domain is not None and not (str(domain).strip() and str(domain).isprintable()):
+        name = None
+        with suppress(CDSRError):
+            name = as_id(domain)
+        if domain is not None and not (name and name.isprintable()):
             raise CDSRError(f"{domain!r} cannot name a domain.")
         for log in logs if isinstance(logs, list | tuple) else [] if logs is None else [logs]:
-            yield domain, log
+            yield name, log
 
 
-def _read_logs(sources: Mapping[int, Sources | None], options: BuildOptions, skipped: Counter[str]) -> pd.DataFrame:
-    in_files = sources[VALID] is not None or sources[TEST] is not None
+def _read_logs(
+    name: str, sources: Mapping[int, Sources | None], options: BuildOptions, skipped: Counter[str]
+) -> dict[str, Any]:
+    """The columns of `read_log`, for all logs together. Where no log names a domain, it is `name`."""
+    in_files = sources.get(VALID) is not None or sources.get(TEST) is not None
     if in_files + bool(options.split_column) + bool(options.split_dates) > 1:
-        raise CDSRError("Give only one of: --valid and --test files, --split_column, and --split_dates.")
+        raise CDSRError(
+            f"Give only one kind of split: {option('valid')} and {option('test')} logs, or {option('split_column')} "
+            f"or {option('split_dates')} alone."
+        )
     extra = ["rating"] * (options.min_rating is not None) + ["split"] * bool(options.split_column)
-    parts, kinds_of_time = [], {}
+    parts, is_calendar, has_domain = [], {}, {}
     for split, logs in sources.items():
+        empty, filled = {}, set()
         for domain, log in _each_log(logs):
-            part = read_log(log, options, extra + ["domain"] * (domain is None), skipped)
-            if part.empty:
-                raise CDSRError(f"{log_name(log)} holds no events.")
-            part["domain"] = part["domain"] if domain is None else str(domain)
-            parts.append(part.assign(split=np.int8(split)) if in_files else part)
-            check_event_count(sum(map(len, parts)), "The data set")
-            kinds_of_time[part["time"].abs().max() >= CALENDAR_FROM_SECONDS * NANOSECONDS] = log_name(log)
+            part = {}
+            with suppress(NoContent):
+                part = read_log(log, options, extra, skipped, optional=["domain"] * (domain is None))
+            if not (rows := len(part.get("time", ()))):
+                empty[domain] = table_name(log)
+                continue
+            filled.add(domain)
+            has_domain[bool(domain) or "domain" in part] = table_name(log)
+            is_calendar[np.abs(part["time"]).max() >= CALENDAR_FROM_SECONDS * NANOSECONDS] = table_name(log)
+            part.setdefault("domain", Ids(np.zeros(rows, np.int8), objects([domain or name])))
+            parts.append(part | {"split": np.full(rows, split, np.int8)} if in_files else part)
+            check_event_count(sum(len(part["time"]) for part in parts), "The data set")
+        for domain in empty.keys() - filled:
+            raise CDSRError(f"{empty[domain]} holds no events.")
     if not parts:
         raise CDSRError("No log was given.")
-    if len(kinds_of_time) == 2 and not options.time_unit:
+    if len(has_domain) == 2:
+        raise CDSRError(f"{has_domain[False]} has no domain column, and {has_domain[True]} has a domain.")
+    if False in has_domain:
+        logger.info("%s has no domain column, so all its events are of one domain, '%s'.", has_domain[False], name)
+    if len(is_calendar) == 2 and not options.time_unit:
         raise CDSRError(
-            f"{kinds_of_time[True]} has calendar times, and {kinds_of_time[False]} has small numbers, so their events "
-            "cannot be put in one order. Save both as dates, or give --time_unit if both count from 1970."
+            f"{is_calendar[True]} has calendar times, and {is_calendar[False]} has small numbers, so their events "
+            f"cannot be put in one order. Save both as dates, or give {option('time_unit')} if both count from 1970."
         )
-    return pd.concat(parts, ignore_index=True)
+    return {
+        role: (Ids.joined if isinstance(first, Ids) else np.concatenate)([part[role] for part in parts])
+        for role, first in parts[0].items()
+    }
 
 
-def _number_domains(names: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Spellings that differ only in letter case or surrounding space are one domain."""
-    codes, spellings = pd.factorize(names, sort=True)
-    merged, folded = pd.factorize(spellings.str.strip().str.casefold(), sort=True)
+def _number_domains(spellings: Ids) -> tuple[np.ndarray, list[str]]:
+    """Spellings that differ only in letter case are one domain."""
+    merged, folded = pd.factorize(objects([name.casefold() for name in spellings.names]), sort=True)
     if len(folded) > MAX_DOMAINS:
-        raise CDSRError(f"There are {len(folded):,} domains, and the limit is {MAX_DOMAINS}. Check --domain_column.")
-    variants = [set(spellings[merged == index].str.strip()) for index in range(len(folded))]
-    return merged[codes], [name if len(found) > 1 else min(found) for name, found in zip(folded, variants, strict=True)]
-
-
-def _number_ids(ids: pd.Series, role: str) -> tuple[np.ndarray, pd.Index]:
-    codes, distinct = pd.factorize(ids, sort=True)
-    bare = distinct.str.strip()
-    if (bare != distinct).any() and bare.has_duplicates:
-        first, second, *_ = distinct[bare == bare[bare.duplicated()][0]]
         raise CDSRError(
-            f"The {role} ids {first!r} and {second!r} differ only in spaces around them. Remove the spaces."
+            f"There are {len(folded):,} domains, and the limit is {MAX_DOMAINS}. Is {option('domain_column')} right?"
         )
-    if len(twins := distinct[distinct.str.endswith(".0")].str.removesuffix(".0").intersection(distinct)):
-        logger.warning("The %s ids '%s' and '%s.0' are kept apart, as typed. Check the export.", role, *twins[[0, 0]])
-    return codes, distinct
+    variants = [spellings.names[merged == index] for index in range(len(folded))]
+    names = [name if len(found) > 1 else found[0] for name, found in zip(folded, variants, strict=True)]
+    return merged[spellings.codes], names
 
 
 def _protocol(events: pd.DataFrame, options: BuildOptions) -> dict[str, Any]:
@@ -97,29 +114,35 @@ def _protocol(events: pd.DataFrame, options: BuildOptions) -> dict[str, Any]:
         return {"eval_args": {"split": "given"}}
     if not options.split_dates:
         return {}
-    valid_from, test_from = map(parse_moment, options.split_dates)
+    valid_from, test_from = moments = [parse_moment(date, options) for date in options.split_dates]
     first, last = events["time"].min(), events["time"].max()
     if not first < valid_from < test_from <= last:
         raise CDSRError(
-            "--split_dates needs two dates in order, within the events' times: "
+            f"{option('split_dates')} needs two dates in order, within the events' times: "
             f"{pd.Timestamp(first)} to {pd.Timestamp(last)} UTC."
         )
+    # A stored cut is read with no options, so one that may depend on them is written out.
+    if options.timezone or options.time_unit or options.time_format:
+        zoned = (pd.Timestamp(moment, tz="UTC").tz_convert(options.timezone or "UTC") for moment in moments)
+        return {"eval_args": {"split": {"TS": [moment.isoformat() for moment in zoned]}}}
     return {"eval_args": {"split": {"TS": options.split_dates}}}
 
 
-def from_logs(sources: Mapping[int, Sources | None], options: BuildOptions) -> Tables:
+def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOptions) -> Tables:
+    """`sources` has the logs of TRAIN, and of VALID and TEST where the split is ready-made."""
     dropped: Counter[str] = Counter()
-    events = _read_logs(sources, options, dropped)
+    columns = _read_logs(name, sources, options, dropped)
+    users, item_ids = (pd.Index(columns[role].names, dtype="str") for role in ("user", "item"))
+    columns["domain"], domains = _number_domains(columns["domain"])
+    columns |= {role: columns[role].codes for role in ("user", "item")}
+    events = pd.DataFrame({role: columns.pop(role) for role in list(columns)}, copy=False)
     dropped = +dropped
     rows_read = len(events) + dropped.total()
-    events["domain"], domains = _number_domains(events["domain"])
     if "split" in events:
         trained = events["domain"][events["split"] == TRAIN].unique()
         for untrained in np.delete(domains, trained):
             raise unknown("domain among the training events", untrained, np.take(domains, trained))
-    events["user"], users = _number_ids(events["user"], "user")
-    id_codes, item_ids = _number_ids(events["item"], "item")
-    events["item"], keys = pd.factorize(events["domain"].to_numpy() * len(item_ids) + id_codes, sort=True)
+    events["item"], keys = pd.factorize(events["domain"].to_numpy() * len(item_ids) + events["item"], sort=True)
     items = pd.DataFrame({"domain": keys // len(item_ids), "item_id": item_ids.take(keys % len(item_ids))})
 
     ties = {"order": "hash", "seed": options.tie_seed} if options.ties == "hash" else {"order": "file"}
@@ -144,13 +167,15 @@ def from_logs(sources: Mapping[int, Sources | None], options: BuildOptions) -> T
     events["item"], kept_items = pd.factorize(events["item"], sort=True)
     if len(kept_items) > MAX_ITEMS:
         raise CDSRError(
-            f"There are {len(kept_items):,} items, and the limit is {MAX_ITEMS:,}. Raise --min_item_events."
+            f"There are {len(kept_items):,} items, and the limit is {MAX_ITEMS:,}. "
+            f"Use {option('min_item_events')} to keep fewer."
         )
     if copies := int((events[["user", "item", "time"]].diff() == 0).all(axis=1).sum()):
         logger.warning(
             "%s events have the user, item and time of the event before. They are kept; if they are copies, "
-            "they make targets too easy, so build with --duplicates=exact.",
+            "they make targets too easy, so build with %s.",
             f"{copies:,}",
+            option("duplicates", "exact"),
         )
     manifest = {"settings": _protocol(events, options), "ties": ties, "choices": options.model_dump(), "counts": counts}
     return Tables(domains, users.take(kept_users), items.take(kept_items).reset_index(drop=True), events, manifest)

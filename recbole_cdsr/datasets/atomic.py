@@ -18,15 +18,18 @@ import pyarrow.csv
 from filelock import FileLock
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.storage import PARTIAL_SUFFIX, read_versioned, write_json
+from recbole_cdsr.logs.reading import SPLIT_NAMES
+from recbole_cdsr.storage import LOCK_FILE, PARTIAL_SUFFIX, naming_a_full_disk, read_versioned, write_json
 
 FORMAT_VERSION = 1
 MANIFEST = "dataset.json"
+CHECKSUMS = "sha256"  # in the manifest. Data sets built before release 0.3 have none
 NANOSECONDS = 10**9
 # What an event is for. A context event is only ever part of a held-out target's history.
-SPLITS = ("train", "valid", "test", "context")
-TRAIN, VALID, TEST, CONTEXT = range(4)
+SPLITS = (*(names[0] for names in SPLIT_NAMES), "context")
+TRAIN, VALID, TEST, CONTEXT = range(len(SPLITS))
 
+_PROTOCOL = ("domains", "settings", "ties")
 _ROWS_PER_WRITE = 1_000_000
 
 
@@ -62,8 +65,29 @@ def exists(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
 
+def damaged(path: Path, problem: object) -> CDSRError:
+    return CDSRError(
+        f"{path} is damaged: {problem}. Build the data set again, or delete its folder if it is a named one."
+    )
+
+
+def _file_checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _protocol_checksum(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps([manifest[key] for key in _PROTOCOL], sort_keys=True).encode()).hexdigest()
+
+
 def read_manifest(folder: Path) -> dict[str, Any]:
-    return read_versioned(folder / MANIFEST, FORMAT_VERSION, ("domains", "settings", "ties"))
+    manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, _PROTOCOL)
+    checksums = manifest.get(CHECKSUMS)
+    if checksums is not None and not (
+        isinstance(checksums, dict) and checksums.get("protocol") == _protocol_checksum(manifest)
+    ):
+        raise damaged(folder / MANIFEST, "it was changed after the build")
+    return manifest
 
 
 def stored_settings(folder: Path) -> dict[str, Any]:
@@ -101,13 +125,13 @@ def _write_events(tables: Tables, path: Path) -> None:
             file.write("\n".join(pc.binary_join_element_wise(*columns.values(), "\t").to_pylist()) + "\n")
 
 
-def write(tables: Tables, folder: Path, replace: bool = False) -> None:
-    """Store the data set whole, or leave the folder as it was. Without `replace`, one that exists is kept."""
+def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
+    """Store the data set whole, or leave the folder as it was. False if one exists and `replace` is not given."""
     staging, retired = (folder.with_name(f".{folder.name}{suffix}") for suffix in (PARTIAL_SUFFIX, ".replaced"))
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / ".lock"):
+    with naming_a_full_disk(folder), FileLock(folder.parent / LOCK_FILE):
         if exists(folder) and not replace:
-            return
+            return False
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         try:
@@ -119,8 +143,10 @@ def write(tables: Tables, folder: Path, replace: bool = False) -> None:
             pd.DataFrame(catalogue).to_csv(
                 staging / f"{folder.name}.item", sep="\t", index=False, quoting=csv.QUOTE_NONE, lineterminator="\n"
             )
+            manifest = {"format_version": FORMAT_VERSION, "domains": tables.domains, **tables.manifest}
+            checksums = {path.suffix: _file_checksum(path) for path in sorted(staging.iterdir())}
             write_json(
-                staging / MANIFEST, {"format_version": FORMAT_VERSION, "domains": tables.domains, **tables.manifest}
+                staging / MANIFEST, manifest | {CHECKSUMS: checksums | {"protocol": _protocol_checksum(manifest)}}
             )
             if exists(folder):
                 shutil.rmtree(retired, ignore_errors=True)
@@ -133,12 +159,22 @@ def write(tables: Tables, folder: Path, replace: bool = False) -> None:
                 retired.rename(folder)
             shutil.rmtree(staging, ignore_errors=True)
             shutil.rmtree(retired, ignore_errors=True)
+    return True
 
 
-def _read_atomic_file(folder: Path, suffix: str) -> pa.Table:
+def atomic_file(folder: Path, suffix: str) -> Path:
     # By suffix, so that a renamed or copied folder still opens.
     path = folder / f"{folder.name}{suffix}"
-    path = path if path.exists() else next(folder.glob(f"*{suffix}"), path)
+    return path if path.exists() else next(folder.glob(f"*{suffix}"), path)
+
+
+def _read_atomic_file(path: Path, checksums: dict[str, str] | None) -> pa.Table:
+    if checksums and checksums.get(path.suffix) != _file_checksum(path):
+        raise ValueError("it was cut short or changed after the build")
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 1))
+        if file.read() != b"\n":
+            raise ValueError("it ends in the middle of a row")
     types = {f"{name}:token": pa.large_string() for name in ("user_id", "item_id", "domain", "split")}
     table = pyarrow.csv.read_csv(
         path,
@@ -158,12 +194,15 @@ def _positions(known: Any, values: Any, what: str) -> np.ndarray:
 def read(folder: Path) -> Tables:
     manifest = read_manifest(folder)
     del manifest["format_version"]
-    domains = manifest.pop("domains")
+    domains, checksums = manifest.pop("domains"), manifest.pop(CHECKSUMS, None)
     try:
-        catalogue, inter = (_read_atomic_file(folder, suffix) for suffix in (".item", ".inter"))
+        catalogue = _read_atomic_file(path := atomic_file(folder, ".item"), checksums)
         items = pd.DataFrame(
             {"domain": _positions(domains, catalogue["domain"], "domain"), "item_id": catalogue["item_id"].to_pandas()}
         ).sort_values("domain", kind="stable", ignore_index=True)
+        inter = _read_atomic_file(path := atomic_file(folder, ".inter"), checksums)
+        if not checksums and len(inter) != (built := manifest.get("counts", {}).get("events kept", len(inter))):
+            raise ValueError(f"it has {len(inter):,} events, and was built with {built:,}")
         # The same id in two domains is two items.
         id_codes, ids = pd.factorize(items["item_id"])
         keys = _positions(ids, inter["item_id"], "item") * len(domains) + _positions(domains, inter["domain"], "domain")
@@ -179,5 +218,5 @@ def read(folder: Path) -> Tables:
         if (step < 0).any() or ((step == 0) & (times[1:] < times[:-1])).any():
             raise ValueError("its events are out of order")
     except (OSError, ValueError, KeyError) as error:
-        raise CDSRError(f"The data set in {folder} is damaged: {error}. Build it again.") from None
+        raise damaged(path, getattr(error, "strerror", None) or error) from None
     return Tables(domains, pd.Index(users, dtype="str"), items, events, manifest)

@@ -11,7 +11,7 @@ from recbole_cdsr.datasets.assembly import BuildOptions, Logs, Sources, from_log
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID
 from recbole_cdsr.datasets.c2dsr import read_c2dsr
 from recbole_cdsr.datasets.named import NAMED
-from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option, unknown
 from recbole_cdsr.storage import PathLike, read_yaml
 
 
@@ -30,32 +30,39 @@ def build(
 ) -> dict[str, int]:
     """Write the data set `name` under `data_path`, and return how many rows each step read, left out or kept.
 
-    Give a log (a file or a DataFrame) for each of `domains`, or one `log` with a domain column, or a `c2dsr` folder.
+    Give a log (a file, a folder of parts or a DataFrame) for each of `domains`, or one `log`, or a `c2dsr` folder.
+    A `log` without a domain column makes a data set of one domain.
     With `valid` or `test`, those logs are the training part of a ready-made split.
     """
     atomic.check_name(name)
     folder = Path(data_path, name)
     if name.lower() in NAMED:
         raise CDSRError(f"'{name}' is the name of a data set that comes with the package. Choose another.")
+    taken = CDSRError(f"{folder} already exists. Replace it with {option('replace', True)}.")
     if atomic.exists(folder) and not replace:
-        raise CDSRError(f"{folder} already exists. Replace it with --replace.")
+        raise taken
     own_files = {atomic.MANIFEST, f"{name}.inter", f"{name}.item"} if atomic.exists(folder) else set()
     if folder.exists() and (others := {path.name for path in folder.iterdir()} - own_files):
         raise CDSRError(
             f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name."
         )
     if sum(source is not None for source in (domains, log, c2dsr)) != 1:
-        raise CDSRError("Give one of: --domain NAME=FILE for each domain, --log FILE, or --c2dsr FOLDER.")
+        each_domain = option("domain" if ON_COMMAND_LINE.get() else "domains")
+        raise CDSRError(
+            f"Give one of: {each_domain} with each domain's log, "
+            f"{option('log')} with one log, or {option('c2dsr')} with a folder."
+        )
 
     if c2dsr is not None:
         if options or preset or valid is not None or test is not None:
-            raise CDSRError("--c2dsr keeps the release's events and split, and takes no other choices.")
+            raise CDSRError(f"{option('c2dsr')} keeps the release's events and split, and takes no other choices.")
         tables = read_c2dsr(Path(c2dsr))
     else:
         presets = read_yaml(PROPERTIES / "preprocessing.yaml")
         if preset and preset.lower() not in presets:
             raise unknown("preset", preset, presets)
         choices = validated(BuildOptions, (presets[preset.lower()] if preset else {}) | options)
-        tables = from_logs({TRAIN: log if domains is None else domains, VALID: valid, TEST: test}, choices)
-    atomic.write(tables, folder, replace=replace)
+        tables = from_logs(name, {TRAIN: log if domains is None else domains, VALID: valid, TEST: test}, choices)
+    if not atomic.write(tables, folder, replace=replace):  # another build was quicker
+        raise taken
     return tables.manifest["counts"]

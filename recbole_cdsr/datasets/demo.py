@@ -5,13 +5,14 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import NANOSECONDS, Tables
 
+DEMO_USERS = 1000
 _DAY = 86_400
 _START = 1_704_067_200  # 2024-01-01
 
 
 def generate_demo(
     domains: tuple[str, ...] = ("books", "films"),
-    users: int = 1000,
+    users: int = DEMO_USERS,
     topics: int = 20,
     items_per_topic: int = 15,
     seed: int = 0,

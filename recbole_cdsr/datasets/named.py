@@ -5,23 +5,24 @@ import json
 import logging
 import os
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pooch
 
 from recbole_cdsr.config.properties import PROPERTIES, shipped
 from recbole_cdsr.datasets import atomic
-from recbole_cdsr.datasets.demo import generate_demo
+from recbole_cdsr.datasets.demo import DEMO_USERS, generate_demo
 from recbole_cdsr.datasets.recbole_folder import EXAMPLE, find_inter_file, read_inter_file
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.storage import read_yaml
 
 MIRROR_VARIABLE = "RECBOLE_CDSR_MIRROR"
 SOURCES = read_yaml(PROPERTIES / "sources.yaml")
+RETRY_SECONDS = (0.5, 2, 5)
 NAMED = ("demo", *SOURCES["datasets"])
 
 logger = logging.getLogger(__name__)
@@ -61,7 +62,13 @@ def open_dataset(name: str, data_path: Path, reading: Mapping[str, Any] | None =
         if folder.exists() and any(folder.iterdir()):
             raise CDSRError(f"{folder} holds other files. Move them, or choose another data_path.")
         atomic.write(generate_demo() if name == "demo" else _download_benchmark(name, data_path), folder)
-    return atomic.read(folder)
+    tables = atomic.read(folder)
+    # An early copy has no checksums and no count of its events. But a whole one has all its users and items.
+    unchecked = name in NAMED and atomic.CHECKSUMS not in atomic.read_manifest(folder)
+    fewest_users = DEMO_USERS if name == "demo" else 0
+    if unchecked and (tables.events["item"].nunique() < len(tables.items) or len(tables.users) < fewest_users):
+        raise atomic.damaged(atomic.atomic_file(folder, ".inter"), "events are missing")
+    return tables
 
 
 def _checksum(content: bytes, algorithm: str) -> str:
@@ -73,15 +80,31 @@ def _checksum(content: bytes, algorithm: str) -> str:
 def _fetch(relative: str, checksum: str, scratch: Path) -> bytes:
     mirror = os.environ.get(MIRROR_VARIABLE)
     location = f"{mirror.rstrip('/')}/abxi/{relative}" if mirror else f"{SOURCES['url']}/{relative}"
-    if location.startswith(("http://", "https://")):
+
+    def checked(path: Path) -> bytes:
+        if _checksum(content := path.read_bytes(), checksum.split(":")[0]) != checksum:
+            raise OSError(f"{location} does not have the expected checksum, {checksum}")
+        return content
+
+    def download() -> bytes:
+        import pooch  # slow to import
+
         logger.info("Downloading %s", location)
         pooch.HTTPDownloader(timeout=30)(location, str(scratch), None)
-        content = scratch.read_bytes()
-    else:
-        content = Path(location.removeprefix("file://")).expanduser().read_bytes()
-    if _checksum(content, checksum.split(":")[0]) != checksum:
-        raise OSError(f"{location} does not have the expected checksum, {checksum}")
-    return content
+        return checked(scratch)
+
+    if not location.startswith(("http://", "https://")):
+        return checked(Path(location.removeprefix("file://")).expanduser())
+    for pause in RETRY_SECONDS:
+        try:
+            return download()
+        except OSError as error:
+            status = getattr(getattr(error, "response", None), "status_code", 0)
+            if 400 <= status < 500 and status not in (408, 429):  # the server's answer will not change
+                raise
+            logger.warning("The download failed, and is tried again: %s", error)
+            time.sleep(pause)
+    return download()
 
 
 def _download_benchmark(name: str, data_path: Path) -> atomic.Tables:

@@ -7,7 +7,7 @@ from typing import Any
 
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.datasets.assembly import BuildOptions, from_logs
-from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.atomic import TRAIN, Tables
 
 EXAMPLE = "ml-100k"
 # RecBole's settings for reading, and the options of `build` that mean the same.
@@ -31,5 +31,6 @@ def find_inter_file(name: str, data_path: Path) -> Path | None:
 def read_inter_file(path: Path, reading: Mapping[str, Any]) -> Tables:
     """What `build --log` would make of the file."""
     given = {choice: reading[key] for key, choice in READING_SETTINGS.items() if reading.get(key) is not None}
-    given.pop("separator", None)
-    return from_logs({TRAIN: {path.stem: path}, VALID: None, TEST: None}, validated(BuildOptions, given))
+    if given.get("separator") == r"\t":  # as YAML reads it between single quotes
+        given["separator"] = "\t"
+    return from_logs(path.stem, {TRAIN: path}, validated(BuildOptions, given))

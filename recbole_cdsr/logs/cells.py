@@ -1,45 +1,121 @@
-"""A column of a log as text, which can say where each of its values came from."""
+"""A column of a user's table, which can say where each of its values came from."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recbole_cdsr.errors import CDSRError
 
-NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?"
+# Text, numbers and times stay in Arrow. Anything else is an array of Python objects.
+Values: TypeAlias = pa.Array | np.ndarray
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?$"
+# How exports write that there is no value.
+NULLS = frozenset(
+    ["", "\\n", "null", "(null)", "none", "nil", "nan", "nat", "na", "n/a", "#n/a", "<na>", "-", "–", "—"]
+)
+_NULLS = pa.array(sorted(NULLS), pa.large_string())
+
+
+def objects(values: Any) -> np.ndarray:
+    if isinstance(values, pa.Array):
+        values = values.to_pandas(integer_object_nulls=True)
+    return np.fromiter(values, object, len(values))
+
+
+def values_of(column: Any) -> Values:
+    """A pandas or Arrow column, with no value changed."""
+    if isinstance(column, pd.Series):
+        # Arrow would bring mixed objects to one type, rounding integers and dropping time zones.
+        if column.dtype == object and pd.api.types.infer_dtype(column) != "string":
+            return column.to_numpy()
+        try:
+            column = pa.array(column.array)
+        except (pa.ArrowException, TypeError, UnicodeError, OverflowError):
+            return objects(column)
+    if isinstance(column, pa.ChunkedArray):
+        column = (column.cast(pa.large_string()) if column.type == pa.string() else column).combine_chunks()
+    if pa.types.is_dictionary(column.type):
+        column = column.dictionary_decode()
+    kind = column.type
+    if kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null()):
+        return column.cast(pa.large_string())
+    if kind in (pa.float32(), pa.float64()):
+        return pc.if_else(pc.is_nan(column), None, column)
+    if kind == pa.float16():
+        return objects(column.to_numpy(zero_copy_only=False))
+    return column if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) else objects(column)
+
+
+def joined(parts: Sequence[Values]) -> Values:
+    parts = [part for part in parts if len(part)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    if all(isinstance(part, pa.Array) and part.type == parts[0].type for part in parts):
+        return pa.concat_arrays(parts)
+    return np.concatenate([objects(part) for part in parts])
+
+
+def mask(flags: pa.Array) -> np.ndarray:
+    return flags.to_numpy(zero_copy_only=False)
 
 
 @dataclass(frozen=True)
 class Cells:
-    """`values` is indexed by row, and `locate` turns a row into words such as "orders.csv, line 7"."""
+    """`locate` turns a position in `values` into words such as "orders.csv, line 7"."""
 
-    values: pd.Series
+    values: Values
     role: str
     locate: Callable[[int], str]
 
-    def with_values(self, values: pd.Series) -> "Cells":
-        return replace(self, values=values)
+    def keep(self, wanted: np.ndarray) -> "Cells":
+        if wanted.all():
+            return self
+        values = self.values.filter(wanted) if isinstance(self.values, pa.Array) else self.values[wanted]
+        return Cells(values, self.role, lambda position: self.locate(np.flatnonzero(wanted)[position]))
 
     def refuse(self, bad: Any, problem: str) -> None:
         """Stop at the first marked value, if there is one."""
-        if np.any(bad):
-            first = int(np.argmax(bad))
-            value = str(self.values.iloc[first])[:80]
-            raise CDSRError(f"{self.locate(self.values.index[first])}: the {self.role} {value!r} {problem}")
+        if (bad := np.asarray(bad)).any():
+            first = int(bad.argmax())
+            value = self.values[first : first + 1]
+            shown = (value.cast(pa.large_string()).to_pylist() if isinstance(value, pa.Array) else value)[0]
+            what = self.role if shown is None or not str(shown) else f"{self.role} {str(shown)[:80]!r}"
+            raise CDSRError(f"{self.locate(first)}: the {what} {problem}")
 
-    def numerals(self) -> pd.Series:
-        """The values with digit grouping removed and a point as the decimal mark, where that is unambiguous."""
-        text = self.values.str.strip()
-        if not text.str.contains(r"[,' \xa0\x{202f}]|\..*\.").any():
+    def distinct(self) -> tuple[np.ndarray, list[Any]]:
+        """Each row's index in a list of the values, so that Python need look at a value only once."""
+        if isinstance(self.values, np.ndarray):
+            return np.arange(len(self.values)), list(self.values)
+        coded = self.values.dictionary_encode("encode")
+        # NumPy's floats remember their precision.
+        narrow = self.values.type == pa.float32()
+        return coded.indices.to_numpy(), list(mask(coded.dictionary)) if narrow else coded.dictionary.to_pylist()
+
+    def scalars(self) -> "Cells":
+        """The same cells as Arrow numbers, times or trimmed text, null where they say that there is no value."""
+        values = self.values
+        if isinstance(values, np.ndarray):
+            values = pa.array([str(value).encode(errors="replace") for value in values], pa.large_string())
+        if values.type == pa.large_string():
+            values = pc.utf8_trim_whitespace(values)
+            values = pc.if_else(pc.is_in(pc.ascii_lower(values), _NULLS), None, values)
+        return Cells(values, self.role, self.locate)
+
+    def numerals(self) -> pa.Array:
+        """The values as text, with digit grouping removed and a point as the decimal mark where that is unambiguous."""
+        text = self.values.cast(pa.large_string())
+        if not mask(pc.match_substring_regex(text, r"^[+-]?\d+([,'’\pZ]|\.\d{3}\.)[\d,.'’\pZeE+]+$")).any():
             return text
-        for mark in (",", r"\.", "['\xa0\u202f ]"):
-            grouped = text.str.fullmatch(rf"\d{{1,3}}(?:{mark}\d{{3}}){{2,}}(?:[.,]\d+)?")
-            text = text.mask(grouped, text.str.replace(rf"{mark}(\d{{3}})", r"\1", regex=True))
+        for mark in (",", r"\.", r"['’\pZ]"):
+            grouped = pc.match_substring_regex(text, rf"^\d{{1,3}}({mark}\d{{3}}){{2,}}([.,]\d+)?$")
+            text = pc.if_else(grouped, pc.replace_substring_regex(text, rf"{mark}(\d{{3}})", r"\1"), text)
         self.refuse(
-            text.str.fullmatch(r"[1-9]\d{0,2},\d{3}"),
+            pc.match_substring_regex(text, r"^[1-9]\d{0,2},\d{3}$"),
             "is ambiguous: its comma may mark thousands or decimals. Save it without digit grouping.",
         )
-        return text.str.replace(r"^([+-]?\d+),(\d+(?:[eE][+-]?\d+)?)$", r"\1.\2", regex=True)
+        return pc.replace_substring_regex(text, r"^([+-]?\d+),(\d+([eE][+-]?\d+)?)$", r"\1.\2")

@@ -1,33 +1,42 @@
-"""The file formats of logs. Each reader gives the wanted columns, indexed by line or row number."""
+"""The formats of users' tables. Each reader gives the wanted columns, and the number of each row."""
 
-import bz2
 import csv
-import gzip
 import io
 import json
-import lzma
-import zipfile
-import zlib
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
 
-import pandas as pd
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
+from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.columns import ColumnOptions, plain
+from recbole_cdsr.logs.cells import Values, joined, objects, values_of
+from recbole_cdsr.logs.columns import Wanted, plain
+from recbole_cdsr.logs.files import MAX_LINE_LENGTH, WORKBOOKS, blocks_of_lines, opened
 
 MAX_EVENTS = 30_000_000
-_HEAD_LINES = 100
-_ROWS_PER_CHUNK = 1000
+_MAX_EMPTY_ROWS = 2_000_000  # more than a spreadsheet can have
+_HEAD_ROWS = 100
+_ROWS_PER_CHUNK = 2000  # Python's strings are large, and slow once they outgrow the cache
+_BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
-Record = tuple[int, Sequence[Any]]
+
+@dataclass(frozen=True)
+class Part:
+    """The wanted columns of one file or frame. Row `i` is its `unit`, such as its line, number `numbers[i]`."""
+
+    columns: dict[str, Values]
+    source: object
+    unit: str
+    numbers: Sequence[int] | np.ndarray
 
 
 def check_event_count(count: int, source: object) -> None:
@@ -35,177 +44,194 @@ def check_event_count(count: int, source: object) -> None:
         raise CDSRError(f"{source} passes the limit of {MAX_EVENTS:,} events. Use a shorter period or fewer users.")
 
 
-def _open_zip(path: Path) -> IO[bytes]:
-    archive = zipfile.ZipFile(path)
-    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-    if len(members) != 1:
-        raise CDSRError(f"{path} holds {len(members)} files. Unpack it and name each log.")
-    return archive.open(members[0])
+def read_file(path: Path, wanted: Wanted, encoding: str, separator: str | None, skipped: Counter[str]) -> Part | None:
+    """None for a file with no content. `skipped` counts the rows that hold no event."""
+    with opened(path, encoding) as (file, suffix):
+        start = file.peek()[:100]
+        if not start:
+            return None
+        if suffix in (".parquet", ".pq") or start.startswith(b"PAR1\x15"):
+            return _read_parquet(file if isinstance(file.raw, io.FileIO) else io.BytesIO(file.read()), path, wanted)
+        if suffix in WORKBOOKS:
+            return _read_workbook(io.BytesIO(file.read()), path, wanted, skipped)
+        text = io.TextIOWrapper(file, encoding=encoding, newline="")
+        if suffix in (".json", ".jsonl", ".ndjson") or re.match(rb'[\s\[]*\{\s*"', start):
+            return _read_json(text, path, wanted)
+        marks = separator or ("\t" if suffix == ".inter" else ",\t;|")
+        quoting = csv.QUOTE_NONE if suffix in (".inter", ".item") else csv.QUOTE_MINIMAL
+        dialects = [{"delimiter": mark, "quoting": quoting} for mark in marks]
+        return _read_delimited(chain.from_iterable(blocks_of_lines(text, path)), path, wanted, dialects, skipped)
 
 
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zip": _open_zip,
-    ".zst": lambda path: pa.input_stream(path, compression="zstd"),
-}
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
-    try:
-        with _OPENERS.get(path.suffix.lower(), lambda path: path.open("rb"))(path) as binary:
-            yield binary
-    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException) as error:
-        raise CDSRError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-
-
-@contextmanager
-def opened_text(path: Path, encoding: str) -> Iterator[IO[str]]:
-    try:
-        with _opened(path) as binary:
-            yield io.TextIOWrapper(binary, encoding=encoding, newline="")
-    except UnicodeError:
-        raise CDSRError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. "
-            "Save it as UTF-8, or give --encoding, such as cp1252 or utf-16."
-        ) from None
-
-
-def read_file(
-    path: Path, roles: Sequence[str], options: ColumnOptions, encoding: str, skipped: Counter[str]
-) -> tuple[pd.DataFrame, str]:
-    """The columns of these roles, and what their index counts. `skipped` counts the rows that hold no event."""
-    compressed = path.suffix.lower() in _OPENERS
-    suffix = (Path(path.stem) if compressed else path).suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods"):
-        raise CDSRError(f"{path} is a spreadsheet. Save it as CSV (UTF-8).")
-    if suffix in (".parquet", ".pq"):
-        with _opened(path) as binary:
-            return _read_parquet(io.BytesIO(binary.read()) if compressed else binary, path, roles, options), "row"
-    with opened_text(path, encoding) as text:
-        if suffix in (".json", ".jsonl", ".ndjson"):
-            records = _json_records(text, path, roles, options, skipped)
-        else:
-            records = _delimited_records(text, path, roles, options, skipped, atomic=suffix == ".inter")
-        return _collect(records, path, roles), "line"
-
-
-def _collect(records: Iterator[Record], path: Path, roles: Sequence[str]) -> pd.DataFrame:
-    """Gather records in small chunks: Python's strings are large, and slow once they outgrow the cache."""
-    schema = pa.schema([("line", pa.int64()), *((role, pa.large_string()) for role in roles)])
-    batches, count = [], 0
-    while chunk := list(islice(records, _ROWS_PER_CHUNK)):
-        check_event_count(count := count + len(chunk), path)
-        lines, rows = zip(*chunk, strict=True)
-        batches.append(pa.record_batch([lines, *zip(*rows, strict=True)], schema=schema))
-    return pa.Table.from_batches(batches, schema).combine_chunks().to_pandas().set_index("line")
-
-
-def _read_parquet(file: IO[bytes], path: Path, roles: Sequence[str], options: ColumnOptions) -> pd.DataFrame:
-    parquet = pyarrow.parquet.ParquetFile(file)
+def _read_parquet(file: IO[bytes], path: Path, wanted: Wanted) -> Part:
+    # Spark's 96-bit times wrap around when read as nanoseconds.
+    parquet = pyarrow.parquet.ParquetFile(file, coerce_int96_timestamp_unit="us")
     check_event_count(parquet.metadata.num_rows, path)
     header = parquet.schema_arrow.names
-    names = [header[position] for position in options.resolve(roles, header, str(path)).values()]
-    table = parquet.read(names).select(names).rename_columns(list(roles))
-    frame = table.to_pandas(integer_object_nulls=True, ignore_metadata=True)
-    return frame.set_axis(frame.index + 1)
+    names = {role: header[position] for role, position in wanted.resolve(header, path).items()}
+    table = parquet.read(list(names.values()))
+    return Part({role: values_of(table[name]) for role, name in names.items()}, path, "row", range(1, len(table) + 1))
 
 
-def _json_records(
-    lines: Iterable[str], path: Path, roles: Sequence[str], options: ColumnOptions, skipped: Counter[str]
-) -> Iterator[Record]:
-    # Numbers stay as typed, so that long ids and exact times survive.
-    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
-    keys: list[str] = []
-    for number, line in enumerate(lines, start=1):
-        if not line.strip():
-            skipped["empty rows"] += 1
-            continue
+def _read_workbook(file: IO[bytes], path: Path, wanted: Wanted, skipped: Counter[str]) -> Part | None:
+    book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+    names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+    sheets = {name: rows for name in names if (rows := book.get_sheet_by_name(name).to_python(skip_empty_area=False))}
+    fitting = [name for name, rows in sheets.items() if any(map(wanted.is_header, rows[:_HEAD_ROWS]))] or list(sheets)
+    if len(fitting) > 1:
+        raise CDSRError(f"{path} has the sheets {', '.join(fitting)}. Save the one to read as a file of its own.")
+    # A spreadsheet keeps 15 digits, so a longer number shows here as the rounded one that it is.
+    rows = [
+        [f"{cell:.15G}" if type(cell) in (int, float) else str(cell) for cell in row]
+        for name in fitting
+        for row in sheets[name]
+    ]
+    return _read_rows(enumerate(rows, 1), _header_likeness(rows[:_HEAD_ROWS], wanted)[1], path, "row", wanted, skipped)
+
+
+def _filled(row: Sequence[str]) -> list[str]:
+    return [cell for cell in row if cell.strip()]
+
+
+def _header_likeness(head: list[list[str]], wanted: Wanted) -> tuple[tuple[int, ...], int]:
+    """How much the best of these rows looks like a header, and its index."""
+    likeness = (
+        ((len(wanted.recognised(cells)), min(len(cells), max(2, len(wanted.roles))), -index, len(cells)), index)
+        for index, cells in enumerate(map(_filled, head))
+    )
+    return max(likeness, default=((), 0))
+
+
+def _read_delimited(
+    lines: Iterator[str], path: Path, wanted: Wanted, dialects: list[dict[str, Any]], skipped: Counter[str]
+) -> Part | None:
+    """The separator is the one under which some line looks most like a header."""
+    head = list(islice(lines, _HEAD_ROWS))
+    tries = [[next(csv.reader([line[:50_000]], **dialect), []) for line in head] for dialect in dialects]
+    judged = [_header_likeness(rows, wanted) for rows in tries]
+    best = judged.index(max(judged))
+    start = judged[best][1]
+    cells = _filled(tries[best][start]) if head else []
+    # A space after every separator is part of the separator.
+    spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+    reader = csv.reader(chain(head[start:], lines), strict=True, skipinitialspace=spaced, **dialects[best])
+
+    def numbered() -> Iterator[tuple[int, list[str]]]:
+        yield from enumerate(tries[best][:start], 1)
+        line = start + 1
         try:
-            record = decoder.decode(line)
+            for row in reader:
+                yield line, row
+                line = start + 1 + reader.line_num
+        except csv.Error as error:
+            cure = 'A value that starts with " must end with one, and a " inside it is written "".'
+            raise CDSRError(f"{path}, line {line}: {error}. {cure}") from None
+
+    callers_limit = csv.field_size_limit(MAX_LINE_LENGTH)
+    try:
+        return _read_rows(numbered(), start, path, "line", wanted, skipped)
+    finally:
+        csv.field_size_limit(callers_limit)
+
+
+def _read_rows(
+    rows: Iterator[tuple[int, list[str]]], start: int, path: Path, unit: str, wanted: Wanted, skipped: Counter[str]
+) -> Part | None:
+    """`start` is the index of the row that looks most like a header."""
+    head = list(islice(rows, start + 1))
+    if not head or not _filled(header := head[start][1]):
+        return None
+    assumed, least = wanted.options.assumed_header(), min(2, len(wanted.roles))
+    first = next((index for index, (_, row) in enumerate(head) if len(_filled(row)) >= least), start)
+    # In a list of one column, a word such as "product" further down is an id.
+    if assumed and not (wanted.is_header(header) and (start == first or len(_filled(header)) > 1)):
+        header, start = assumed, first
+        rows = chain(head[start:], rows)
+    skipped["title rows"] += start
+    positions = wanted.resolve(header, path)
+    width, key, pick = len(header), min(positions.values()), itemgetter(*positions.values(), 0)
+    names = [plain(name) for name in _filled(header)] if header is not assumed else None
+    chunks, count = list[list[Any]](), 0
+    while True:
+        cells: list[str] = []
+        numbers, number = [], 0
+        for number, row in islice(rows, _ROWS_PER_CHUNK):
+            if len(row) != width or not row[key].strip() or row[key].lstrip("\ufeff") == header[key]:
+                filled = _filled(row)
+                if not filled or (len(filled) == len(names or ()) and [plain(cell[:200]) for cell in filled] == names):
+                    skipped["repeated headers" if filled else "empty rows"] += 1
+                    continue
+                if _filled(row[width:]):
+                    raise CDSRError(
+                        f"{path}, {unit} {number} has {len(row)} cells, and the header has {width}. "
+                        "Put double quotes around a value that holds the separator, or name every column in a header."
+                    )
+                row += [""] * (width - len(row))
+            cells += pick(row)
+            numbers.append(number)
+        columns = (pa.array(cells[index :: len(positions) + 1], pa.large_string()) for index in range(len(positions)))
+        chunks.append([np.array(numbers, np.int64), *columns])
+        check_event_count(count := count + len(numbers), path)
+        if len(chunks) * _ROWS_PER_CHUNK - count > _MAX_EMPTY_ROWS + count:
+            raise CDSRError(f"{path} has more than {_MAX_EMPTY_ROWS:,} rows without an event. Remove them.")
+        if not number:
+            lines, *parts = zip(*chunks, strict=True)
+            return Part(dict(zip(positions, map(joined, parts), strict=True)), path, unit, np.concatenate(lines))
+
+
+def _json_records(text: IO[str], path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The objects of JSON Lines or of one array, with their lines, without holding the whole file."""
+    # Numbers stay as typed, so that long ids and exact times survive.
+    decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).raw_decode
+    buffer, start, end, line, in_array, more = "", 0, 0, 1, False, True
+    while True:
+        line += buffer.count("\n", start, end)
+        if more and len(buffer) - end < MAX_LINE_LENGTH:
+            buffer, end, more = buffer[end:] + (block := text.read(MAX_LINE_LENGTH)), 0, bool(block)
+        start, end = end, _BETWEEN_RECORDS.match(buffer, end).end()  # type: ignore[union-attr]
+        if end == len(buffer) and more:
+            continue
+        if end == len(buffer) and not in_array:
+            return
+        if buffer.startswith("]" if in_array else "[", end):
+            end, in_array = end + 1, not in_array
+            continue
+        line, start = line + buffer.count("\n", start, end), end
+        try:
+            record, end = decode(buffer, start)
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):
             raise CDSRError(
-                f"{path}, line {number} is not a JSON object. Save the log as JSON Lines, one event a line."
+                f"{path}, line {line}: {buffer[start : start + 40]!r} is not a whole JSON object of up to "
+                f"{MAX_LINE_LENGTH:,} characters. Save the log as JSON Lines or as an array, one object an event."
             )
-        if not keys:
-            header = list(record)
-            keys = [header[position] for position in options.resolve(roles, header, str(path)).values()]
-        values = [record.get(key) for key in keys]
-        if any(isinstance(value, list | dict | bool) for value in values):
-            raise CDSRError(f"{path}, line {number}: {', '.join(keys)} must each be text or a number.")
-        yield number, values
-    if not keys:
-        raise CDSRError(f"{path} is empty.")
+        yield line, record
 
 
-def find_dialect(
-    head: list[str], roles: Sequence[str], options: ColumnOptions, atomic: bool = False
-) -> tuple[dict, int]:
-    """The separator under which some line looks most like a header, and that line's index."""
-    dialects: list[dict[str, Any]] = [{"delimiter": mark} for mark in ",\t;|"]
-    best: tuple[tuple[int, ...], dict, int] = ((), {}, 0)
-    for dialect in [{"delimiter": "\t", "quoting": csv.QUOTE_NONE}] if atomic else dialects:
-        for index, line in enumerate(head):
-            cells = [cell for cell in next(csv.reader([line[:10_000]], **dialect), []) if cell.strip()]
-            likeness = (options.recognised(roles, cells), min(len(cells), len(roles)), -index, len(cells))
-            if likeness > best[0]:
-                # A space after every separator is part of the separator.
-                spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-                best = likeness, {**dialect, "skipinitialspace": spaced}, index
-    return best[1], best[2]
-
-
-def _delimited_records(
-    text: IO[str], path: Path, roles: Sequence[str], options: ColumnOptions, skipped: Counter[str], atomic: bool
-) -> Iterator[Record]:
-    head = list(islice(text, _HEAD_LINES))
-    if not "".join(head).strip():
-        raise CDSRError(f"{path} is empty.")
-    if "\0" in head[0]:
-        raise UnicodeError
-    dialect, start = find_dialect(head, roles, options, atomic)
-    header, assumed = next(csv.reader([head[start][:100_000]], **dialect)), options.assumed_header()
-    if assumed and options.recognised(roles, header) < len(roles):
-        header, start = assumed, _first_event_line(head, dialect, start)
-        skipped["title rows"] += start
-    else:
-        skipped["title rows"] += start
-        start += 1
-    positions = list(options.resolve(roles, header, str(path)).values())
-    pick, width, line = itemgetter(*positions), len(header), start
-    named_width = max(index for index, name in enumerate(header, start=1) if name.strip() or index == 1)
-    time_name = header[positions[2]]
-    reader = csv.reader(chain(head[start:], text), strict=True, **dialect)
+def _json_values(values: Iterable[Any]) -> Values:
     try:
-        for row in reader:
-            first_line, line = line + 1, start + reader.line_num
-            if len(row) != named_width or not row[0].strip():
-                if not "".join(row).strip():
-                    skipped["empty rows"] += 1
-                    continue
-                if "".join(row[width:]).strip():
-                    raise CDSRError(
-                        f"{path}, line {first_line} has {len(row)} cells, and the header has {width}. "
-                        f"Put double quotes around a value that holds {dialect['delimiter']!r}, or name every column."
-                    )
-                row += [""] * (width - len(row))
-            values = pick(row)
-            if values[2] == time_name and list(map(plain, row[:named_width])) == list(map(plain, header[:named_width])):
-                skipped["repeated headers"] += 1
-            else:
-                yield first_line, values
-    except csv.Error as error:
-        raise CDSRError(
-            f"{path}, line {line + 1}: {error}. "
-            'A value that starts with " must end with one, and a " inside it is written "".'
-        ) from None
+        return pa.array(values, pa.large_string())
+    except (pa.ArrowException, UnicodeError):
+        return objects(values)
 
 
-def _first_event_line(head: list[str], dialect: dict[str, Any], otherwise: int) -> int:
-    """In a file without a header, only rows of a single cell can be titles."""
-    filled = (sum(bool(cell.strip()) for cell in next(csv.reader([line[:10_000]], **dialect), [])) for line in head)
-    return next((index for index, count in enumerate(filled) if count > 1), otherwise)
+def _read_json(text: IO[str], path: Path, wanted: Wanted) -> Part | None:
+    """A key may be absent from any record, so columns are chosen once all have been seen."""
+    records, useful, lines = _json_records(text, path), dict[str, bool](), []
+    chunks: list[dict[str, Values]] = []
+    while chunk := list(islice(records, _ROWS_PER_CHUNK)):
+        check_event_count(len(chunks) * _ROWS_PER_CHUNK + len(chunk), path)
+        numbers, rows = zip(*chunk, strict=True)
+        for key in sorted(set().union(*rows) - useful.keys()):
+            useful[key] = bool(wanted.recognised([key]))
+        chunks.append({key: _json_values([row.get(key) for row in rows]) for key in useful if useful[key]})
+        lines.append(np.array(numbers))
+    if not chunks:
+        return None
+    header, blanks = list(useful), [pa.nulls(len(numbers), pa.large_string()) for numbers in lines]
+    columns = {
+        role: joined([chunk.get(header[position], blank) for chunk, blank in zip(chunks, blanks, strict=True)])
+        for role, position in wanted.resolve(header, path).items()
+    }
+    return Part(columns, path, "line", np.concatenate(lines))

@@ -1,31 +1,51 @@
-"""Files that list items: one id a line, or a table with an item column and perhaps a domain column."""
+"""Lists of ids, from Python or from a file with one id a line or a column of them."""
 
-import csv
-from pathlib import Path
+import os
+from collections import Counter
+from collections.abc import Container, Iterable
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
 
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.formats import find_dialect, opened_text
-from recbole_cdsr.logs.reading import LogOptions
+from recbole_cdsr.logs.cells import Cells, objects, values_of
+from recbole_cdsr.logs.ids import Ids, read_ids
+from recbole_cdsr.logs.tables import NoContent, TableOptions, read_table
 
 
-def read_item_list(path: Path, encoding: str = "utf-8") -> list[str | tuple[str, str]]:
-    options = validated(LogOptions, {"encoding": encoding})
-    with opened_text(path, options.encoding) as text:
-        lines = list(text)
-    if not "".join(lines).strip():
-        return []
-    dialect, start = find_dialect(lines[:100], ["item", "domain"], options)
-    try:
-        header, *rows = csv.reader(lines[start:], strict=True, **dialect)
-        if not options.recognised(["item"], header):
-            rows = [[cell for cell in row if cell.strip()] for row in csv.reader(lines, strict=True, **dialect)]
-            if any(len(row) > 1 for row in rows):
-                raise CDSRError(f"{path} has several columns. Give it a header with item_id, or list one id a line.")
-            return [row[0] for row in rows if row]
-    except csv.Error as error:
-        raise CDSRError(f'{path}: {error}. A value that starts with " must end with one.') from None
-    roles = ["item", "domain"] if options.recognised(["domain"], header) else ["item"]
-    positions = options.resolve(roles, header, str(path)).values()
-    entries = [[row[index] if index < len(row) else "" for index in positions] for row in rows if row != header]
-    return [(domain[0], item) if domain and domain[0].strip() else item for item, *domain in entries if item.strip()]
+def _entries(given: Any) -> list[Any]:
+    if isinstance(given, pd.DataFrame):
+        raise CDSRError("Give one column of the DataFrame as the list of users.")
+    if isinstance(given, pa.Array | pa.ChunkedArray | pd.Series):
+        # Through the distinct values, which keep the precision of their floats.
+        codes, values = _cells(values_of(given), "").distinct()
+        return [values[code] for code in codes]
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str | bytes) else [given]
+
+
+def _cells(values: Any, role: str) -> Cells:
+    return Cells(values, role, lambda position: f"The list of {role}s, position {position}")
+
+
+def read_user_list(users: Any, stored: Container[str] = ()) -> Ids:
+    return read_ids(_cells(objects(_entries(users)), "user"), stored)
+
+
+def read_item_list(items: Any, encoding: str = "utf-8", stored: Container[str] = ()) -> list[tuple[str | None, str]]:
+    """Each entry's domain, if it names one, and its id. A `str` is an id, and a `Path` is a file."""
+    if isinstance(items, os.PathLike | pd.DataFrame):
+        options = validated(TableOptions, {"encoding": encoding, "columns": ["item"]})
+        try:
+            table = read_table(items, ["item"], ["domain"], options, Counter())
+        except NoContent:
+            return []
+    else:
+        pairs = [
+            each if isinstance(each, tuple | list) and len(each) == 2 else (None, each) for each in _entries(items)
+        ]
+        table = {role: _cells(objects([pair[n] for pair in pairs]), role) for n, role in enumerate(["domain", "item"])}
+    ids = {role: read_ids(cells, stored).tolist() for role, cells in table.items()}
+    domains = ids.get("domain") or [None] * len(ids["item"])
+    return [(domain, item) for domain, item in zip(domains, ids["item"], strict=True) if item is not None]

@@ -1,109 +1,86 @@
-"""One log, from a file or a DataFrame, as checked events."""
+"""One log, as checked events."""
 
-import codecs
 from collections import Counter
-from pathlib import Path
-from typing import TypeAlias
+from collections.abc import Container, Sequence
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-import pandas as pd
-from pydantic import field_validator
+import pyarrow as pa
+import pyarrow.compute as pc
+from pydantic import BeforeValidator
 
-from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID
-from recbole_cdsr.logs.cells import NUMBER, Cells
-from recbole_cdsr.logs.columns import ColumnOptions
-from recbole_cdsr.logs.formats import check_event_count, read_file
+from recbole_cdsr.config.settings import ListOf
+from recbole_cdsr.errors import option
+from recbole_cdsr.logs.cells import NUMBER, Cells, mask
+from recbole_cdsr.logs.ids import as_id, read_ids
+from recbole_cdsr.logs.tables import Table, TableOptions, read_table
 from recbole_cdsr.logs.times import TimeOptions, parse_times
-from recbole_cdsr.storage import PathLike
 
-Log: TypeAlias = PathLike | pd.DataFrame
-MAX_ID_LENGTH = 1000
-_SPLIT_NAMES = {
-    "train": TRAIN,
-    "training": TRAIN,
-    "valid": VALID,
-    "validation": VALID,
-    "val": VALID,
-    "dev": VALID,
-    "test": TEST,
-}
+Log: TypeAlias = Table
+INCOMPLETE = "rows with a missing value"
+SPLIT_NAMES = (("train", "training"), ("valid", "validation", "val", "dev"), ("test",))
 
 
-class LogOptions(ColumnOptions, TimeOptions):
-    encoding: str = "utf-8-sig"
+class LogOptions(TableOptions, TimeOptions):
     drop_incomplete: bool = False
-
-    @field_validator("encoding")
-    @classmethod
-    def _known_encoding(cls, name: str) -> str:
-        try:
-            "".encode(name)
-        except LookupError:
-            raise ValueError("use a name such as utf-8, cp1252 or utf-16") from None
-        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+    missing_ids: ListOf[Annotated[str, BeforeValidator(lambda value: as_id(value) or "")]] | None = None
 
 
-def log_name(log: Log) -> str:
-    return "the DataFrame" if isinstance(log, pd.DataFrame) else str(log)
+def _ratings(cells: Cells, _: LogOptions) -> np.ndarray:
+    numerals = cells.numerals()
+    cells.refuse(~mask(pc.match_substring_regex(numerals, NUMBER)), "is not a number.")
+    return numerals.cast(pa.float64()).to_numpy()
 
 
-def read_log(log: Log, options: LogOptions, extra_roles: list[str], skipped: Counter[str]) -> pd.DataFrame:
-    """Columns `user` and `item` (text), `time` (nanoseconds), and any of `domain`, `rating` and `split`."""
+def _splits(cells: Cells, _: LogOptions) -> np.ndarray:
+    codes, names = cells.distinct()
+    known = {name: split for split, spellings in enumerate(SPLIT_NAMES) for name in spellings}
+    splits = np.array([known.get(str(name).lower(), -1) for name in names], np.int8)[codes]
+    cells.refuse(splits < 0, "is not train, valid or test.")
+    return splits
+
+
+# The column of any other role holds ids.
+_PARSERS = {"time": parse_times, "rating": _ratings, "split": _splits}
+
+
+def read_log(
+    log: Log,
+    options: LogOptions,
+    extra_roles: Sequence[str],
+    skipped: Counter[str],
+    optional: Sequence[str] = (),
+    stored: Container[str] = (),
+) -> dict[str, Any]:
+    """`user`, `item` and any `domain` as `Ids`; `time` (nanoseconds) and any `rating` as arrays, and any `split` as
+    an index in SPLIT_NAMES.
+
+    `skipped` counts the rows that are left out. `stored` is as in `as_id`.
+    """
     roles = ["user", "item", "time", *extra_roles]
-    if isinstance(log, pd.DataFrame):
-        check_event_count(len(log), log_name(log))
-        positions = options.resolve(roles, list(log.columns), log_name(log))
-        table, unit = log.iloc[:, list(positions.values())].set_axis(roles, axis=1).reset_index(drop=True), "position"
-    else:
-        table, unit = read_file(Path(log), roles, options, options.encoding, skipped)
+    table = read_table(log, roles, optional, options, skipped)
+    columns: dict[str, Any] = {}
+    missing, cure = {}, f"Fill it in, or leave such rows out with {option('drop_incomplete', True)}."
+    for role, cells in table.items():
+        if role in _PARSERS:
+            columns[role] = cells.scalars()
+            missing[role] = mask(columns[role].values.is_null())
+            continue
+        ids = read_ids(cells, stored)
+        given = options.missing_ids
+        if role in ("user", "item") and (nobody := ids.placeholders(stored) if given is None else given):
+            ids = ids.without(nobody)
+            if given is None:
+                cure += (
+                    f" {nobody[0]!r} is too frequent for one {role}; if it is one, give {option('missing_ids', '')}."
+                )
+        columns[role], missing[role] = ids, ids.codes < 0
 
-    def cells(role: str) -> Cells:
-        return Cells(table[role], role, lambda row: f"{log_name(log)}, {unit} {row}")
-
-    for role in roles:
-        table[role] = _as_text(cells(role))
-    missing = pd.DataFrame({role: _is_missing(table[role]) for role in roles})
-    if isinstance(log, pd.DataFrame) or unit == "row":  # the text readers know an empty row by all of its cells
-        empty = missing.all(axis=1)
-        skipped["empty rows"] += int(empty.sum())
-        table, missing = table[~empty], missing[~empty]
-    if options.drop_incomplete:
-        skipped["rows with a missing value"] += int(missing.any(axis=1).sum())
-        table = table[~missing.any(axis=1)]
-    else:
-        for role in roles:
-            cells(role).refuse(missing[role], "is missing. Fill it in, or leave such rows out with --drop_incomplete.")
-
-    for role in {"user", "item", "domain"}.intersection(roles):
-        cells(role).refuse(
-            table[role].str.contains(r"[\t\r\n\x00]"),
-            "holds a tab, line break or NUL. Remove it.",
-        )
-        cells(role).refuse(table[role].str.len() > MAX_ID_LENGTH, f"is longer than {MAX_ID_LENGTH} characters.")
-    table["time"] = parse_times(cells("time"), options) if len(table) else np.empty(0, dtype=np.int64)
-    if "rating" in roles:
-        numerals = cells("rating").numerals()
-        cells("rating").refuse(~numerals.str.fullmatch(NUMBER), "is not a number.")
-        table["rating"] = numerals.astype(float)
-    if "split" in roles:
-        splits = table["split"].str.strip().str.lower().map(_SPLIT_NAMES)
-        cells("split").refuse(splits.isna(), "is not train, valid or test.")
-        table["split"] = splits.astype(np.int8)
-    return table.reset_index(drop=True)
-
-
-def _is_missing(values: pd.Series) -> pd.Series:
-    return values.isna() | (values.str.strip() == "") if values.dtype == "str" else values.isna()
-
-
-def _as_text(cells: Cells) -> pd.Series:
-    values = cells.values
-    if cells.role == "time" and pd.api.types.is_datetime64_any_dtype(values):
-        return values
-    if pd.api.types.is_float_dtype(values) and cells.role not in ("time", "rating"):
-        # pandas turns a column of whole numbers into floats as soon as one is missing.
-        exact_below = 2 ** (np.finfo(getattr(values.dtype, "numpy_dtype", values.dtype)).nmant + 1)
-        inexact = (values % 1 != 0) | (values.abs() >= exact_below)
-        cells.refuse(values.notna() & inexact, "is a floating-point number, which may be rounded. Store ids as text.")
-        values = values.astype("Int64")
-    return values.astype("str")
+    gaps = np.sum(list(missing.values()), axis=0, dtype=np.int8)
+    whole, empty = gaps == 0, gaps == len(table)
+    if not whole.all():
+        for role, cells in table.items() if not options.drop_incomplete else ():
+            cells.refuse(missing[role] & ~empty, f"is missing. {cure}")
+        skipped.update({"empty rows": int(empty.sum()), INCOMPLETE: int((~whole & ~empty).sum())})
+        columns = {role: each.keep(whole) if role in _PARSERS else each[whole] for role, each in columns.items()}
+    return {role: _PARSERS[role](each, options) if role in _PARSERS else each for role, each in columns.items()}

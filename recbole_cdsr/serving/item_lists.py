@@ -1,32 +1,52 @@
-"""Allow and block lists, as items of a run's catalogue."""
+"""A user's item ids, and allow and block lists, as items of a run's catalogue."""
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.logs.cells import objects
+from recbole_cdsr.logs.ids import IdIndex
 from recbole_cdsr.logs.item_lists import read_item_list
 from recbole_cdsr.logs.reading import LogOptions
 
-Items = Iterable[str | tuple[str, str]] | os.PathLike[str]
+Items: TypeAlias = Iterable[Any] | os.PathLike[str] | pd.DataFrame
+
+_INDEXES: WeakKeyDictionary[Catalogue, list[IdIndex]] = WeakKeyDictionary()
+
+
+class StoredItems:
+    """It holds the catalogue's item ids and domain names, as `as_id` asks of its `stored`."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        if catalogue not in _INDEXES:
+            spans = map(catalogue.span, range(len(catalogue.domains)))
+            _INDEXES[catalogue] = [IdIndex(catalogue.item_ids[span]) for span in spans]
+        self._catalogue, self._indexes = catalogue, _INDEXES[catalogue]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._catalogue.domains or any(name in index for index in self._indexes)
+
+    def find(self, domains: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """The internal id of each of the user's ids in its domain, or 0 for an unknown one."""
+        found = np.zeros(len(domains), dtype=np.int64)
+        for domain in np.unique(domains):
+            positions = self._indexes[domain].find(names[domains == domain])
+            found[domains == domain] = (positions + self._catalogue.bounds[domain]) * (positions >= 0)
+        return found
 
 
 def listed_items(catalogue: Catalogue, items: Items, options: LogOptions) -> tuple[np.ndarray, int]:
     """Which item ids are in the list, and how many of its entries are unknown. A bare id is of any domain."""
-    if isinstance(items, os.PathLike):
-        items = read_item_list(Path(items), options.encoding)
-    entries = [
-        entry if isinstance(entry, tuple) else (None, entry) for entry in ([items] if isinstance(items, str) else items)
-    ]
-    pairs = [
-        (n, index, str(item))
-        for n, (domain, item) in enumerate(entries)
-        for index in (range(len(catalogue.domains)) if domain is None else [catalogue.domain_index(str(domain))])
-    ]
-    table = pd.DataFrame(pairs, columns=["entry", "domain", "item"])
-    found = catalogue.lookup(table["domain"].to_numpy(np.int64), table["item"].to_numpy(object))
+    stored = StoredItems(catalogue)
+    entries = read_item_list(items, options.encoding, stored)
+    named = {name: catalogue.domain_index(name) for name in {domain for domain, _ in entries} if name is not None}
+    domains = np.array([-1 if domain is None else named[domain] for domain, _ in entries], dtype=np.int64)
+    rows, searched = np.nonzero((domains[:, None] < 0) | (domains[:, None] == np.arange(len(catalogue.domains))))
+    found = stored.find(searched, objects([item for _, item in entries])[rows])
     listed = np.bincount(found, minlength=catalogue.n_items) > 0
-    return listed, len(entries) - table["entry"][found > 0].nunique()
+    return listed, len(entries) - len(np.unique(rows[found > 0]))

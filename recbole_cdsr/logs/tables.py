@@ -1,0 +1,107 @@
+"""A DataFrame, a file or a folder of parts, as one column for each role."""
+
+import codecs
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import unquote
+
+import pandas as pd
+import pyarrow as pa
+from pydantic import Field, field_validator
+
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.logs.cells import Cells, joined, values_of
+from recbole_cdsr.logs.columns import ColumnOptions, Wanted
+from recbole_cdsr.logs.formats import Part, check_event_count, read_file
+from recbole_cdsr.storage import PathLike
+
+Table: TypeAlias = PathLike | pd.DataFrame
+
+
+class NoContent(CDSRError):
+    """A file without even a header, or a folder without files."""
+
+
+class TableOptions(ColumnOptions):
+    encoding: str = "utf-8-sig"
+    separator: str | None = Field(None, pattern=r'^[^\r\n"]$')
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError("use a name such as utf-8, cp1252 or utf-16") from None
+        return "utf-8-sig" if codecs.lookup(name).name == "utf-8" else name
+
+
+def table_name(table: Table) -> str:
+    return "the DataFrame" if isinstance(table, pd.DataFrame) else str(table)
+
+
+def read_table(
+    table: Table, roles: Sequence[str], optional: Sequence[str], options: TableOptions, skipped: Counter[str]
+) -> dict[str, Cells]:
+    """The cells of `roles`, and of the `optional` ones that the table has."""
+    parts: list[Part] = []
+    count = 0
+    for part in filter(None, _parts(table, Wanted(roles, optional, options), options, skipped)):
+        parts.append(part)
+        check_event_count(count := count + len(part.numbers), table_name(table))
+        if differing := parts[0].columns.keys() ^ part.columns.keys():
+            raise CDSRError(f"Only one of {parts[0].source} and {part.source} has a {min(differing)} column.")
+
+    def locate(position: int) -> str:
+        for part in parts:
+            if position < len(part.numbers):
+                break
+            position -= len(part.numbers)
+        return f"{part.source}, {part.unit} {part.numbers[position]}"
+
+    if not parts:
+        raise NoContent(f"{table_name(table)} is empty.")
+    return {role: Cells(joined([part.columns[role] for part in parts]), role, locate) for role in parts[0].columns}
+
+
+def _parts(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter[str]) -> Iterator[Part | None]:
+    if isinstance(table, pd.DataFrame):
+        positions, columns = wanted.resolve(table.columns.tolist(), table_name(table)), table.columns
+        unique = columns.is_unique
+        values = {role: values_of(table[columns[n]] if unique else table.iloc[:, n]) for role, n in positions.items()}
+        yield Part(values, table_name(table), "position", range(len(table)))
+    elif not isinstance(table, str | os.PathLike):
+        raise CDSRError(
+            f"Give the path of a file or folder, or a pandas DataFrame with the columns {', '.join(wanted.roles)}, "
+            f"and not a {type(table).__name__}."
+        )
+    elif not Path(table).is_dir():
+        yield read_file(Path(table), wanted, options.encoding, options.separator, skipped)
+    else:
+        for path, keys in _partitioned_files(Path(table)):
+            # A role that a folder's name gives, as in domain=food, need not be in the files.
+            by_folder = Wanted((), wanted.recognised(list(keys)), options).resolve(list(keys), path)
+            inside = replace(wanted, supplied=list(by_folder))
+            if part := read_file(path, inside, options.encoding, options.separator, skipped):
+                constants = {
+                    role: pa.scalar(list(keys.values())[n], pa.large_string()) for role, n in by_folder.items()
+                }
+                filled = {role: pa.repeat(value, len(part.numbers)) for role, value in constants.items()}
+                yield replace(part, columns=filled | part.columns)
+
+
+def _partitioned_files(folder: Path) -> Iterator[tuple[Path, dict[str, str | None]]]:
+    """The files that do not start with _ or a dot, each with the KEY=VALUE names of its folders."""
+    import pyarrow.dataset as ds  # slow to import
+
+    if (folder / "_delta_log").exists():
+        raise CDSRError(f"{folder} is a Delta table, whose files also hold deleted rows. Export it as Parquet.")
+    for file in sorted(ds.dataset(folder.resolve(), schema=pa.schema([])).files):
+        relative = Path(file).relative_to(folder.resolve())
+        # As text, or Arrow would read item=007 as 7.
+        keys = {unquote(name.split("=")[0]): pa.string() for name in relative.parent.parts if "=" in name}
+        yield folder / relative, ds.get_partition_keys(ds.HivePartitioning(pa.schema(keys)).parse(relative.as_posix()))
