@@ -49,8 +49,8 @@ def main():
     for name, whose in (("a stored user", {"users": [users[row]]}), ("a new history", {"history": history})):
         print(f"{name} / bare: {median_seconds(lambda whose=whose: recommender.recommend(domain, **whose)) / bare:.2f}")
 
-    trainer, _ = new_trainer(scorer.config, dataset)
-    epoch = min(timed(lambda: trainer._train_epoch(trainer.train_data, 0)) for _ in range(2))
+    trainer, train_data, _ = new_trainer(scorer.config, dataset)
+    epoch = min(timed(lambda: trainer._train_epoch(train_data, 0)) for _ in range(2))
     print(f"all users / one epoch of {epoch:.1f} s: {everyone / epoch:.3f}")
 
 

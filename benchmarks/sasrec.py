@@ -17,23 +17,21 @@ RECBOLE_STEPS = 4
 
 
 def recbole_rate(data_path, loss_type):
-    trainer, _ = prepared(
+    trainer, train_data, _ = prepared(
         "RecBole-SASRec", "food_kitchen", data_path, **SIZE, inner_size=64, loss_type=loss_type, train_batch_size=512
     )
-    batches = list(islice(trainer.train_data, RECBOLE_STEPS))
-    return 512 / min(
-        timed(lambda batch=batch: trainer._step(trainer.model.calculate_loss(batch), 1e-3)) for batch in batches
-    )
+    batches = list(islice(train_data, RECBOLE_STEPS))
+    return 512 / min(timed(lambda batch=batch: trainer._train_epoch([batch], 0)) for batch in batches)
 
 
 def main():
     options = parser(__doc__)
     options.add_argument("--rectools_python", required=True, help="the Python of RecTools' environment")
     arguments = options.parse_args()
-    trainer, _ = prepared("SASRec", "food_kitchen", arguments.data_path, **SIZE)
-    train = trainer.scorer.dataset.train
+    trainer, train_data, _ = prepared("SASRec", "food_kitchen", arguments.data_path, **SIZE)
+    train = train_data.dataset.train
     targets = len(train.items) - len(train)
-    ours = targets / min(timed(lambda: trainer._train_epoch(trainer.train_data, 0)) for _ in range(3))
+    ours = targets / min(timed(lambda: trainer._train_epoch(train_data, 0)) for _ in range(3))
     rates = {f"RecBole, {loss} loss": recbole_rate(arguments.data_path, loss) for loss in ("CE", "BPR")}
     with tempfile.TemporaryDirectory() as scratch:
         pd.DataFrame({"user_id": train.rows, "item_id": train.items}).to_csv(Path(scratch, "events.csv"), index=False)

@@ -14,6 +14,7 @@ from common import peak_gigabytes, prepared, timed
 
 from recbole_cdsr import build
 from recbole_cdsr.evaluation.ranking import evaluate_targets
+from recbole_cdsr.evaluation.scorer import Scorer
 
 STEPS, EVALUATION_BATCHES = 20, 20
 
@@ -47,18 +48,11 @@ def measure_load(folder):
 
 def measure_training(folder):
     """Steps and evaluation batches are alike, so a few show the memory, and their time is scaled up."""
-    trainer, valid_data = prepared("ABXI", "scale", folder, embedding_size=64)
-
-    def steps():
-        for step, batch in enumerate(islice(trainer.train_data, STEPS)):
-            trainer._step(trainer.model.calculate_loss(batch), 1e-3)
-            trainer.average.update(step)
-
-    epoch = timed(steps) / STEPS * len(trainer.train_data)
+    trainer, train_data, valid_data = prepared("ABXI", "scale", folder, embedding_size=64)
+    epoch = timed(lambda: trainer._train_epoch(list(islice(train_data, STEPS)), 0)) / STEPS * len(train_data)
+    scorer, valid_data = Scorer(trainer.config, valid_data.dataset, trainer.model), valid_data.batches
     trainer.best_weights = {name: value.clone() for name, value in trainer.model.state_dict().items()}
-    ranking = timed(
-        lambda: evaluate_targets(trainer.scorer, valid_data.targets, islice(valid_data, EVALUATION_BATCHES))
-    )
+    ranking = timed(lambda: evaluate_targets(scorer, valid_data.targets, islice(valid_data, EVALUATION_BATCHES)))
     return (
         f"ABXI at d = 64 on {trainer.model.n_items - 1:,} items: {epoch:.0f} s an epoch, "
         f"{ranking / EVALUATION_BATCHES * len(valid_data):.0f} s to rank {len(valid_data.targets):,} targets "

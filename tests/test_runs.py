@@ -15,7 +15,7 @@ from recbole_cdsr import CDSRError, Recommender, refit, storage, train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.training import trainer as trainer_module
-from recbole_cdsr.training.optimisation import WeightAverage, build_optimizer, learning_rate_at
+from recbole_cdsr.training.optimisation import WeightAverage, build_adam, learning_rate_at
 from recbole_cdsr.training.trainer import CDSRTrainer
 
 
@@ -157,7 +157,7 @@ def test_weight_decay_is_decoupled_only_in_adamw(learner, expected):
     config, _ = setup([[1, 2]], [1, 1], learner=learner, learning_rate=0.1, weight_decay=2)
     layer = torch.nn.LayerNorm(1)
     layer.weight.grad = torch.zeros(1)
-    build_optimizer(layer, config.run_settings).step()
+    build_adam(layer.parameters(), config.run_settings).step()
     assert layer.weight.item() == pytest.approx(expected)
 
 

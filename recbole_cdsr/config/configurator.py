@@ -1,31 +1,23 @@
 """RecBole's Config, layered and checked."""
 
+import ast
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from recbole.config import Config
+from recbole.utils import EvaluatorType
 
-from recbole_cdsr.config.properties import find_yaml, shipped
-from recbole_cdsr.config.settings import RunSettings, setting_names, validated
-from recbole_cdsr.errors import unknown
+from recbole_cdsr.config.compatibility import restore_numpy_aliases
+from recbole_cdsr.config.properties import find_yaml, recbole_yaml, shipped
+from recbole_cdsr.config.recbole_keys import RECBOLE_KEYS, RecBoleSettings, objection_to, recbole_defaults
+from recbole_cdsr.config.settings import RANK_METRICS, BadSettings, RunSettings, setting_names, validated
+from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.storage import PathLike, read_yaml
 
-# RecBole's base classes read these. They describe our atomic files and one process, so they are not settings.
-_FIXED = {
-    "USER_ID_FIELD": "user_id",
-    "ITEM_ID_FIELD": "item_id",
-    "TIME_FIELD": "timestamp",
-    "LABEL_FIELD": "label",
-    "NEG_PREFIX": "neg_",
-    "LIST_SUFFIX": "_list",
-    "ITEM_LIST_LENGTH_FIELD": "item_length",
-    "numerical_features": [],
-    "single_spec": True,
-    "worker": 0,
-    "metric_decimal_place": 15,
-}
+_SHARED = (RunSettings, RecBoleSettings)
 
 
 def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -33,10 +25,13 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for layer in layers:
         for dotted, value in layer.items():
-            key, *inner = dotted.split(".")
+            key, *inner = str(dotted).split(".")
             value = str(value) if isinstance(value, Path) else value
             for name in reversed(inner):
                 value = {name: value}
+            # RecBole's files say this of every model with a full softmax. It leaves a model its own negatives.
+            if key == "train_neg_sample_args" and value in (None, "None", "~"):
+                continue
             both_groups = isinstance(value, dict) and isinstance(merged.get(key), dict)
             merged[key] = {**merged[key], **value} if both_groups else value
     return merged
@@ -48,39 +43,156 @@ def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides:
     return layered(*(read_yaml(find_yaml(file, "recipe")) for file in files), overrides)  # type: ignore[union-attr]
 
 
-def takes_setting(model: Any, key: str) -> bool:
-    """Whether a setting that several models share, as in a comparison, goes to this one."""
-    return key.partition(".")[0] in {*RunSettings.model_fields, *model.Settings.model_fields}
+def takes_setting(model: Any, key: str, settings: Mapping[str, Any] | None = None) -> bool:
+    """Whether a setting that several models share, as in a comparison, goes to this one.
+
+    A model written for RecBole shows what it reads by running, for which it may need the other `settings`.
+    """
+    key = key.partition(".")[0]
+    if key in RECBOLE_KEYS or any(key in schema.model_fields for schema in (*_SHARED, model.Settings)):
+        return True
+    if not model.reads_config:
+        return False
+    try:
+        LayeredConfig(model, "", {key: None, **(settings or {})})
+    except BadSettings as refusal:
+        return key not in refusal.problems
+    return True
+
+
+def _literal(value: Any) -> Any:
+    """A value with no declared type, as RecBole would read it, and in a form that YAML can store."""
+    if isinstance(value, np.generic | np.ndarray):
+        return _literal(value.tolist())
+    if isinstance(value, list | tuple):
+        return [_literal(part) for part in value]
+    if isinstance(value, dict):
+        return {key: _literal(part) for key, part in value.items()}
+    if not isinstance(value, str | int | float | None):
+        raise TypeError(type(value).__name__)
+    if not isinstance(value, str):
+        return value
+    try:
+        return _literal(ast.literal_eval(value.title() if value.lower() in ("true", "false") else value))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return value
 
 
 class LayeredConfig(Config):
     """The settings of one run: the shared defaults, the model's, and the given ones. It reads no data.
 
-    RecBole's constructor is not called: it reads `sys.argv`, passes values to `eval`, patches numpy and PyYAML,
+    `settings` is what a run stores. Indexing also gives the rest of what RecBole's classes expect.
+    RecBole's constructor is not called: it reads `sys.argv`, passes values to `eval`, patches PyYAML,
     and overwrites `CUDA_VISIBLE_DEVICES`.
     """
 
-    def __init__(self, model: Any, dataset: str, settings: Mapping[str, Any]) -> None:
-        self.model, self.model_class, self.dataset = model.name, model, dataset
-        values = layered(shipped("overall.yaml"), model.defaults(), shipped("model", f"{model.name}.yaml"), settings)
-
-        names = [*setting_names(RunSettings), *setting_names(model.Settings)]
-        for key in values:
-            if key not in names:
-                raise unknown(f"setting for {model.name}", key, names)
-        shared = {key: values.pop(key) for key in RunSettings.model_fields}
-        self.run_settings = validated(RunSettings, shared)
-        self.model_settings = validated(model.Settings, values)
-        self.settings: dict[str, Any] = self.run_settings.model_dump() | self.model_settings.model_dump()
-
-        on_gpu = self.run_settings.use_gpu and torch.cuda.is_available()
-        self.final_config_dict = {
-            **_FIXED,
-            **self.settings,
-            "model": model.name,
-            "dataset": dataset,
-            "MODEL_TYPE": model.type,
-            "MODEL_INPUT_TYPE": model.input_type,
-            "device": torch.device("cuda" if on_gpu else "cpu"),
-        }
+    def __init__(
+        self, model: Any, dataset: str, settings: Mapping[str, Any], objections: Mapping[str, str] | None = None
+    ) -> None:
+        """Every bad setting is refused at once, together with the caller's `objections` to keys that it took out."""
+        self.compatibility_settings()
         self._init_parameters_category()
+        self.model, self.model_class, self.dataset = model.name, model, dataset
+        own_file = {} if model.reads_config else shipped("model", f"{model.name}.yaml")
+        values = layered(shipped("overall.yaml"), model.defaults(), own_file, settings)
+        problems, groups = dict(objections or {}), []
+        for schema in (*_SHARED, model.Settings):
+            try:
+                groups.append(validated(schema, {key: values.pop(key) for key in schema.model_fields if key in values}))
+            except BadSettings as refusal:
+                problems |= refusal.problems
+        own = [key for key in values if model.reads_config and key not in RECBOLE_KEYS]
+        if len(groups) == 3:
+            self.run_settings, self.recbole_settings, self.model_settings = groups
+            if model.reads_config:
+                self._resolve(self._storable(values, problems))
+                own = model.keys_read(self)
+            self._resolve(self._storable({key: values[key] for key in own}, problems))
+        self.refuse({key: value for key, value in values.items() if key not in own}, problems)
+
+    def refuse(self, unused: Mapping[str, Any], problems: Mapping[str, str] | None = None) -> None:
+        """Raise for the problems, and for keys that are no settings, unless they are harmless ones of RecBole's."""
+        found = {key: objection for key in unused if (objection := self._objection_to(key, unused[key]))}
+        if found or problems:
+            raise BadSettings({**found, **(problems or {})})
+
+    def compatibility_settings(self) -> None:
+        restore_numpy_aliases()
+
+    @staticmethod
+    def _storable(values: Mapping[str, Any], problems: dict[str, str]) -> dict[str, Any]:
+        result = {}
+        for key, value in values.items():
+            try:
+                result[key] = _literal(value)
+            except TypeError as kind:
+                problems[key] = f"Bad setting {key}: a run can store numbers, text, lists and groups, not a {kind}."
+        return result
+
+    def _objection_to(self, key: str, value: Any) -> str | None:
+        model = self.model_class
+        fixed = model.fixed_values({})
+        if key in RECBOLE_KEYS:
+            return objection_to(key, value, recbole_defaults() | fixed)
+        if key in fixed and not model.reads_config:
+            return None if value == fixed[key] else f"{key}={value!r} is not supported. Remove it."
+        if not model.reads_config and key in recbole_yaml("model", f"{model.name}.yaml"):
+            theirs = option("model", f"RecBole-{model.name}")
+            return f"{key} is a setting of RecBole's {model.name}, which is {theirs} here."
+        names = [name for schema in (*_SHARED, model.Settings) for name in setting_names(schema)]
+        advice = "The model does not read it." if model.reads_config else ""
+        return str(unknown(f"setting for {model.name}", key, [*names, *RECBOLE_KEYS, *model.seen_keys], advice))
+
+    def _resolve(self, own: dict[str, Any]) -> None:
+        self.own_settings = own
+        """The settings of a model that declares none, and reads them from its Config as RecBole's do."""
+        # Which GPU is a matter of one machine, so no run stores it.
+        given = self.recbole_settings.model_dump(exclude_unset=True, exclude={"gpu_id"})
+        self.settings: dict[str, Any] = self.run_settings.model_dump() | given | self.model_settings.model_dump() | own
+        self.final_config_dict = {
+            **recbole_defaults(),
+            **self.recbole_settings.model_dump(),
+            **self.settings,
+            **self.model_class.fixed_values(self.settings),
+            "model": self.model,
+            "dataset": self.dataset,
+            "MODEL_TYPE": self.model_class.type,
+            "MODEL_INPUT_TYPE": self.model_class.input_type,
+            "eval_type": EvaluatorType.RANKING,
+            "valid_metric": self._recbole_valid_metric(),
+            "device": self._device(),
+        }
+
+    def _recbole_valid_metric(self) -> str:
+        """RecBole's Trainer has no uncut MRR, and gets the nearest metric. Ours reads `run_settings.valid_metric`."""
+        settings = self.run_settings
+        cut = [metric for metric in ("MRR", "NDCG", *RANK_METRICS) if metric in settings.metrics]
+        uncut = settings.valid_metric.lower() == "mrr"
+        return f"{cut[0]}@{max(settings.topk)}" if uncut and cut else settings.valid_metric
+
+    def _device(self) -> torch.device:
+        ids = self.recbole_settings.gpu_id
+        if not (ids and self.run_settings.use_gpu and torch.cuda.is_available()):
+            return torch.device("cpu")
+        if "gpu_id" not in self.recbole_settings.model_fields_set:
+            return torch.device("cuda")
+        if ids[0] >= (count := torch.cuda.device_count()):
+            raise CDSRError(f"gpu_id={ids[0]}, but {count} GPUs are visible, and they are counted from 0.")
+        return torch.device("cuda", ids[0])
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        """A setting that is changed, as RecBole's scripts do, is checked and takes effect."""
+        for group in ("run_settings", "recbole_settings", "model_settings"):
+            current = getattr(self, group)
+            if key in type(current).model_fields:
+                changed = layered(current.model_dump(exclude_unset=True), {key: value})
+                setattr(self, group, validated(type(current), changed))
+                return self._resolve(self.own_settings)
+        if key in self.own_settings:
+            return self._resolve(self.own_settings | {key: value})
+        return super().__setitem__(key, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """RecBole's Trainer pickles its Config into each checkpoint."""
+        state = {"final_config_dict": dict(self.final_config_dict)}
+        return LayeredConfig, (self.model_class, self.dataset, self.settings), state

@@ -5,12 +5,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import recbole
+
 from recbole_cdsr.errors import unknown
 from recbole_cdsr.storage import PathLike, read_yaml
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has the folder inside the package, and a clone beside it.
 PROPERTIES = _PACKAGE / "properties" if (_PACKAGE / "properties").is_dir() else _PACKAGE.parent / "properties"
+
+RECBOLE = Path(recbole.__file__).parent
 
 
 @cache
@@ -21,6 +25,11 @@ def _parsed(path: Path) -> dict[str, Any]:
 def shipped(*parts: str) -> dict[str, Any]:
     """The content of a file under `properties/`, or nothing where there is none."""
     return deepcopy(_parsed(PROPERTIES.joinpath(*parts)))
+
+
+def recbole_yaml(*parts: str) -> dict[str, Any]:
+    """The same, under RecBole's own `properties/`."""
+    return deepcopy(_parsed(RECBOLE.joinpath("properties", *parts)))
 
 
 def find_yaml(name: PathLike, kind: str) -> Path:

@@ -1,7 +1,7 @@
 """The type, range and meaning of every setting that all models share. Their defaults are in properties/."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from pydantic import (
@@ -21,10 +21,36 @@ MAX_HISTORY_LENGTH = 2048
 MAX_WIDTH = 8192
 MAX_TOPK = 10_000
 # These change neither the weights nor the metrics, so a run may resume with other values.
-INCIDENTAL_SETTINGS = ("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size")
+INCIDENTAL_SETTINGS = (
+    *("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size"),
+    *("gpu_id", "log_wandb", "wandb_project", "checkpoint_dir", "metric_decimal_place", "field_separator", "encoding"),
+    *("USER_ID_FIELD", "ITEM_ID_FIELD", "TIME_FIELD", "LABEL_FIELD"),
+    *("NEG_PREFIX", "LIST_SUFFIX", "ITEM_LIST_LENGTH_FIELD"),
+)
+# Each of these is a mean over the targets of a value that follows from the target's rank.
 RANK_METRICS = ("Hit", "Recall", "NDCG", "MRR", "Precision", "MAP")
-METRICS = RANK_METRICS
+# These describe the top items. Lower is better in the first two.
+LIST_METRICS = ("AveragePopularity", "GiniIndex", "ItemCoverage", "ShannonEntropy", "TailPercentage")
+METRICS = (*RANK_METRICS, "GAUC", *LIST_METRICS)
 METRIC_SPELLING = {metric.lower(): metric for metric in METRICS}
+
+
+class BadSettings(CDSRError):
+    """What is wrong with each of some settings."""
+
+    def __init__(self, problems: Mapping[str, str]) -> None:
+        self.problems = dict(problems)
+        heading = [f"{len(problems)} settings cannot be used:"] * (len(problems) > 1)
+        super().__init__("\n  ".join([*heading, *problems.values()]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadSettings, (self.problems,)
+
+
+def metric_names(metrics: Iterable[str], topk: Iterable[int]) -> list[str]:
+    """The keys of a result."""
+    names = (metric.lower() + f"@{k}" * (metric != "GAUC") for metric in metrics for k in topk)
+    return list(dict.fromkeys(["mrr", *names]))
 
 
 def _as_list(value: Any) -> Any:
@@ -76,6 +102,29 @@ class EvalArgs(Settings):
     order: Literal["TO"]
     group_by: Literal["user"]
 
+    @field_validator("mode", mode="before")
+    @classmethod
+    def _one_mode(cls, mode: Any) -> Any:
+        if not isinstance(mode, dict):
+            return mode
+        valid, test = mode.get("valid", "full"), mode.get("test", "full")
+        if valid != test or mode.keys() - {"valid", "test"}:
+            raise ValueError("validation and test share one mode. `recbole-cdsr evaluate` scores a run in another")
+        return valid
+
+    @field_validator("order", mode="before")
+    @classmethod
+    def _in_time(cls, order: Any) -> Any:
+        if order != "TO":
+            raise ValueError("use TO, since histories are in the order of time")
+        return order
+
+    @field_validator("group_by", mode="before")
+    @classmethod
+    def _by_user(cls, group_by: Any) -> Any:
+        """RecBole groups sequences by user whatever this says."""
+        return "user" if str(group_by).lower() == "none" else group_by
+
     @field_validator("split", mode="before")
     @classmethod
     def _recbole_spelling(cls, split: Any) -> Any:
@@ -115,7 +164,7 @@ class RunSettings(Settings):
     protocol: Annotated[Count, Field(le=2)]
     """The version of the rules for candidates. 1 is that of releases before 0.3."""
     metrics: Annotated[ListOf[str], Field(min_length=1)]
-    """Any of Hit, Recall, NDCG and MRR. Uncut MRR is always reported."""
+    """Any of RecBole's ranking metrics. Uncut MRR is always reported."""
     topk: Annotated[ListOf[Annotated[Count, Field(le=MAX_TOPK)]], Field(min_length=1)]
     """The cut-offs."""
     valid_metric: str
@@ -133,12 +182,12 @@ class RunSettings(Settings):
     """Stop after so many validations without a gain."""
     train_batch_size: Count | Literal["auto"]
     """Sequences per step. `auto` aims at 28 steps an epoch, within 16 to 256 sequences."""
-    learner: Literal["adamw", "adam"]
+    learner: Literal["adamw", "adam", "sgd", "adagrad", "rmsprop"]
     """The optimiser."""
     learning_rate: Positive
     """The peak rate."""
     adam_betas: Annotated[ListOf[Rate], Field(min_length=2, max_length=2)]
-    """The optimiser's two decay rates."""
+    """Adam's two decay rates."""
     weight_decay: Weight
     """The optimiser's weight decay."""
     warmup_epochs: Natural
@@ -166,14 +215,16 @@ class RunSettings(Settings):
     def _known_metrics(cls, metrics: list[str]) -> list[str]:
         for metric in metrics:
             if metric.lower() not in METRIC_SPELLING:
-                raise unknown("metric", metric, METRICS)
+                raise unknown("metric", metric, METRICS, "Items are ranked here, so no metric of labels applies.")
         return list(dict.fromkeys(METRIC_SPELLING[metric.lower()] for metric in metrics))
 
     @model_validator(mode="after")
     def _valid_metric_is_reported(self) -> "RunSettings":
-        reported = ["mrr", *(f"{metric.lower()}@{k}" for metric in self.metrics for k in self.topk)]
+        reported = metric_names(self.metrics, self.topk)
         if self.valid_metric.lower() not in reported:
             raise unknown("valid_metric", self.valid_metric, reported, "It must be among `metrics` and `topk`.")
+        if METRIC_SPELLING[self.valid_metric.lower().partition("@")[0]] in LIST_METRICS[:2]:
+            raise ValueError(f"valid_metric={self.valid_metric} is better when lower. Use one that rises, such as MRR.")
         return self
 
 
@@ -192,19 +243,26 @@ def setting_names(schema: type[BaseModel]) -> list[str]:
 
 
 def validated(schema: type[S], values: Mapping[str, Any]) -> S:
-    """The values as the schema's types, or one error that names the first bad setting."""
+    """The values as the schema's types, or one error that names every bad setting."""
     try:
         return schema.model_validate(values)
     except ValidationError as error:
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-    names, first = setting_names(schema), problems[0]
-    path = ".".join(str(part) for part in first["loc"])
-    if first["type"] == "extra_forbidden":
-        raise unknown("setting", path, names)
+        details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    names, problems = setting_names(schema), dict[str, str]()
+    for detail in details:
+        problems.setdefault(*_in_words(detail, names))
+    raise BadSettings(problems)
+
+
+def _in_words(detail: Mapping[str, Any], names: list[str]) -> tuple[str, str]:
+    """The setting that one of pydantic's errors concerns, and what is wrong with it."""
+    path, value = ".".join(str(part) for part in detail["loc"]), detail["input"]
+    if detail["type"] == "extra_forbidden":
+        return path, str(unknown("setting", path, names))
+    if detail["type"] == "missing":
+        return path, f"The setting {path} needs a value."
     name = max((name for name in names if f"{path}.".startswith(f"{name}.")), key=len, default="")
-    reason = first["msg"].removeprefix("Value error, ")
-    if first["type"] == "missing":
-        raise CDSRError(f"The setting {path} needs a value.")
-    if first["type"] == "literal_error":
-        raise unknown(f"value of {name}", str(first["input"]), re.findall(r"'([^']*)'", first["ctx"]["expected"]))
-    raise CDSRError(f"Bad setting {name}={first['input']!r}: {reason.rstrip('.')}." if name else reason)
+    if detail["type"] == "literal_error":
+        return name, str(unknown(f"value of {name}", str(value), re.findall(r"'([^']*)'", detail["ctx"]["expected"])))
+    reason = detail["msg"].removeprefix("Value error, ")
+    return name or reason, f"Bad setting {name}={value!r}: {reason.rstrip('.')}." if name else reason

@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from recbole.config import Config
-from recbole.data.dataset import Dataset
-from recbole.data.interaction import Interaction
-from recbole.utils import FeatureSource, FeatureType
 
+from recbole_cdsr.data.recbole_fields import RecBoleFields
 from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import SplitEvents, Targets
@@ -20,39 +17,16 @@ from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.named import open_dataset
 
 
-class CDSRDataset(SplitEvents, Dataset):
-    """A cross-domain data set. Models may read `catalogue` and `train`.
-
-    What RecBole's own methods see (`inter_feat`, `inter_matrix`) is the training events, for the same reason.
-    """
+class CDSRDataset(SplitEvents, RecBoleFields):
+    """A cross-domain data set. Models may read `catalogue` and `train`."""
 
     def __init__(self, config: Config, tables: Tables | None = None, split: Any = None) -> None:
-        tables = tables or open_dataset(config["dataset"], Path(config["data_path"]))
+        tables = tables or open_dataset(config["dataset"], Path(config["data_path"]), config.settings)
         split = split or config["eval_args"]["split"]
         SplitEvents.__init__(self, tables, split)
-        Dataset.__init__(self, config)
+        RecBoleFields.__init__(self, config)
         self.in_time = isinstance(split, dict) and config["protocol"] > 1
         """Whether an item exists only after its first event."""
-
-    def _from_scratch(self) -> None:
-        # RecBole's own loading rounds times to float32, drops ids such as "NA" and numbers items across domains.
-        self._get_preset()
-        self._get_field_from_config()
-        self.user_ids = np.concatenate([["[PAD]"], self.tables.users.to_numpy(object)])
-        self.user_feat = self.item_feat = None
-        for field, tokens, source in (
-            (self.uid_field, self.user_ids, FeatureSource.USER_ID),
-            (self.iid_field, self.catalogue.item_ids, FeatureSource.ITEM_ID),
-        ):
-            self.set_field_property(field, FeatureType.TOKEN, source, 1)
-            self.field2id_token[field] = tokens
-
-    @cached_property
-    def inter_feat(self) -> Interaction:
-        users = self.train.users[self.train.rows]
-        return Interaction(
-            {self.uid_field: torch.from_numpy(users), self.iid_field: torch.from_numpy(self.train.items)}
-        )
 
     @cached_property
     def exclude_seen(self) -> list[bool]:

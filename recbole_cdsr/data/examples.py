@@ -1,31 +1,63 @@
-"""Training examples in the form that RecBole's own models take: one row for each target."""
+"""Batches in the form that models written for RecBole take: one padded row for each target."""
+
+from typing import Literal
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from recbole.config import Config
 from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
 from recbole.data.interaction import Interaction
+from recbole.data.transform import InverseItemSequence
 from recbole.utils import InputType, ModelType
 
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sampling import TrainingSampler
+from recbole_cdsr.datasets.atomic import NANOSECONDS
 
-_RECBOLE_BATCH_SIZE = 2048
+_AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 64, 16, 2048
+
+Negatives = Literal["none", "pairs", "labels"]
+"""A negative stands beside its target, or in a row of its own with the label 0."""
 
 
-def padded_histories(histories: Histories, width: int) -> dict[str, torch.Tensor]:
+def usual_negatives(config: Config) -> Negatives:
+    if config["loss_type"] == "CE":
+        return "none"
+    pairwise = config["MODEL_TYPE"] == ModelType.SEQUENTIAL or config["MODEL_INPUT_TYPE"] == InputType.PAIRWISE
+    return "pairs" if pairwise else "labels"
+
+
+def example_batch_size(config: Config, dataset: CDSRDataset) -> int:
+    if config["train_batch_size"] != "auto":
+        return int(config["train_batch_size"])
+    lengths = training_sequences(config, dataset).lengths
+    count = np.maximum(lengths - (config["MODEL_TYPE"] == ModelType.SEQUENTIAL), 0).sum()
+    return int(np.clip(count // _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST))
+
+
+def _padded(histories: Histories, config: Config) -> dict[str, torch.Tensor]:
     tokens, real = histories.packing.padded()
-    items = torch.nn.functional.pad(histories.items[tokens] * real, (0, width - real.shape[1]))
-    return {"user_id": histories.users, "item_id_list": items, "item_length": histories.lengths}
+    columns = {config["ITEM_ID_FIELD"]: histories.items, config["TIME_FIELD"]: histories.times / NANOSECONDS}
+    padding = (0, config["MAX_ITEM_LIST_LENGTH"] - real.shape[1])
+    lists = {name + config["LIST_SUFFIX"]: F.pad(column[tokens] * real, padding) for name, column in columns.items()}
+    return {config["USER_ID_FIELD"]: histories.users, config["ITEM_LIST_LENGTH_FIELD"]: histories.lengths, **lists}
+
+
+def requests(histories: Histories, config: Config, dataset: CDSRDataset) -> Interaction:
+    """Histories to be scored. The padding id stands where RecBole would show the target."""
+    batch = Interaction({config["ITEM_ID_FIELD"]: torch.zeros_like(histories.users), **_padded(histories, config)})
+    # This transform shapes a model's input. The others only make training harder.
+    return InverseItemSequence(config)(dataset, batch) if config["transform"] == "inverse_itemseq" else batch
 
 
 class ExampleDataLoader(AbstractDataLoader):
     """A sequential model gets each event that has a history, and any other model each event."""
 
-    def __init__(self, config: Config, dataset: CDSRDataset) -> None:
-        self.sequences = training_sequences(config, dataset)
+    def __init__(self, config: Config, dataset: CDSRDataset, negatives: Negatives) -> None:
+        self.sequences, self.negatives = training_sequences(config, dataset), negatives
         self.rows = self.sequences.rows
         self.events = np.arange(len(self.rows))
         if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
@@ -34,31 +66,31 @@ class ExampleDataLoader(AbstractDataLoader):
         super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
 
     def _init_batch_size_and_step(self) -> None:
-        size = self.config["train_batch_size"]
-        self.step = int(np.clip(self.sample_size // 64, 16, _RECBOLE_BATCH_SIZE)) if size == "auto" else size
+        self.step = example_batch_size(self.config, self._dataset)
         self.set_batch_size(self.step)
 
     def collate_fn(self, indices: list[int]) -> Interaction:
-        events, catalogue = self.events[indices], self._dataset.catalogue
+        dataset, events = self._dataset, self.events[indices]
         rows, items = self.rows[events], self.sequences.items[events]
-        fields = {"user_id": torch.from_numpy(self.sequences.users[rows]), "item_id": torch.from_numpy(items)}
+        users = self.sequences.users[rows]
+        fields = {dataset.uid_field: torch.from_numpy(users), dataset.iid_field: torch.from_numpy(items)}
         if self.is_sequential:
-            limit = self.config["MAX_ITEM_LIST_LENGTH"]
-            histories = self.sequences.cut(rows, np.maximum(self.sequences.offsets[rows], events - limit), events)
-            fields |= padded_histories(Histories.of(histories, catalogue), limit)
+            starts = np.maximum(self.sequences.offsets[rows], events - self.config["MAX_ITEM_LIST_LENGTH"])
+            fields |= _padded(Histories.of(self.sequences.cut(rows, starts, events), dataset.catalogue), self.config)
         batch = Interaction(fields)
-        if self.config["loss_type"] != "CE":
+        if self.negatives != "none":
             count = self.config["train_neg_sample_args"]["sample_num"]
-            drawn = self._sampler.sample(self.sequences.users[rows], catalogue.item_domains[items], count)
+            drawn = self._sampler.sample(users, dataset.catalogue.item_domains[items], count)
             batch = self._with_negatives(batch, torch.from_numpy(drawn.T.flatten()), count)
-        return self.transform(self._dataset, batch)
+        return self.transform(dataset, batch)
 
     def _with_negatives(self, batch: Interaction, negatives: torch.Tensor, count: int) -> Interaction:
-        if self.is_sequential or self.config["MODEL_INPUT_TYPE"] == InputType.PAIRWISE:
+        item_field = self._dataset.iid_field
+        if self.negatives == "pairs":
             batch = batch.repeat(count)
-            batch["neg_item_id"] = negatives
+            batch[self.config["NEG_PREFIX"] + item_field] = negatives
             return batch
         positives, batch = len(batch), batch.repeat(1 + count)
-        batch["item_id"][positives:] = negatives
-        batch["label"] = (torch.arange(len(batch)) < positives).float()
+        batch[item_field][positives:] = negatives
+        batch[self.config["LABEL_FIELD"]] = (torch.arange(len(batch)) < positives).float()
         return batch

@@ -1,15 +1,17 @@
 """Metrics per domain, through RecBole's metric classes."""
 
 import re
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
+import torch
+from recbole.config import Config
 from recbole.evaluator import metrics_dict
+from recbole.evaluator.collector import DataStruct
 
 from recbole_cdsr.config.compatibility import restore_numpy_aliases
-from recbole_cdsr.config.settings import MAX_TOPK, RANK_METRICS
+from recbole_cdsr.config.settings import MAX_TOPK, RANK_METRICS, metric_names
 from recbole_cdsr.errors import CDSRError
 
 _FLAGS_PER_CHUNK = 2**22
@@ -17,11 +19,15 @@ _FLAGS_PER_CHUNK = 2**22
 DomainMetrics = dict[str, dict[str, Any]]
 
 
+def _stock(metric: str, k: int = 1) -> Any:
+    restore_numpy_aliases()
+    return metrics_dict[metric]({"topk": [k], "metric_decimal_place": 15})
+
+
 @cache
 def _value_by_rank(metric: str, k: int) -> np.ndarray:
     """RecBole's value for one target at each rank from 1 to k + 1."""
-    restore_numpy_aliases()
-    stock, places = metrics_dict[metric]({"topk": [k], "metric_decimal_place": 15}), np.arange(k + 1)
+    stock, places = _stock(metric, k), np.arange(k + 1)
     values = []
     for chunk in np.array_split(places, k * k // _FLAGS_PER_CHUNK + 1):
         positives = [np.ones(len(chunk), dtype=int)] if metric in ("recall", "ndcg", "map") else []
@@ -43,25 +49,40 @@ def per_target(metric: str, ranks: np.ndarray) -> np.ndarray:
     return _value_by_rank(match[1].lower(), k)[np.minimum(ranks, k + 1).astype(int) - 1]
 
 
-class DomainEvaluator:
-    def __init__(self, config: Any) -> None:
-        self.names = ["mrr", *(f"{metric.lower()}@{k}" for metric in config["metrics"] for k in config["topk"])]
+def rank_metrics(config: Config, ranks: np.ndarray) -> dict[str, float]:
+    names = metric_names([metric for metric in config["metrics"] if metric in RANK_METRICS], config["topk"])
+    return {name: float(per_target(name, ranks).mean()) for name in names}
 
-    def from_ranks(self, ranks: np.ndarray) -> dict[str, float | None]:
-        """Each metric's mean over the targets, or None where there are none."""
-        return {name: float(per_target(name, ranks).mean()) if len(ranks) else None for name in self.names}
 
-    def per_domain(
-        self, ranks: np.ndarray, domains: np.ndarray, names: list[str], flags: Mapping[str, np.ndarray]
-    ) -> DomainMetrics:
-        """Each domain's metrics, its number of targets, and its number of each kind of flagged target."""
-        result = {}
-        for index, name in enumerate(names):
-            own = domains == index
-            counts = {flag: int(marked[own].sum()) for flag, marked in flags.items()}
-            result[name] = {**self.from_ranks(ranks[own]), "targets": int(own.sum()), **counts}
-        return result
+def gauc(ranks: np.ndarray, candidates: np.ndarray) -> float | None:
+    """The mean share of its rivals that a target is ahead of. A miss is behind them all."""
+    counts = candidates + np.isinf(ranks)
+    ranks, counts = np.minimum(ranks, counts)[counts > 1], counts[counts > 1]
+    return float(_stock("gauc").metric_info(ranks, counts, np.ones(len(ranks)))) if len(ranks) else None
+
+
+def list_metric(
+    config: Config, metric: str, listed: np.ndarray, popularity: np.ndarray, catalogue_size: int
+) -> float | None:
+    """`listed` counts each item's places among the top k, and `popularity` its training events."""
+    if not listed.any():
+        return None
+    if metric == "TailPercentage":
+        return float(listed[_tail(popularity, config["tail_ratio"])].sum() / listed.sum())
+    # One list for each place, since a target with few candidates has a shorter one.
+    data = DataStruct()
+    data.set("rec.items", torch.arange(len(listed)).repeat_interleave(torch.from_numpy(listed))[:, None])
+    data.set("data.num_items", catalogue_size)
+    data.set("data.count_items", enumerate(popularity.tolist()))
+    return float(*_stock(metric.lower()).calculate_metric(data).values())
+
+
+def _tail(popularity: np.ndarray, ratio: float) -> np.ndarray:
+    """RecBole's tail. Its own class searches a Python list for each listed item, which takes hours on a large one."""
+    rising = popularity.argsort(kind="stable")[(popularity == 0).sum() :]
+    return rising[popularity[rising] <= ratio] if ratio > 1 else rising[: max(int(len(rising) * ratio), 1)]
 
 
 def mean_over_domains(metrics: DomainMetrics, name: str) -> float:
-    return float(np.mean([domain[name.lower()] for domain in metrics.values() if domain["targets"]]))
+    values = [value for domain in metrics.values() if (value := domain[name.lower()]) is not None]
+    return float(np.mean(values)) if values else 0.0

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_cdsr.config.settings import LIST_METRICS, metric_names
 from recbole_cdsr.data.dataloader import EvalBatch
 from recbole_cdsr.data.splits import Targets
-from recbole_cdsr.evaluation.metrics import DomainEvaluator, DomainMetrics
+from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, rank_metrics
 from recbole_cdsr.evaluation.scorer import Scorer
 
 
@@ -23,27 +24,83 @@ def ranks_of(scores: Tensor, targets: Tensor, negatives: Tensor | None = None) -
     return ranks.double().masked_fill(wanted[:, 0] == -torch.inf, torch.inf)
 
 
+def scores_of(scorer: Scorer, batch: EvalBatch) -> tuple[Tensor, np.ndarray]:
+    return scorer.scores(batch.histories, batch.domain, scorer.dataset.exclude_seen[batch.domain], batch.times)
+
+
+def among_candidates(scores: Tensor, batch: EvalBatch) -> Tensor:
+    """In a sampled mode, with minus infinity for all but the target and its negatives."""
+    if batch.negatives is None:
+        return scores
+    kept = torch.from_numpy(np.column_stack([batch.columns, batch.negatives])).to(scores.device, torch.int64)
+    return torch.full_like(scores, -torch.inf).scatter_(1, kept, scores.gather(1, kept))
+
+
 @dataclass(frozen=True)
 class Evaluation:
     targets: Targets
     ranks: np.ndarray
     metrics: DomainMetrics
+    pooled: dict[str, float | None]
+    """Over all targets and the whole catalogue, as RecBole's Trainer gives them."""
+
+    def in_recbole_form(self, places: int) -> dict[str, float]:
+        """The pooled metrics, and then each domain's under keys such as `books/ndcg@10`."""
+        by_domain = {f"{domain}/{name}": own[name] for domain, own in self.metrics.items() for name in self.pooled}
+        return {name: round(value, places) for name, value in (self.pooled | by_domain).items() if value is not None}
+
+
+class _Tally:
+    """What the metrics need of the scores. Only ranks are gathered unless a metric asks for more."""
+
+    def __init__(self, scorer: Scorer, count: int) -> None:
+        self.config, self.dataset = scorer.config, scorer.dataset
+        self.ranks, self.candidates = np.full(count, np.nan), np.zeros(count, dtype=np.int64)
+        self.list_metrics = [metric for metric in self.config["metrics"] if metric in LIST_METRICS]
+        self.listed = {k: np.zeros(self.dataset.item_num, np.int64) for k in self.config["topk"] if self.list_metrics}
+
+    def add(self, batch: EvalBatch, scores: Tensor) -> None:
+        columns = torch.from_numpy(batch.columns).to(scores.device)
+        negatives = None if batch.negatives is None else torch.from_numpy(batch.negatives).to(columns)
+        self.ranks[batch.indices] = ranks_of(scores, columns, negatives).cpu().numpy()
+        if "GAUC" in self.config["metrics"]:
+            self.candidates[batch.indices] = (among_candidates(scores, batch) > -torch.inf).sum(1).cpu().numpy()
+        if self.listed:
+            best, top = among_candidates(scores, batch).topk(min(max(self.listed), scores.shape[1]))
+            for k, listed in self.listed.items():
+                shown = top[:, :k][best[:, :k] > -torch.inf].bincount(minlength=scores.shape[1])
+                listed[self.dataset.catalogue.span(batch.domain)] += shown.cpu().numpy()
+
+    def metrics(self, targets: np.ndarray | slice, items: slice, catalogue_size: int) -> dict[str, float | None]:
+        config, ranks, popularity = self.config, self.ranks[targets], self.dataset.popularity[items]
+        result: dict[str, float | None] = dict.fromkeys(metric_names(config["metrics"], config["topk"]))
+        if not len(ranks):
+            return result
+        result.update(rank_metrics(config, ranks))
+        if "gauc" in result:
+            result["gauc"] = gauc(ranks, self.candidates[targets])
+        for metric in self.list_metrics:
+            for k, listed in self.listed.items():
+                result[f"{metric.lower()}@{k}"] = list_metric(config, metric, listed[items], popularity, catalogue_size)
+        return result
 
 
 def evaluate_targets(scorer: Scorer, targets: Targets, batches: Iterable[EvalBatch]) -> Evaluation:
-    dataset = scorer.dataset
-    ranks, mode = np.full(len(targets), np.nan), scorer.config["eval_args"]["mode"]
+    dataset, catalogue = scorer.dataset, scorer.catalogue
+    tally, mode = _Tally(scorer, len(targets)), scorer.config["eval_args"]["mode"]
     flags = {name: np.zeros(len(targets), dtype=bool) for name in ("without_history", "short_of_negatives")}
     for batch in batches:
-        scores, usable = scorer.scores(batch.histories, batch.domain, dataset.exclude_seen[batch.domain], batch.times)
-        columns, negatives = torch.from_numpy(batch.columns).to(scores.device), None
+        scores, usable = scores_of(scorer, batch)
+        tally.add(batch, scores)
         if batch.negatives is not None:
-            negatives = torch.from_numpy(batch.negatives).to(scores.device, torch.int64)
             drawn = (batch.negatives != batch.columns[:, None]).sum(1)
             flags["short_of_negatives"][batch.indices] = drawn < int(mode.removeprefix("uni"))
-        ranks[batch.indices] = ranks_of(scores, columns, negatives).cpu().numpy()
         flags["without_history"][batch.indices] = ~usable
-    unknown = dataset.first_times[targets.items] >= targets.times if dataset.in_time else np.zeros(len(ranks), bool)
-    flags |= {"repeated_misses": np.isinf(ranks) & ~unknown, "unknown_targets": unknown}
-    domains, names = scorer.catalogue.item_domains[targets.items], scorer.catalogue.domains
-    return Evaluation(targets, ranks, DomainEvaluator(scorer.config).per_domain(ranks, domains, names, flags))
+    unknown = dataset.first_times[targets.items] >= targets.times if dataset.in_time else np.zeros(len(targets), bool)
+    flags |= {"repeated_misses": np.isinf(tally.ranks) & ~unknown, "unknown_targets": unknown}
+    metrics: DomainMetrics = {}
+    for domain, name in enumerate(catalogue.domains):
+        own = catalogue.item_domains[targets.items] == domain
+        counts = {"targets": int(own.sum())} | {flag: int(marked[own].sum()) for flag, marked in flags.items()}
+        metrics[name] = tally.metrics(own, catalogue.span(domain), int(catalogue.sizes[domain])) | counts
+    return Evaluation(targets, tally.ranks, metrics, tally.metrics(slice(None), slice(None), dataset.learned.item_num))

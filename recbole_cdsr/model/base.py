@@ -1,6 +1,6 @@
 """What every model is to the rest of the package."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import torch
@@ -13,12 +13,15 @@ from torch import Tensor, nn
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Rate, Settings, Width
 from recbole_cdsr.data.batch import Histories, TrainBatch
+from recbole_cdsr.data.batch_size import check_sequence_batches
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.model.bridge import bridge
 from recbole_cdsr.model.kernels import linear
 
 T = TypeVar("T")
+_RECBOLE_SAMPLING = ("distribution", "alpha", "dynamic", "candidate_num")
 
 
 class EmbeddingSettings(Settings):
@@ -47,6 +50,17 @@ class NegativeSampling(Settings):
     sample_num: Annotated[Count, Field(le=16_384)]
     """Negatives for each target, drawn uniformly from its domain."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _recbole_spelling(cls, values: Any) -> Any:
+        """RecBole's other keys are accepted where they describe what happens here."""
+        if not isinstance(values, dict):
+            return values
+        uniform = str(values.get("distribution", "uniform")).lower() == "uniform"
+        if not uniform or str(values.get("dynamic")).lower() == "true":
+            raise ValueError("negatives are drawn uniformly from the target's domain, so give sample_num alone")
+        return {"sample_num": 1} | {key: value for key, value in values.items() if key not in _RECBOLE_SAMPLING}
+
 
 class CDSRModel(SequentialRecommender):
     """A model has two jobs: a loss for a batch, and scores for one domain's items given histories."""
@@ -56,15 +70,21 @@ class CDSRModel(SequentialRecommender):
     name: ClassVar[str]
     takes_new_histories: ClassVar[bool] = True
     """False for a model that needs a stored user's id."""
+    needs_training: ClassVar[bool] = True
+    """False for a model that is complete once it is built. It needs no parameter and no loss."""
     depends_on_seed: ClassVar[bool] = True
     """False for a model that comes out the same under every seed."""
     domain_count: ClassVar[int | None] = None
     """Set by a model that takes exactly so many domains."""
     train_loader: ClassVar[type[Any]] = TrainDataLoader
+    reads_config: ClassVar[bool] = False
+    """True for a user's class written for RecBole, whose settings are the keys that it reads: see `keys_read`."""
+    seen_keys: ClassVar[frozenset[str]] = frozenset()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = cls.__dict__.get("name", cls.__name__)
+        bridge(cls)
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -81,9 +101,20 @@ class CDSRModel(SequentialRecommender):
             )
 
     @classmethod
+    def check_data(cls, config: LayeredConfig, dataset: CDSRDataset) -> None:
+        """The same, for what depends on the training events."""
+        if cls.needs_training:
+            check_sequence_batches(config, dataset)
+
+    @classmethod
+    def fixed_values(cls, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """What the model's Config holds beside these settings."""
+        return {}
+
+    @classmethod
     def weights_per_item(cls, config: LayeredConfig) -> int:
         """At least so many, for refusing a catalogue that cannot fit in memory."""
-        return config["embedding_size"] or 0
+        return (config["embedding_size"] or 0) * cls.needs_training
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
@@ -136,6 +167,24 @@ class VectorModel(CDSRModel):
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         items = self.once_per_evaluation(("item vectors", domain), lambda: self.item_vectors(domain))
         return linear(self.query_vectors(histories, domain), items)
+
+
+class CountingSettings(Settings):
+    """These have no effect. They let one command line serve RecBole's trained models and its counting ones."""
+
+    embedding_size: Width = 64
+    train_neg_sample_args: NegativeSampling = NegativeSampling(sample_num=1)
+
+
+class CountingModel(CDSRModel):
+    """A model that is made from counts of the training events."""
+
+    Settings = CountingSettings
+    needs_training = depends_on_seed = False
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {"epochs": 1, "train_batch_size": 2**16}
 
 
 def embedding_table(rows: int, width: int) -> nn.Embedding:

@@ -14,7 +14,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.graph import shared_graphs
 
-_ABILITIES = ("takes_new_histories", "depends_on_seed", "domain_count", "train_loader")
+_ABILITIES = ("takes_new_histories", "needs_training", "depends_on_seed", "domain_count", "train_loader")
 
 
 class EnsembleSettings(Settings):

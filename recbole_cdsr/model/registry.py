@@ -1,40 +1,57 @@
 """Finding a model by its name, its file or its class."""
 
-import hashlib
-import importlib.util
-import sys
-import traceback
+import importlib
+import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from recbole.model.abstract_recommender import AbstractRecommender
 
 from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.model import recommenders
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.recommenders.abxi import ABXI
-from recbole_cdsr.model.recommenders.abxiplus import ABXIPlus
-from recbole_cdsr.model.recommenders.adapter import RECBOLE_MODELS, adapted
-from recbole_cdsr.model.recommenders.bert4rec import BERT4Rec
-from recbole_cdsr.model.recommenders.c2dsr import C2DSR
-from recbole_cdsr.model.recommenders.cacdsr import CACDSR
-from recbole_cdsr.model.recommenders.gru4rec import GRU4Rec
-from recbole_cdsr.model.recommenders.pinet import PiNet
-from recbole_cdsr.model.recommenders.sasrec import SASRec
-from recbole_cdsr.model.recommenders.tricdr import TriCDR
+from recbole_cdsr.model.recommenders.adapter.classes import RECBOLE_MODELS, recbole_model, user_model
+from recbole_cdsr.model.user_code import import_file
 
-ModelRef = str | Path | type[CDSRModel]
-MODELS: dict[str, type[CDSRModel]] = {
-    model.name: model for model in (ABXI, ABXIPlus, CACDSR, C2DSR, SASRec, GRU4Rec, BERT4Rec, TriCDR, PiNet)
-}
+ModelRef = str | Path | type[AbstractRecommender]
 _RECBOLE_PREFIX = "RecBole-"
 
 
+def _defined_in(module: ModuleType) -> dict[str, Any]:
+    return {
+        value.__name__: value
+        for value in vars(module).values()
+        if isinstance(value, type) and issubclass(value, AbstractRecommender) and value.__module__ == module.__name__
+    }
+
+
+def _shipped_models() -> Iterator[type[CDSRModel]]:
+    """A file's model is the class that it is named after, as CA-CDSR is cacdsr.py's."""
+    for file in pkgutil.iter_modules(recommenders.__path__):
+        for model in _defined_in(importlib.import_module(f"{recommenders.__name__}.{file.name}")).values():
+            if model.name.replace("-", "").lower() == file.name.replace("_", ""):
+                yield model
+
+
+MODELS = {model.name: model for model in _shipped_models()}
+# Models of the user's own that this process has met, so that RecBole's `get_model(config["model"])` finds them.
+OWN_MODELS: dict[str, type[CDSRModel]] = {}
+
+
+def _name_here(recbole_name: str) -> str:
+    """Where both have a trained model of a name, RecBole's is `RecBole-<name>`. Our Pop and ItemKNN stand for its."""
+    return _RECBOLE_PREFIX * (recbole_name in MODELS and MODELS[recbole_name].needs_training) + recbole_name
+
+
 def builtin_model(name: str) -> type[CDSRModel]:
-    """One of ours or of RecBole's. Where both have a model of a name, RecBole's is `RecBole-<name>`."""
-    if name in MODELS:
-        return MODELS[name]
+    """One of ours or of RecBole's."""
     recbole_name = name.removeprefix(_RECBOLE_PREFIX)
-    if recbole_name in RECBOLE_MODELS:
-        return adapted(recbole_name, name if recbole_name in MODELS else recbole_name)
-    known = [*MODELS, *(_RECBOLE_PREFIX * (name in MODELS) + name for name in RECBOLE_MODELS)]
-    raise unknown("model", name, known, "For a model of your own, give its .py file.")
+    if name not in MODELS and recbole_name not in RECBOLE_MODELS:
+        raise unknown("model", name, [*MODELS, *map(_name_here, RECBOLE_MODELS)], "For your own, give its .py file.")
+    name = name if name in MODELS else _name_here(recbole_name)
+    return MODELS[name] if name in MODELS else recbole_model(recbole_name, name)
 
 
 def is_builtin(model: type[CDSRModel]) -> bool:
@@ -43,7 +60,7 @@ def is_builtin(model: type[CDSRModel]) -> bool:
 
 def portable(model: type[CDSRModel]) -> str | type:
     """What `find_model` turns into this model in another process: its name, or the user's own class."""
-    return model.name if is_builtin(model) else model
+    return model.name if is_builtin(model) else getattr(model, "wrapped", model)
 
 
 def split_model_file(reference: str) -> tuple[Path, str] | None:
@@ -54,39 +71,24 @@ def split_model_file(reference: str) -> tuple[Path, str] | None:
     return (Path(reference), "") if reference.endswith(".py") else None
 
 
-def _model_in_file(path: Path, class_name: str) -> type[CDSRModel]:
-    if not path.is_file():
-        raise CDSRError(f"There is no model file {path}.")
-    module_name = f"recbole_cdsr_user_{hashlib.sha256(path.read_bytes()).hexdigest()[:16]}"
-    if module_name not in sys.modules:
-        spec = importlib.util.spec_from_file_location(module_name, path)
-        assert spec and spec.loader
-        module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(module)
-        except Exception as error:
-            del sys.modules[module_name]
-            lines = [
-                frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == spec.origin
-            ]
-            where = f", line {lines[-1]}" if lines else ""
-            raise CDSRError(f"Cannot import {path}{where}: {type(error).__name__}: {error}") from None
-    found = {
-        value.__name__: value
-        for value in vars(sys.modules[module_name]).values()
-        if isinstance(value, type) and issubclass(value, CDSRModel) and value.__module__ == module_name
-    }
+def _class_in_file(path: Path, class_name: str) -> type:
+    found = _defined_in(import_file(path))
     if class_name and class_name not in found:
         raise unknown(f"model in {path}", class_name, found)
-    if not class_name and len(found) != 1:
-        raise CDSRError(f"{path} defines {len(found)} subclasses of CDSRModel. Define one, or name it as {path}:Class.")
-    return found[class_name or next(iter(found))]
+    bases = {base for model in found.values() for base in model.__mro__[1:]}
+    leaves = [name for name, model in found.items() if model not in bases]
+    if not class_name and len(leaves) != 1:
+        raise CDSRError(f"{path} defines {len(leaves)} models. Define one, or name it as {path}:Class.")
+    return found[class_name or leaves[0]]
 
 
 def find_model(model: ModelRef) -> type[CDSRModel]:
-    if isinstance(model, type):
-        if not issubclass(model, CDSRModel):
-            raise CDSRError(f"{model.__name__} must be a subclass of CDSRModel. RecBole's own models go by name.")
-        return model
-    in_file = split_model_file(str(model))
-    return _model_in_file(*in_file) if in_file else builtin_model(str(model))
+    if not isinstance(model, type):
+        in_file = split_model_file(str(model))
+        return find_model(_class_in_file(*in_file)) if in_file else builtin_model(str(model))
+    if model.__module__.startswith("recbole.model.") and model.__name__ in RECBOLE_MODELS:
+        return builtin_model(_RECBOLE_PREFIX + model.__name__)
+    found = model if issubclass(model, CDSRModel) else user_model(model)
+    if not is_builtin(found):
+        OWN_MODELS[found.name] = found
+    return found

@@ -1,14 +1,16 @@
 """The Config of a new run, with RecBole's signature."""
 
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.config.properties import shipped
-from recbole_cdsr.datasets.named import dataset_settings
+from recbole_cdsr.datasets.named import dataset_settings, open_dataset
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.runs.recbole_filters import objections_to_filters, take_filters
 
 
 def named_in(settings: dict[str, Any], key: str, given: Any) -> Any:
@@ -33,6 +35,12 @@ class CDSRConfig(LayeredConfig):
         model_class, name = find_model(named_in(given, "model", model)), named_in(given, "dataset", dataset)
         data_path = Path(str(layered(shipped("overall.yaml"), given)["data_path"]))
         protocol = dataset_settings(name, data_path)
-        super().__init__(
-            model_class, name, layered(protocol, shipped("preset", model_class.name, f"{name}.yaml"), given)
-        )
+        preset = {} if model_class.reads_config else shipped("preset", model_class.name, f"{name}.yaml")
+        filters = take_filters(given)
+        objections = objections_to_filters(filters, open_dataset(name, data_path, given)) if filters else {}
+        super().__init__(model_class, name, layered(protocol, preset, given), objections)
+        if self["log_wandb"]:
+            try:
+                import_module("wandb")
+            except ImportError:
+                raise CDSRError("log_wandb needs Weights & Biases: pip install wandb, or turn it off.") from None

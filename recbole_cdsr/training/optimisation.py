@@ -1,6 +1,6 @@
 """The optimiser, its rate schedule, and the moving average of the weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -9,15 +9,10 @@ from torch import Tensor, nn
 from recbole_cdsr.config.settings import RunSettings
 
 
-def build_optimizer(model: nn.Module, settings: RunSettings) -> torch.optim.Optimizer:
-    return torch.optim.Adam(
-        model.parameters(),
-        lr=settings.learning_rate,
-        betas=(settings.adam_betas[0], settings.adam_betas[1]),
-        weight_decay=settings.weight_decay,
-        decoupled_weight_decay=settings.learner == "adamw",
-        fused=True,
-    )
+def build_adam(parameters: Iterable[Tensor], settings: RunSettings) -> torch.optim.Optimizer:
+    kind = torch.optim.AdamW if settings.learner == "adamw" else torch.optim.Adam
+    betas = settings.adam_betas[0], settings.adam_betas[1]
+    return kind(parameters, settings.learning_rate, betas, weight_decay=settings.weight_decay, fused=True)
 
 
 def learning_rate_at(settings: RunSettings, step: int, epoch_steps: int, plateaus: int) -> float:

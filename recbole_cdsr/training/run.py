@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from recbole.utils import init_seed
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.console import log_file, logging_to
-from recbole_cdsr.data.dataloader import EvalDataLoader, training_sequences
+from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.isolation import new_model
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
@@ -28,7 +29,7 @@ from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
 from recbole_cdsr.runs.weights import UNSTATED_VERSION, current_weights, serialised
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
-from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 
 # Weights, gradients, the optimiser's two moments, the moving average and the best weights.
@@ -83,6 +84,7 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset
     config.model_class.check(config, dataset.catalogue.domains)
     if training_sequences(config, dataset).lengths.max() < 2:
         raise CDSRError("There is nothing to learn from: no history has two training events.")
+    config.model_class.check_data(config, dataset.learned)
     needed = dataset.catalogue.n_items * config.model_class.weights_per_item(config) * _BYTES_PER_WEIGHT
     if config["device"].type == "cpu" and hasattr(os, "sysconf"):
         memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
@@ -96,14 +98,15 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset
 
 def new_trainer(
     config: LayeredConfig, dataset: CDSRDataset, checkpoint_file: Path | None = None
-) -> tuple[CDSRTrainer, EvalDataLoader | None]:
-    """A trainer with a freshly seeded model, and the validation data if there is any."""
-    init_seed(config["seed"], reproducibility=True)
-    model = config.model_class(config, dataset.learned).to(config["device"])
-    valid = dataset.targets("valid")
-    return CDSRTrainer(config, model, dataset, checkpoint_file), EvalDataLoader(
-        config, dataset, valid
-    ) if valid else None
+) -> tuple[CDSRTrainer, Any, HeldOutDataLoader]:
+    """A trainer with a freshly seeded model, and its training and validation data."""
+    trainer = CDSRTrainer(config, new_model(config, dataset))
+    trainer.saved_model_file = checkpoint_file
+    return (
+        trainer,
+        config.model_class.train_loader(config, dataset.learned),
+        HeldOutDataLoader(config, dataset, "valid"),
+    )
 
 
 def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
@@ -113,21 +116,24 @@ def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, A
     with exclusive(path):
         _check_usable(folder)
         folder.start(config, dataset)
-        with logging_to(log_file(path / "train.log")):
+        with logging_to(log_file(path / "train.log")), wandb_run(config, path) as wandb:
             logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], path)
             logger.info("%s.", seen_rule_in_words(dataset))
-            trainer, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
-            if valid_data is None:
+            trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
+            if not valid_data:
                 logger.info("There are no validation targets, so the last epoch is kept.")
             if folder.checkpoint_file.exists():
-                save_checkpoint(folder.checkpoint_file, load_checkpoint(folder.checkpoint_file, trainer.model))
                 trainer.resume_checkpoint(folder.checkpoint_file)
             # Events that a killed run wrote are purged and written again from its checkpoint.
             with SummaryWriter(str(path / "tensorboard"), purge_step=0) as board:
                 for record in trainer.history:
                     _add_to_board(board, record)
-                trainer.fit(valid_data, callback_fn=lambda record: _add_to_board(board, record))
-            return finish(folder, trainer.scorer, trainer.history)
+                trainer.after_epoch = lambda record: _add_to_board(board, record)
+                trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
+            result = finish(folder, Scorer(config, dataset, trainer.model), trainer.history)
+            for domain, metrics in result["test"].items():
+                wandb.log_eval_metrics(metrics, head=f"test/{domain}")
+            return result
 
 
 def _check_usable(folder: RunFolder) -> None:
@@ -172,7 +178,7 @@ def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dic
         "weights_sha256": checksum,
         "settings_sha256": folder.settings_checksum(),
     }
-    write_text(folder.path / "curves.svg", learning_curves(result, scorer.config["valid_metric"]))
+    write_text(folder.path / "curves.svg", learning_curves(result, scorer.config.run_settings.valid_metric))
     write_json(folder.result_file, result)
     folder.checkpoint_file.unlink(missing_ok=True)
     logger.info("Kept epoch %d. The run is in %s", result["best_epoch"], folder.path)

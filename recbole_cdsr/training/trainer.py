@@ -1,32 +1,34 @@
 """RecBole's Trainer, with a rate schedule, metrics per domain and exact resumption."""
 
 import logging
-import pickle
 import time
+import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import DEFAULT, patch
 
 import numpy as np
 import torch
 from recbole.trainer import Trainer
-from recbole.trainer.trainer import AbstractTrainer
-from recbole.utils import init_seed
 from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.console import track
-from recbole_cdsr.data.dataloader import EvalDataLoader, TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.metrics import mean_over_domains
 from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
+from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.storage import replacing
-from recbole_cdsr.training.optimisation import WeightAverage, build_optimizer, learning_rate_at
-from recbole_cdsr.training.runtime import keep_freed_memory, release_freed_memory, repeatable
+from recbole_cdsr.model.isolation import isolated, reseed
+from recbole_cdsr.storage import PathLike
+from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_cdsr.training.optimisation import WeightAverage, build_adam, learning_rate_at
+from recbole_cdsr.training.runtime import release_freed_memory
+from recbole_cdsr.training.tracking import wandb_run
 
 logger = logging.getLogger(__name__)
 
@@ -42,20 +44,38 @@ def best_epoch_of(history: list[EpochRecord]) -> int:
 class CDSRTrainer(Trainer):
     """`history` has a record for each finished epoch. The best epoch, the patience and the rate follow from it."""
 
-    def __init__(
-        self, config: LayeredConfig, model: CDSRModel, dataset: CDSRDataset, checkpoint_file: Path | None = None
-    ) -> None:
-        # Trainer's own constructor creates ./log_tensorboard and ./saved.
-        AbstractTrainer.__init__(self, config, model)
-        keep_freed_memory()
-        self.settings, self.device, self.checkpoint_file = config.run_settings, config["device"], checkpoint_file
-        self.train_data = model.train_loader(config, dataset.learned)
-        self.scorer = Scorer(config, dataset, model)
-        self.optimizer = build_optimizer(model, self.settings)
+    def __init__(self, config: LayeredConfig, model: Any) -> None:
+        if not isinstance(model, CDSRModel | getattr(config.model_class, "wrapped", CDSRModel)):
+            raise CDSRError(f"This Config is for {config['model']}. Make one with model={type(model).__name__}.")
+        self.settings = config.run_settings
+        # The parent would create ./log_tensorboard, ./saved and ./wandb.
+        outputs = dict.fromkeys(("get_tensorboard", "ensure_dir", "WandbLogger"), DEFAULT)
+        with isolated(config["device"]), patch.multiple(Trainer.__module__, **outputs):
+            super().__init__(config, model.to(config["device"]))
+        self.saved_model_file: PathLike | None = None
+        """Set it to have `fit` save a checkpoint after each epoch."""
+        self.after_epoch: Callable[[EpochRecord], None] | None = None
         self.average = WeightAverage(model, self.settings.ema_decay)
-        self.last_epoch = min(self.settings.epochs, self.settings.stop_epoch or self.settings.epochs)
+        self.last_epoch = min(self.epochs, self.settings.stop_epoch or self.epochs) if self.optimizer else 1
         self.history: list[EpochRecord] = []
         self.best_weights: dict[str, Tensor] = {}
+
+    def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer | None:
+        """The parent's Adam is not fused and takes no decay rates, and it cannot clip by value."""
+        if not self.config.model_class.needs_training:
+            return None
+        if not (parameters := list(kwargs.get("params", self.model.parameters()))):
+            raise CDSRError(f"{self.config['model']} has no parameters. If that is right, set needs_training = False.")
+        adam = kwargs.keys() <= {"params"} and self.learner.startswith("adam")
+        optimizer = build_adam(parameters, self.settings) if adam else super()._build_optimizer(**kwargs)
+        if limit := self.settings.clip_grad_value:
+            optimizer.register_step_pre_hook(lambda *_: torch.nn.utils.clip_grad_value_(parameters, limit))
+        return optimizer
+
+    def _wrap_bare_model(self, dataset: CDSRDataset) -> None:
+        """RecBole's scripts build their own class themselves."""
+        if not isinstance(self.model, CDSRModel):
+            self.model = self.config.model_class(self.config, dataset.learned, self.model)
 
     @property
     def best_epoch(self) -> int:
@@ -63,7 +83,7 @@ class CDSRTrainer(Trainer):
 
     @property
     def is_done(self) -> bool:
-        return len(self.history) >= self.last_epoch or self._patience_used()[0] >= self.settings.stopping_step
+        return len(self.history) >= self.last_epoch or self._patience_used()[0] >= self.stopping_step
 
     def _patience_used(self) -> tuple[int, int]:
         """Validations since the last gain, and the number of plateaus so far."""
@@ -73,66 +93,128 @@ class CDSRTrainer(Trainer):
             plateaus += stale > 0 and stale % self.settings.lr_patience == 0
         return stale, plateaus
 
-    def fit(self, valid_data: EvalDataLoader | None, callback_fn: Callable[[EpochRecord], None] | None = None) -> None:
-        """Train until done, and leave the best weights in the model."""
-        settings = self.settings
-        while not self.is_done:
-            epoch, started = len(self.history) + 1, time.perf_counter()
-            with repeatable(self.device):
-                losses = self._train_epoch(self.train_data, epoch - 1)
-            record = {"epoch": epoch, "seconds": time.perf_counter() - started, "losses": losses}
-            self.history.append(record)
-            with self.average.applied():
-                due = epoch % settings.eval_step == 0 and epoch > self.model.pretraining_epochs(settings.epochs)
-                if valid_data is not None and (due or epoch == self.last_epoch):
-                    metrics = self.evaluate(valid_data).metrics
-                    record["valid"] = {name: values[settings.valid_metric.lower()] for name, values in metrics.items()}
-                    record["score"] = mean_over_domains(metrics, settings.valid_metric)
-                if self.best_epoch == epoch:
-                    self.best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
-            self._save_checkpoint()
-            logger.info(self._describe(record))
-            if callback_fn:
-                callback_fn(record)
-        self.model.load_state_dict(self.best_weights)
+    def fit(
+        self,
+        train_data: Any,
+        valid_data: HeldOutDataLoader | None = None,
+        verbose: bool = True,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], None] | None = None,
+    ) -> tuple[float, dict[str, float] | None]:
+        """Train until done, and leave the best weights in the model. The score is the mean over domains.
 
-    def _train_epoch(self, train_data: TrainDataLoader, epoch_idx: int) -> dict[str, float]:
+        The parent's loop counts a tie as a gain, may never validate the last epoch, and cannot resume exactly.
+        """
+        self._wrap_bare_model(train_data.dataset)
+        folder = Path(self.saved_model_file).parent if self.saved_model_file else None
+        with isolated(self.device), wandb_run(self.config, folder) as wandb:
+            while not self.is_done:
+                record = self._run_epoch(train_data, valid_data, show_progress)
+                if saved:
+                    self._save_checkpoint(record["epoch"] - 1)
+                if verbose:
+                    logger.info(self._describe(record))
+                wandb.log_metrics({**record["losses"], "train_step": record["epoch"]}, head="train")
+                if self.after_epoch:
+                    self.after_epoch(record)
+                if "score" in record:
+                    scores = {"score": record["score"], **record["valid"]}
+                    wandb.log_metrics({**scores, "valid_step": record["epoch"]}, head="valid")
+                    if callback_fn:
+                        callback_fn(record["epoch"] - 1, record["score"])
+            self.model.load_state_dict(self.best_weights)
+            self.best_valid_score = self.history[self.best_epoch - 1].get("score", -np.inf)
+            if self.best_valid_result is None:  # the best epoch came before a resumption
+                self.best_valid_result = self.evaluate(valid_data, load_best_model=False)
+        return self.best_valid_score, self.best_valid_result
+
+    def _run_epoch(self, train_data: Any, valid_data: HeldOutDataLoader | None, show_progress: bool) -> EpochRecord:
+        settings, epoch, started = self.settings, len(self.history) + 1, time.perf_counter()
+        losses = self._train_epoch(train_data, epoch - 1, show_progress=show_progress) if self.optimizer else {}
+        self.train_loss_dict[epoch - 1] = sum(losses.values())
+        record = {"epoch": epoch, "seconds": time.perf_counter() - started, "losses": losses}
+        self.history.append(record)
+        with self.average.applied():
+            due = epoch % settings.eval_step == 0 and epoch > self.model.pretraining_epochs(self.epochs)
+            if valid_data and (due or epoch == self.last_epoch):
+                found = self._evaluation(valid_data, show_progress)
+                record["valid"] = {name: own[settings.valid_metric.lower()] for name, own in found.metrics.items()}
+                record["score"] = mean_over_domains(found.metrics, settings.valid_metric)
+                if self.best_epoch == epoch:
+                    self.best_valid_result = found.in_recbole_form(self.config["metric_decimal_place"])
+            if self.best_epoch == epoch:
+                self.best_weights = {}  # so that two copies never coexist
+                self.best_weights = {name: value.clone() for name, value in self.model.state_dict().items()}
+        return record
+
+    def _train_epoch(
+        self,
+        train_data: Any,
+        epoch_idx: int,
+        loss_func: Callable[[Any], Any] | None = None,
+        show_progress: bool = False,
+    ) -> dict[str, float]:
+        """The parent's steps, on our schedule. It gives each term's mean."""
         # Each epoch has its own seed, so a resumed run needs no saved random state.
         seed = int(np.random.SeedSequence([self.settings.seed, epoch_idx]).generate_state(1)[0])
-        init_seed(seed, reproducibility=True)
-        train_data.generator.manual_seed(seed + 1)
-        self.model.train()
-        self.model.start_epoch(epoch_idx, self.settings.epochs)
-        steps, plateaus = len(train_data), self._patience_used()[1]
+        reseed(seed, self.device)
+        if hasattr(train_data, "generator"):
+            train_data.generator.manual_seed(seed + 1)
         means: dict[str, float] = defaultdict(float)
-        batches = track(train_data, f"Epoch {epoch_idx + 1}", self.settings.show_progress)
-        for step, batch in enumerate(batches, start=epoch_idx * steps):
-            terms = self.model.calculate_loss(batch.to(self.device))
+
+        def total_loss(batch: Any) -> Tensor:
+            terms = (loss_func or self.model.calculate_loss)(batch)
             terms = terms if isinstance(terms, dict) else {"loss": terms}
-            self._step(torch.stack(list(terms.values())).sum(), learning_rate_at(self.settings, step, steps, plateaus))
-            self.average.update(step)
             for name, term in terms.items():
-                means[name] += term.item() / steps
+                means[name] += term.item() / len(train_data)
+            total = torch.stack(list(terms.values())).sum()
+            # A batch that the model has no use for gives no gradient, and so no step.
+            return total if total.requires_grad else total.requires_grad_()
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "`torch.cuda.amp.GradScaler", FutureWarning)
+            super()._train_epoch(self._scheduled(train_data, epoch_idx, show_progress), epoch_idx, total_loss)
+        self.optimizer.zero_grad()
         release_freed_memory()
         return dict(means)
 
-    def _step(self, loss: Tensor, rate: float) -> None:
-        if not loss.isfinite():
-            raise CDSRError(f"The training loss is {loss.item()}. Lower learning_rate.")
-        if not loss.requires_grad:  # a model that counts, or a batch that it has no use for
-            return
-        loss.backward()
-        if clip := self.settings.clip_grad_norm:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip.max_norm, clip.norm_type)
-        if self.settings.clip_grad_value:
-            torch.nn.utils.clip_grad_value_(self.model.parameters(), self.settings.clip_grad_value)
-        self.optimizer.param_groups[0]["lr"] = rate
-        self.optimizer.step()
-        self.optimizer.zero_grad()
+    def _scheduled(self, train_data: Any, epoch_idx: int, show_progress: bool) -> Iterator[Any]:
+        """The batches. The rate is set before each one's step, and the moving average follows it."""
+        self.model.start_epoch(epoch_idx, self.epochs)
+        steps, plateaus = len(train_data), self._patience_used()[1]
+        for step, batch in enumerate(track(train_data, f"Epoch {epoch_idx + 1}", show_progress), epoch_idx * steps):
+            for group in self.optimizer.param_groups:
+                group["lr"] = learning_rate_at(self.settings, step, steps, plateaus)
+            yield batch
+            self.average.update(step)
 
-    def evaluate(self, eval_data: EvalDataLoader) -> Evaluation:
-        batches = track(eval_data, eval_data.targets.split, self.settings.show_progress)
-        return evaluate_targets(self.scorer, eval_data.targets, batches)
+    def _check_nan(self, loss: Tensor) -> None:
+        if not loss.isfinite():
+            raise CDSRError(f"The training loss is {loss.item()}. If training diverged, lower learning_rate.")
+
+    def evaluate(
+        self,
+        eval_data: HeldOutDataLoader | None,
+        load_best_model: bool = True,
+        model_file: PathLike | None = None,
+        show_progress: bool = False,
+    ) -> dict[str, float] | None:
+        """The parent pools the domains, ranks a NaN first, and loads pickles."""
+        if not eval_data:
+            return None
+        self._wrap_bare_model(eval_data.dataset)
+        if load_best_model and model_file:
+            self.model.load_state_dict(load_checkpoint(Path(model_file), self.model)["best_weights"])
+        elif load_best_model:
+            if not self.history:
+                raise CDSRError("There is no best model before `fit`. Give model_file, or load_best_model=False.")
+            self.model.load_state_dict(self.best_weights)
+        return self._evaluation(eval_data, show_progress).in_recbole_form(self.config["metric_decimal_place"])
+
+    def _evaluation(self, eval_data: HeldOutDataLoader, show_progress: bool) -> Evaluation:
+        scorer, targets = Scorer(self.config, eval_data.dataset, self.model), eval_data.batches.targets
+        return evaluate_targets(scorer, targets, track(eval_data.batches, targets.split, show_progress))
 
     def _describe(self, record: EpochRecord) -> str:
         parts = [f"Epoch {record['epoch']}/{self.last_epoch}", f"{record['seconds']:.1f} s"]
@@ -143,26 +225,25 @@ class CDSRTrainer(Trainer):
             parts.append(f"valid {self.settings.valid_metric}: {scores}{mark}")
         return "  ".join(parts)
 
-    def _save_checkpoint(self) -> None:
-        # One file, so that a kill cannot leave its parts out of step.
-        if self.checkpoint_file:
+    def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:
+        """The parent's is a pickle, and holds the best epoch alone."""
+        if file := kwargs.get("saved_model_file", self.saved_model_file):
             state = {
                 "history": self.history,
                 "weights": self.model.state_dict(),
-                "optimizer": self.optimizer.state_dict(),
+                "optimizer": self.optimizer.state_dict() if self.optimizer else {"state": {}},
                 "average": self.average.values,
                 "best_weights": self.best_weights,
             }
-            with replacing(self.checkpoint_file) as scratch:
-                torch.save(state, scratch)
+            save_checkpoint(Path(file), state)
 
-    def resume_checkpoint(self, resume_file: Path) -> None:
-        try:
-            state = torch.load(resume_file, map_location=self.device, weights_only=True)
-            self.model.load_state_dict(state["weights"])
+    def resume_checkpoint(self, resume_file: PathLike) -> None:
+        if not isinstance(self.model, CDSRModel):
+            raise CDSRError("To resume, build the model with `get_model(YourClass)`.")
+        state, self.saved_model_file = load_checkpoint(Path(resume_file), self.model), resume_file
+        self.model.load_state_dict(state["weights"])
+        if self.optimizer:
             self.optimizer.load_state_dict(state["optimizer"])
-            self.history, self.best_weights = state["history"], state["best_weights"]
-            self.average.values = state["average"]
-        except (RuntimeError, OSError, EOFError, KeyError, pickle.UnpicklingError):
-            raise CDSRError(f"{resume_file} is damaged. Delete it to train this run from the start.") from None
+        self.history, self.best_weights = state["history"], state["best_weights"]
+        self.average.values = [value.to(self.device) for value in state["average"]]
         logger.info("Resuming after epoch %d", len(self.history))

@@ -37,16 +37,16 @@ logger = logging.getLogger(__name__)
 def _trial(config: Point, job: Job, space: Space, tables: Tables, outcomes: Queue) -> None:
     """Report each validation score, and post the outcome of a trial that ends by itself."""
 
-    def report(record: EpochRecord) -> None:
+    def report(epoch_idx: int, score: float) -> None:
         # The last report waits for the weights to be posted, since ASHA may end the trial at any report.
-        if "score" in record and not trainer.is_done:
-            tune.report({"epoch": record["epoch"], "score": record["score"], "history": trainer.history})
+        if not trainer.is_done:
+            tune.report({"epoch": epoch_idx + 1, "score": score, "history": trainer.history})
 
     trial_id = tune.get_context().get_trial_id()
     try:
         run_config = job.start(space.settings(config.get("point", config)))
-        trainer, valid_data = new_trainer(run_config, checked_dataset(run_config, tables))
-        trainer.fit(valid_data, callback_fn=report)
+        trainer, train_data, valid_data = new_trainer(run_config, checked_dataset(run_config, tables))
+        trainer.fit(train_data, valid_data, callback_fn=report)
     except Exception as error:  # raised to Tune, it would be taken for a lost worker and tried again
         outcomes.put((trial_id, {"error": worker_failure(error)}))
         tune.report({"epoch": 0, "score": math.nan})

@@ -1,0 +1,37 @@
+"""Catching a `train_batch_size` that was meant as a number of targets."""
+
+import logging
+import math
+
+from recbole.config import Config
+
+from recbole_cdsr.data.dataloader import training_sequences
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.errors import CDSRError
+
+# `auto` and the papers' recipes go up to this many sequences. RecBole's users go far beyond it.
+_LARGEST_USUAL = 256
+_FEW_IN_AN_EPOCH, _FEW_IN_A_RUN = 10, 500
+
+logger = logging.getLogger(__name__)
+
+
+def check_sequence_batches(config: Config, dataset: CDSRDataset) -> None:
+    size = config["train_batch_size"]
+    if size == "auto":
+        return
+    targets = (training_sequences(config, dataset).lengths - 1).clip(0)
+    sequences = int((-(-targets // config["MAX_ITEM_LIST_LENGTH"])).sum())
+    steps = math.ceil(sequences / size)
+    if steps >= _FEW_IN_AN_EPOCH or steps * config["epochs"] >= _FEW_IN_A_RUN:
+        return
+    like_recbole = max(1, round(size * sequences / targets.sum()))
+    cause = (
+        f"train_batch_size={size} leaves {steps} step{'s' * (steps > 1)} in an epoch, too few to train well. "
+        f"It counts sequences here, where RecBole counts targets, and this data set has {sequences:,} sequences. "
+        f"Remove it, or use {like_recbole} for about {size} targets."
+    )
+    if size > _LARGEST_USUAL and config["protocol"] > 1:  # a run that an earlier release began must resume
+        raise CDSRError(cause)
+    if size > 16:
+        logger.warning("%s", cause)

@@ -1,0 +1,109 @@
+"""Held-out targets in the form that RecBole's own Trainer evaluates."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from recbole.data.dataloader import FullSortEvalDataLoader
+from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
+from recbole.data.interaction import Interaction
+from torch import Tensor
+
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.data.batch import Histories
+from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.examples import requests
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.ranking import among_candidates, scores_of
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.base import CDSRModel
+
+_LOWEST = torch.finfo(torch.float64).min
+
+
+class _Indifferent(CDSRModel):
+    """Its scores show which items are candidates."""
+
+    def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
+        return torch.zeros(len(histories), int(self.catalogue.sizes[domain]), device=self.device)
+
+
+class _Request(Interaction):
+    """A CDSRModel passes itself to `scored_by`. A bare class written for RecBole reads the fields."""
+
+    def __init__(self, fields: dict[str, Tensor], batch: EvalBatch, loader: "HeldOutDataLoader") -> None:
+        super().__init__(fields)
+        self.batch, self.loader, self.length = batch, loader, len(batch.indices)
+
+    def __getitem__(self, index: Any) -> Any:
+        if not self.interaction:
+            raise CDSRError("Under this protocol, RecBole's Trainer needs the model that `get_model(YourClass)` makes.")
+        return super().__getitem__(index)
+
+    def to(self, device: torch.device, selected_field: Any = None) -> Self:
+        return type(self)(super().to(device, selected_field).interaction, self.batch, self.loader)
+
+    def scored_by(self, model: CDSRModel) -> Tensor:
+        """Scores that put each target where our ranks do, whichever way RecBole's sort breaks ties."""
+        scores, targets = self.loader.over_all_items(model, self.batch)
+        rows = torch.arange(len(scores), device=scores.device)
+        wanted = scores[rows, targets]
+        # A tie counts against the target, and one that is no candidate comes after every other item.
+        scores.masked_fill_(wanted.isneginf()[:, None] & scores.isneginf(), _LOWEST / 2)
+        scores[rows, targets] = wanted.nextafter(wanted.new_tensor(-torch.inf)).clamp(min=_LOWEST)
+        return scores
+
+
+class HeldOutDataLoader(FullSortEvalDataLoader):
+    """RecBole's Trainer iterates over this, in a sampled mode too. Ours takes `batches`."""
+
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, split: str) -> None:
+        self.batches = EvalDataLoader(config, dataset, dataset.targets(split))
+        self.sample_size = len(self.batches)
+        self._scorer: Scorer | None = None
+        # The parent's constructor wants a table with a padded row for each target.
+        AbstractDataLoader.__init__(self, config, dataset, None)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = 1  # an index stands for one of `batches`
+
+    @cached_property
+    def _columns(self) -> Tensor:
+        """Each item id's column. Those that the model was built on keep its ids, by which RecBole counts them."""
+        learned = self._dataset.learned_ids[1]
+        columns = np.where(learned > 0, learned, learned.max() + (learned == 0).cumsum() - 1)
+        return torch.from_numpy(columns).to(self.config["device"])
+
+    def over_all_items(self, model: CDSRModel, batch: EvalBatch) -> tuple[Tensor, Tensor]:
+        """Scores with minus infinity for what is no candidate, and each target's column."""
+        if self._scorer is None or self._scorer.model is not model:
+            self._scorer = Scorer(self.config, self._dataset, model)
+        in_domain = among_candidates(scores_of(self._scorer, batch)[0], batch).double()
+        scores = in_domain.new_full((len(in_domain), len(self._columns)), -torch.inf)
+        scores[:, self._columns[self._dataset.catalogue.span(batch.domain)]] = in_domain
+        return scores, self._target_columns(batch)
+
+    def _target_columns(self, batch: EvalBatch) -> Tensor:
+        return self._columns[self.batches.targets.items[batch.indices]]
+
+    def collate_fn(self, index: list[int]) -> tuple[Interaction, Tensor | None, Tensor, Tensor]:
+        batch = self.batches.collate_fn(index)
+        fields, hidden = self._for_a_bare_class(batch) if hasattr(self.config.model_class, "wrapped") else ({}, None)
+        return _Request(fields, batch, self), hidden, torch.arange(len(batch.indices)), self._target_columns(batch)
+
+    def _for_a_bare_class(self, batch: EvalBatch) -> tuple[dict[str, Tensor], Tensor | None]:
+        """RecBole's padded histories and its mask, where they can express the protocol."""
+        config, dataset = self.config, self._dataset
+        indifferent = _Indifferent(config, dataset.learned)
+        histories, usable = Scorer(config, dataset, indifferent).inputs(batch.histories, batch.domain)
+        if dataset.in_time or not usable.all():
+            return {}, None
+        scores, targets = self.over_all_items(indifferent, batch)
+        hidden, rows = scores.isneginf(), torch.arange(len(scores), device=scores.device)
+        # Were all else hidden too, a hidden target could still come among the top items.
+        missed = hidden[rows, targets]
+        hidden[missed] = False
+        hidden[rows, targets] = missed
+        return requests(histories, config, dataset).interaction, hidden

@@ -1,0 +1,1 @@
+"""Models written for RecBole, its own and its users', run on our targets and candidates."""
