@@ -1,64 +1,63 @@
-"""A run's learning curves as an SVG picture. Plotly would need a browser to draw one."""
+"""A run's learning curves as an SVG picture."""
 
-import math
+import io
+import warnings
 from typing import Any
 
-import jinja2
-import numpy as np
-from plotly.colors import qualitative
-
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("recbole_cdsr", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
-)
-_WIDTH, _HEIGHT = 360, 220
-
-
-def _ticks(low: float, high: float, smallest_step: float) -> np.ndarray:
-    """Round numbers that enclose the range."""
-    rough = max((high - low) / 5, smallest_step)
-    step = next(
-        factor * unit
-        for unit in [10 ** math.floor(math.log10(rough))]
-        for factor in (1, 2, 5, 10)
-        if factor * unit >= rough
-    )
-    first = math.floor(low / step)
-    return np.arange(first, max(math.ceil(high / step), first + 1) + 1) * step
+_STYLE: Any = {
+    "svg.fonttype": "none",  # text stays text
+    "svg.hashsalt": "curves",  # equal runs give equal files
+    "text.parse_math": False,
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+# In inches. A layout engine would take longer than the drawing.
+_PANEL_WIDTH, _PANEL_HEIGHT, _TITLES, _AXIS_LABELS, _LEGEND_ROW = 4.6, 2.4, 0.7, 0.6, 0.2
+_LEGEND_COLUMNS, _LONGEST_NAME = 2, 24
 
 
-def _panel(title: str, history: list[dict[str, Any]], group: str, best_epoch: int) -> dict[str, Any] | None:
-    series: dict[str, list[tuple[int, float]]] = {}
+def _series(history: list[dict[str, Any]], group: str) -> dict[str, dict[int, float]]:
+    series: dict[str, dict[int, float]] = {}
     for record in history:
         for name, value in record.get(group, {}).items():
             if value is not None:
-                series.setdefault(name, []).append((record["epoch"], value))
-    if not series:
-        return None
-    values = [value for points in series.values() for _, value in points]
-    across, up = _ticks(0, len(history), 1), _ticks(min(values), max(values), 1e-4)
+                series.setdefault(name, {})[record["epoch"]] = value
+    return series
 
-    def x(epoch: float) -> float:
-        return round(_WIDTH * epoch / across[-1], 1)
 
-    def y(value: float) -> float:
-        return round(_HEIGHT * (up[-1] - value) / (up[-1] - up[0]), 1)
-
-    return {
-        "title": title,
-        "best": x(best_epoch),
-        "x_ticks": [(x(tick), f"{tick:g}") for tick in across],
-        "y_ticks": [(y(tick), f"{tick:g}") for tick in up],
-        "lines": {name: [(x(epoch), y(value)) for epoch, value in points] for name, points in series.items()},
-    }
+def _draw(axes: Any, title: str, series: dict[str, dict[int, float]], result: dict[str, Any]) -> None:
+    lines = [axes.plot(list(points), list(points.values()), marker=".")[0] for points in series.values()]
+    axes.axvline(result["best_epoch"], color="grey", linestyle="--", linewidth=1, zorder=1)
+    axes.set_title(title, loc="left", y=1)
+    axes.set(xlabel=f"epoch (dashed: the one kept, {result['best_epoch']})", xlim=(0, len(result["history"]) + 0.5))
+    axes.locator_params("x", integer=True, nbins=6)
+    axes.locator_params("y", nbins=5)
+    axes.ticklabel_format(useOffset=False)
+    axes.grid(axis="y", alpha=0.3)
+    names = [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in series]
+    axes.legend(lines, names, loc="upper left", bbox_to_anchor=(0, -0.19), ncols=_LEGEND_COLUMNS, frameon=False)
 
 
 def learning_curves(result: dict[str, Any], metric: str) -> str:
-    titles = {"losses": "Training loss", "valid": f"Validation {metric}"}
-    panels = [
-        panel
-        for group, title in titles.items()
-        if (panel := _panel(title, result["history"], group, result["best_epoch"]))
-    ]
-    return TEMPLATES.get_template("runs/curves.svg.j2").render(
-        result=result, panels=panels, width=_WIDTH, height=_HEIGHT, colours=qualitative.D3
-    )
+    # Imported here, since most commands draw nothing.
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    groups = {"Training loss": "losses", f"Validation {metric}": "valid"}
+    panels = {title: series for title, group in groups.items() if (series := _series(result["history"], group))}
+    panels = panels or {"Training loss": {}}
+    below = _AXIS_LABELS + _LEGEND_ROW * -(-max(map(len, panels.values())) // _LEGEND_COLUMNS)
+    width, height = _PANEL_WIDTH * len(panels), below + _PANEL_HEIGHT + _TITLES
+    frame = {"left": 0.7 / width, "right": 1 - 0.2 / width, "bottom": below / height, "top": 1 - _TITLES / height}
+    with rc_context(_STYLE), warnings.catch_warnings(), io.StringIO() as picture:
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
+        figure = Figure((width, height), layout="none")
+        title = f"{result['model']} on {result['dataset']}"
+        figure.suptitle(title, x=frame["left"], y=1 - 0.1 / height, ha="left", weight="bold")
+        all_axes = figure.subplots(1, len(panels), squeeze=False, gridspec_kw=frame)[0]
+        for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
+            _draw(axes, title, series, result)
+        figure.savefig(picture, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
+        return picture.getvalue()

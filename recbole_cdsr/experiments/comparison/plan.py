@@ -1,26 +1,33 @@
-"""Which runs a comparison needs."""
+"""Which runs a comparison needs, and which settings go to each."""
 
 import hashlib
+import logging
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from recbole_cdsr.config.configurator import LayeredConfig, layered
-from recbole_cdsr.config.settings import ListOf, Mode, RunSettings, Seed, Settings
-from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.config.configurator import LayeredConfig, layered, takes_setting, user_settings
+from recbole_cdsr.config.properties import PROPERTIES, find_yaml
+from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, ListOf, Mode, Seed, Settings
+from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX
+from recbole_cdsr.experiments.settings import continued, model_named, plain
+from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, find_model
-from recbole_cdsr.runs.configuration import CDSRConfig
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
+from recbole_cdsr.storage import PathLike
 
-OWN_DOMAIN_SUFFIX = " (own domain)"
+# These belong to the data and the machine, so they hold for every row even where one model's recipe names them.
+_NO_MODELS_OWN = ("dataset", "eval_args", "exclude_seen", "protocol", "MAX_ITEM_LIST_LENGTH", *INCIDENTAL_SETTINGS)
+
+logger = logging.getLogger(__name__)
 
 
 class Experiment(Settings):
-    """What an experiment file holds. A variant has a `model` and the settings that make it a variant."""
+    """What an experiment file holds. A variant has a `model`, any `config_files`, and settings of its own."""
 
     variants: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
     datasets: Annotated[ListOf[str], Field(min_length=1)]
@@ -31,10 +38,48 @@ class Experiment(Settings):
 
 
 @dataclass(frozen=True)
+class SettingsFile:
+    name: str
+    model: str | None  # set in a model's recipe
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    model: type[CDSRModel]
+    from_files: dict[str, Any]
+    inline: dict[str, Any]
+    twin_of: "Variant | None" = None  # the same with all domains' history
+
+    @property
+    def own(self) -> dict[str, Any]:
+        return layered(self.from_files, self.inline)
+
+    def folder(self, dataset: str) -> Path:
+        safe = re.sub(r"[^A-Za-z0-9=-]+", "_", self.name).strip("_")[:60]
+        suffix = "" if safe == self.name else f"-{hashlib.sha256(self.name.encode()).hexdigest()[:6]}"
+        return Path("runs", dataset, safe + suffix)
+
+
+@dataclass(frozen=True)
 class PlannedRun:
     variant: str
+    own_keys: list[str]
     config: LayeredConfig
     path: Path  # under the comparison's folder; variants with equal settings share one
+
+
+def read_files(names: PathLike | Iterable[PathLike] | None) -> list[SettingsFile]:
+    files = []
+    for name in [names] if isinstance(names, str | Path) else names or []:  # type: ignore[union-attr]
+        path, settings = find_yaml(name, "recipe"), user_settings(name, {})
+        # A shipped recipe is called MODEL-KIND.
+        model = path.stem.rpartition("-")[0] if path.resolve().parent == PROPERTIES / "recipe" else None
+        files.append(
+            SettingsFile(str(name), model_named(settings.pop("model")) if "model" in settings else model, settings)
+        )
+    return files
 
 
 def variants_of(models: Sequence[ModelRef]) -> dict[str, dict[str, Any]]:
@@ -44,39 +89,95 @@ def variants_of(models: Sequence[ModelRef]) -> dict[str, dict[str, Any]]:
     return variants
 
 
-def _folder_name(variant: str) -> str:
-    safe = re.sub(r"[^A-Za-z0-9=-]+", "_", variant).strip("_")[:60]
-    return safe if safe == variant else f"{safe}-{hashlib.sha256(variant.encode()).hexdigest()[:6]}"
-
-
-def planned_runs(experiment: Experiment, overrides: Mapping[str, Any], begun_as: int | None = None) -> list[PlannedRun]:
-    """A shared setting goes to the models that have it. A variant's own settings win over all shared ones."""
-    shared, variants = layered(experiment.settings, overrides), dict(experiment.variants)
-    if "seed" in shared:
-        raise CDSRError("A comparison takes --seeds, not --seed.")
-    for name, variant in experiment.variants.items():
-        if "model" not in variant:
+def _variants(experiment: Experiment) -> list[Variant]:
+    variants = []
+    for name, entry in experiment.variants.items():
+        inline = dict(entry)
+        from_files = user_settings(inline.pop("config_files", None), {})
+        named, _ = from_files.pop("model", None), from_files.pop("dataset", None)
+        if (model := inline.pop("model", named)) is None:
             raise CDSRError(f"The variant '{name}' names no model.")
-        if experiment.transfer and variant.get("history") != "own_domain":
-            variants[name + OWN_DOMAIN_SUFFIX] = variant | {"history": "own_domain"}
-    models = {name: find_model(variant["model"]) for name, variant in variants.items()}
-    accepted = {name: [*RunSettings.model_fields, *model.Settings.model_fields] for name, model in models.items()}
-    known = [key for keys in accepted.values() for key in keys]
-    for key in shared.keys() - set(known):
-        raise unknown("setting", key, known)
+        variants.append(Variant(name, find_model(model), from_files, plain(inline)))
+    twins = [
+        replace(
+            variant,
+            name=variant.name + OWN_DOMAIN_SUFFIX,
+            inline=variant.inline | {"history": "own_domain"},
+            twin_of=variant,
+        )
+        for variant in variants
+        if experiment.transfer and variant.own.get("history") != "own_domain"
+    ]
+    return list({variant.name: variant for variant in variants + twins}.values())
 
+
+def _owner(file: SettingsFile, models: list[str]) -> str | None:
+    if file.model is None:
+        return None
+    # RecBole's own YAML files know RecBole-SASRec as SASRec.
+    for name in (file.model, f"RecBole-{file.model}"):
+        if name in models:
+            return name
+    raise CDSRError(
+        f"{file.name} is a recipe for {file.model}, which is not in this comparison. To give it to another model, "
+        "name it in that variant's config_files in an experiment file."
+    )
+
+
+def _given_settings(
+    variant: Variant,
+    models: list[type[CDSRModel]],
+    base: Mapping[str, Any],
+    files: Sequence[SettingsFile],
+    overrides: Mapping[str, Any],
+) -> dict[str, Any]:
+    def shared(settings: Mapping[str, Any]) -> dict[str, Any]:
+        # A key that no model takes goes to all, to be refused there.
+        return {
+            key: value
+            for key, value in layered(settings).items()
+            if takes_setting(variant.model, key) or not any(takes_setting(model, key) for model in models)
+        }
+
+    def of_file(file: SettingsFile) -> dict[str, Any]:
+        if (owner := _owner(file, [model.name for model in models])) is None:
+            return shared(file.settings)
+        return {
+            key: value for key, value in file.settings.items() if owner == variant.model.name or key in _NO_MODELS_OWN
+        }
+
+    given = layered(shared(plain(base)), *map(of_file, files), variant.from_files, shared(overrides), variant.inline)
+    return {key: value for key, value in given.items() if key not in ("dataset", "run_dir")}
+
+
+def planned_runs(
+    experiment: Experiment,
+    overrides: Mapping[str, Any],
+    files: Sequence[SettingsFile] = (),
+    stored: Callable[[Variant, str], dict[str, Any]] = lambda variant, dataset: {},
+) -> list[PlannedRun]:
+    """A shared setting goes to the models that have it, and a model's recipe to that model alone."""
+    variants = _variants(experiment)
+    if "model" in overrides:
+        raise CDSRError(f"A comparison takes {option('models')}, not {option('model')}.")
+    if any("seed" in settings for settings in (experiment.settings, overrides)):
+        raise CDSRError(f"A comparison takes {option('seeds')}, not {option('seed')}.")
+    models = [variant.model for variant in variants]
+    given = {
+        variant.name: _given_settings(variant, models, experiment.settings, files, overrides) for variant in variants
+    }
     runs: list[PlannedRun] = []
     for dataset in dict.fromkeys(experiment.datasets):
         for seed in dict.fromkeys(experiment.seeds):
-            for name, variant in variants.items():
-                own = {key: value for key, value in variant.items() if key != "model"}
-                settings = layered({key: shared[key] for key in shared if key in accepted[name]}, own, {"seed": seed})
-                former = migrated_settings({}, models[name].name, begun_as or FORMAT_VERSION)
-                config = CDSRConfig(models[name], dataset, config_dict=layered(former, settings))
+            for variant in variants:
+                settings = given[variant.name] | {"seed": seed}
+                config, kept = continued(variant.model, dataset, stored(variant, dataset), settings)
+                if kept and seed == experiment.seeds[0]:
+                    shown = ", ".join(f"{key}={value}" for key, value in kept.items())
+                    logger.info("%s on %s keeps the settings of this folder: %s", variant.name, dataset, shown)
                 same = (run.path for run in runs if _identity(run.config) == _identity(config))
-                runs.append(
-                    PlannedRun(name, config, next(same, Path("runs", dataset, _folder_name(name), f"seed-{seed}")))
-                )
+                path = next(same, variant.folder(dataset) / f"seed-{seed}")
+                runs.append(PlannedRun(variant.name, list(variant.own), config, path))
     return runs
 
 

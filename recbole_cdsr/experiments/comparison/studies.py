@@ -11,10 +11,9 @@ import pandas as pd
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.splits import SplitEvents
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.ranking import evaluate_targets
-from recbole_cdsr.experiments.comparison.plan import OWN_DOMAIN_SUFFIX
-from recbole_cdsr.experiments.report.statistics import Study
+from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Study
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import RunFolder, differences
 from recbole_cdsr.storage import PathLike
@@ -52,6 +51,13 @@ def check_comparable(protocols: Mapping[Any, Mapping[str, object]]) -> None:
     for name, protocol in others:
         if protocol.get("data") != expected.get("data"):
             raise CDSRError(f"{first} and {name} were trained on different data, and cannot share a table.")
+        if protocol["version"] != expected["version"]:
+            versions = expected["version"], protocol["version"]
+            raise CDSRError(
+                f"{first} follows evaluation protocol {versions[0]} and {name} protocol {versions[1]}. These rank a "
+                "target among different candidates, so their figures cannot share a table. Train the older runs again "
+                f"in a new folder, or train the newer ones with {option('protocol', min(versions))}."
+            )
         if changed := differences(expected, protocol):
             raise CDSRError(f"{first} and {name} follow different protocols, and cannot share a table: {changed}.")
 
@@ -84,6 +90,12 @@ def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | 
     return ranks
 
 
+def _is_seedless(run: RunFolder, model: type[CDSRModel] | None) -> bool:
+    if model is None and run.manifest["own_model"]:
+        return False
+    return not (model or run.model_class(None)).depends_on_seed
+
+
 def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, type[CDSRModel]]) -> list[Study]:
     """A study for each data set and mode. Runs are scored again for a mode that is not their own."""
     by_dataset: dict[str, dict[str, list[RunFolder]]] = defaultdict(lambda: defaultdict(list))
@@ -105,6 +117,9 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
                 )
         first, targets = members[0], _test_targets(members[0])
         results = {variant: [run.result for run in seeds] for variant, seeds in variants.items()}
+        seedless = frozenset(
+            variant for variant, (run, *_) in variants.items() if _is_seedless(run, models.get(run.manifest["model"]))
+        )
         for mode in modes or [first.result["protocol"]["mode"]]:
             ranks = {
                 variant: np.stack(
@@ -113,9 +128,6 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
                 for variant, seeds in variants.items()
             }
             protocol = first.result["protocol"] | {"mode": mode}
-            studies.append(
-                Study(
-                    dataset, first.result["description"], protocol, first.manifest["domains"], targets, ranks, results
-                )
-            )
+            description, domains = first.result["description"], first.manifest["domains"]
+            studies.append(Study(dataset, description, protocol, domains, targets, ranks, results, seedless))
     return studies

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from itertools import cycle
 from typing import Any
 
+import jinja2
 import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
@@ -12,10 +13,12 @@ from plotly.colors import qualitative
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
-from recbole_cdsr.experiments.report.statistics import Study, per_target
-from recbole_cdsr.experiments.report.tables import Table
-from recbole_cdsr.runs.curves import TEMPLATES
+from recbole_cdsr.experiments.report.statistics import Study
+from recbole_cdsr.experiments.report.tables import KNOWS_TIME_MARK, Table
 
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+)
 _PANELS_PER_ROW = 2
 _COLOURS = qualitative.D3 + qualitative.Dark24
 
@@ -36,9 +39,10 @@ def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any)
     figure = make_subplots(rows, _PANELS_PER_ROW, subplot_titles=[_text(domain) for domain in domains])
     for variant, colour in zip(study.ranks, cycle(_COLOURS)):
         in_legend = False
+        name = _text(variant) + f" {KNOWS_TIME_MARK}" * study.caveats(variant)["knows_request_time"]
         for index, domain in enumerate(domains):
             for trace in draw(variant, domain):
-                trace.update(name=_text(variant), legendgroup=variant, showlegend=not in_legend, marker_color=colour)
+                trace.update(name=name, legendgroup=variant, showlegend=not in_legend, marker_color=colour)
                 figure.add_trace(trace, index // _PANELS_PER_ROW + 1, index % _PANELS_PER_ROW + 1)
                 in_legend = True
     figure.update_xaxes(title_text=x_title, **x_axis).update_yaxes(title_text=y_title)
@@ -63,14 +67,14 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
             yield go.Scatter(x=epochs, y=scores, mode="lines+markers", marker_size=4)
 
     def cost(variant: str, domain: str) -> Iterator[Any]:
-        scores = per_target(metric, study.ranks[variant][:, study.in_domain(domain)]).mean(1)
+        scores = study.sample(variant, domain, metric).values.mean(1)
         seconds = [sum(result["epoch_seconds"]) for result in study.results[variant]]
         yield go.Scatter(x=seconds, y=scores.tolist(), mode="markers", marker_size=11)
 
     def sliced(column: str, group: Callable[[pd.Series], pd.Series]) -> Draw:
         def draw(variant: str, domain: str) -> Iterator[Any]:
             own = study.in_domain(domain)
-            scores = pd.Series(per_target(metric, study.ranks[variant][:, own]).mean(0), index=np.flatnonzero(own))
+            scores = pd.Series(study.sample(variant, domain, metric).values.mean(0), index=np.flatnonzero(own))
             slices = scores.groupby(group(study.targets[column][own])).agg(["mean", "size"])
             yield go.Bar(
                 x=[f"{name}<br>n = {size:,}" for name, size in slices["size"].items()], y=slices["mean"].tolist()
@@ -96,4 +100,4 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
 
 def html_report(sections: list[tuple[Study, list[Table]]], metric: str) -> str:
     rendered = [(study, tables, list(_figures(study, metric))) for study, tables in sections]
-    return TEMPLATES.get_template("experiments/report/page.html.j2").render(sections=rendered, plotly=get_plotlyjs())
+    return _TEMPLATES.get_template("page.html.j2").render(sections=rendered, plotly=get_plotlyjs())

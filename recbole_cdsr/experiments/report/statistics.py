@@ -1,18 +1,16 @@
-"""Means over seeds, and paired tests over users."""
+"""A study's figures and verdicts, as data frames. Every mean is over targets, as in a run's result.json."""
 
-import re
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.stats
 
-from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.experiments.comparison.plan import OWN_DOMAIN_SUFFIX
+from recbole_cdsr.evaluation.metrics import per_target
+from recbole_cdsr.experiments.report.significance import Sample, difference, holm
 
-SIGNIFICANCE = 0.05
+OWN_DOMAIN_SUFFIX = " (own domain)"
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,7 @@ class Study:
     targets: pd.DataFrame  # user, domain, history_length, popularity, after_other_domain
     ranks: dict[str, np.ndarray]  # for each variant, [seeds, targets]
     results: dict[str, list[dict[str, Any]]]  # for each variant, each seed's result.json
+    seedless: frozenset[str] = frozenset()  # the variants that come out the same under every seed
 
     @property
     def title(self) -> str:
@@ -37,35 +36,31 @@ class Study:
     def in_domain(self, domain: str) -> np.ndarray:
         return (self.targets["domain"] == self.domains.index(domain)).to_numpy()
 
-    def per_user(self, variant: str, domain: str, metric: str) -> np.ndarray:
-        """Each user's mean over seeds and targets, since a user's targets are not independent."""
-        own = self.in_domain(domain)
-        values = per_target(metric, self.ranks[variant][:, own]).mean(0)
-        return pd.Series(values).groupby(self.targets["user"].to_numpy()[own]).mean().to_numpy()
+    def users(self, domain: str) -> np.ndarray:
+        return self.targets["user"].to_numpy()[self.in_domain(domain)]
+
+    def sample(self, variant: str, domain: str, metric: str) -> Sample:
+        return Sample(per_target(metric, self.ranks[variant][:, self.in_domain(domain)]), variant not in self.seedless)
+
+    def row(self, variant: str, domain: str, metric: str) -> dict[str, Any]:
+        """The columns that say what a row of either table is about."""
+        return {
+            "dataset": self.dataset,
+            "mode": self.protocol["mode"],
+            "model": variant,
+            "domain": domain,
+            "metric": metric,
+        }
+
+    def caveats(self, *variants: str) -> dict[str, bool]:
+        results = [result for variant in variants for result in self.results[variant]]
+        return {
+            "too_few_seeds": any(len(self.ranks[name]) < 2 and name not in self.seedless for name in variants),
+            "knows_request_time": any(result.get("knows_request_time") for result in results),
+        }
 
     def training_seconds(self, variant: str) -> float:
         return float(np.mean([sum(result["epoch_seconds"]) for result in self.results[variant]]))
-
-
-def per_target(metric: str, ranks: np.ndarray) -> np.ndarray:
-    if not (match := re.fullmatch(r"mrr|(hit|recall|ndcg|mrr)@([1-9]\d*)", metric.lower())):
-        raise CDSRError(
-            f"Unknown column '{metric}'. Use MRR, or Hit, Recall, NDCG or MRR with a cut-off, as in Hit@10."
-        )
-    gain = {"hit": 1.0, "recall": 1.0, "ndcg": 1 / np.log2(ranks + 1)}.get(match[1], 1 / ranks)
-    return gain * (ranks <= int(match[2])) if match[2] else np.asarray(gain)
-
-
-def paired_p_value(differences: np.ndarray) -> float:
-    if len(differences) < 2 or not differences.any():
-        return 1.0
-    return float(scipy.stats.ttest_1samp(differences, 0).pvalue) if np.ptp(differences) else 0.0
-
-
-def holm(p_values: np.ndarray) -> np.ndarray:
-    order, adjusted = np.argsort(p_values), np.empty(len(p_values))
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
-    return adjusted
 
 
 def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
@@ -76,38 +71,53 @@ def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
     """
     rows, p_values = [], {}
     for domain in study.domains:
-        own = study.in_domain(domain)
+        users = study.users(domain)
         for metric in metrics:
-            per_user = {variant: study.per_user(variant, domain, metric) for variant in study.ranks}
-            for first, second in combinations(per_user, 2) if own.any() else []:
-                p_values[domain, metric, frozenset((first, second))] = paired_p_value(
-                    per_user[first] - per_user[second]
+            samples = {variant: study.sample(variant, domain, metric) for variant in study.ranks}
+            for pair in combinations(samples, 2) if len(users) else []:
+                p_values[domain, metric, frozenset(pair)] = difference(
+                    samples[pair[0]], samples[pair[1]], users
+                ).p_value
+            for variant, sample in samples.items():
+                by_seed = pd.Series(sample.values.mean(1) if len(users) else np.nan)
+                figures = {
+                    "mean": by_seed.mean(),
+                    "std": by_seed.std(),
+                    "seeds": len(sample.values),
+                    "targets": len(users),
+                }
+                rows.append(
+                    study.row(variant, domain, metric) | figures | {"training_seconds": study.training_seconds(variant)}
                 )
-            for variant, ranks in study.ranks.items():
-                by_seed = pd.DataFrame(per_target(metric, ranks[:, own])).mean(axis=1)
-                figures = by_seed.mean(), by_seed.std(), len(ranks), int(own.sum()), study.training_seconds(variant)
-                rows.append((study.dataset, study.protocol["mode"], variant, domain, metric, *figures))
-    names = ["dataset", "mode", "model", "domain", "metric", "mean", "std", "seeds", "targets", "training_seconds"]
-    table = pd.DataFrame(rows, columns=names)
-    table["place"] = table.groupby(["domain", "metric"])["mean"].rank(method="dense", ascending=False).astype("Int64")
+    table = pd.DataFrame(rows)
+    by_column = table["mean"].round(14).groupby([table["domain"], table["metric"]])
+    table["place"] = by_column.rank(method="dense", ascending=False).astype("Int64")
     best = table[table["place"] == 1].groupby(["domain", "metric"])["model"].first().to_dict()
     adjusted = dict(zip(p_values, holm(np.array(list(p_values.values()))), strict=True))
     table["p_value"] = [
         adjusted.get((row.domain, row.metric, frozenset((row.model, best.get((row.domain, row.metric))))), np.nan)
         for row in table.itertuples()
     ]
-    return table
+    return table.join(pd.DataFrame(map(study.caveats, table["model"])))
 
 
 def transfer_table(study: Study, metric: str) -> pd.DataFrame:
-    """What each variant gains from the other domains' history, as a mean over users with its 95% interval."""
+    """What each variant gains from the other domains' history, with its 95% interval and the answer that follows."""
     rows = []
     for variant in (variant for variant in study.ranks if variant + OWN_DOMAIN_SUFFIX in study.ranks):
+        pair = variant, variant + OWN_DOMAIN_SUFFIX
         for domain in (domain for domain in study.domains if study.in_domain(domain).any()):
-            merged, alone = (study.per_user(name, domain, metric) for name in (variant, variant + OWN_DOMAIN_SUFFIX))
-            gains = pd.Series(merged - alone)
-            margin = scipy.stats.t.ppf(1 - SIGNIFICANCE / 2, len(gains) - 1) * gains.sem()
-            figures = len(gains), merged.mean(), alone.mean(), *(gains.mean() + np.array([0, -margin, margin]))
-            rows.append((study.dataset, study.protocol["mode"], variant, domain, metric, *figures))
-    names = ["dataset", "mode", "model", "domain", "metric", "users", "all_domains", "own_domain"]
-    return pd.DataFrame(rows, columns=[*names, "gain", "low", "high"])
+            merged, alone = (study.sample(name, domain, metric) for name in pair)
+            gain = difference(merged, alone, study.users(domain))
+            low, high = gain.mean - gain.margin, gain.mean + gain.margin
+            figures = {
+                "users": len(np.unique(study.users(domain))),
+                "all_domains": merged.values.mean(1).mean(),
+                "own_domain": alone.values.mean(1).mean(),
+                "gain": gain.mean,
+                "low": low,
+                "high": high,
+                "answer": "unknown" if np.isnan(low) else "helps" if low > 0 else "hurts" if high < 0 else "unclear",
+            }
+            rows.append(study.row(variant, domain, metric) | figures | study.caveats(*pair))
+    return pd.DataFrame(rows)

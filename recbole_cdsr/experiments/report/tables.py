@@ -1,106 +1,85 @@
-"""Results as rows of cells, and those as Markdown and LaTeX."""
+"""Results as rows of cells, which each format then writes in its own way."""
 
-import re
 from dataclasses import dataclass
 
 import pandas as pd
 
-from recbole_cdsr.experiments.report.statistics import SIGNIFICANCE
+from recbole_cdsr.experiments.report.significance import SIGNIFICANCE
 
-RESULTS_NOTE = (
-    "Test metrics, as mean ± standard deviation over seeds. The best is bold and the runner-up underlined. "
-    f"† marks a difference from the best at p < {SIGNIFICANCE}, in a paired t-test over users with Holm's correction."
+KNOWS_TIME_MARK = "‡"
+_KNOWS_TIME_NOTE = f"{KNOWS_TIME_MARK} marks a model that knows the time of the request and the events up to it."
+_RESULTS_NOTE = "Test metrics, as mean ± standard deviation over seeds. The best is bold and the runner-up underlined."
+_DAGGER_NOTE = (
+    f"† marks a difference from the best at p < {SIGNIFICANCE}, over the choice of users and of seeds, with Holm's "
+    "correction."
 )
-TRANSFER_NOTE = (
+_UNTESTED_NOTE = (
+    "Where either model has one seed, it is unknown whether a difference is more than the choice of seed, and no test "
+    "is made: use three seeds or more."
+)
+_TRANSFER_NOTE = (
     "The same model with all of a user's history, and with only the target domain's. "
-    "Means are over users, and so is the 95% confidence interval."
+    "The 95% confidence interval covers the choice of users and of seeds."
 )
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}"},
-    **{"±": r"$\pm$", "†": r"$^\dagger$", "λ": r"$\lambda$"},
-}
 
 
 @dataclass(frozen=True)
 class Cell:
-    text: str
+    value: str
     place: int = 0  # 1 for the best and 2 for the runner-up
+    spread: str = ""
+    mark: str = ""
+
+    @property
+    def text(self) -> str:
+        return " ".join(filter(None, [self.value, self.spread and f"± {self.spread}", self.mark]))
 
 
 @dataclass(frozen=True)
 class Table:
+    key: str  # for references to it
     title: str
     note: str
-    header: list[str]
+    columns: list[tuple[str, str]]  # the group, which may be empty, and the name
     rows: list[list[Cell]]
     labels: int = 1  # how many columns hold names
 
+    @property
+    def header(self) -> list[str]:
+        return [f"{group} {name}".strip() for group, name in self.columns]
+
+
+def _key(kind: str, frame: pd.DataFrame) -> str:
+    return f"{kind}-{frame['dataset'].iloc[0]}-{frame['mode'].iloc[0]}"
+
+
+def _note(frame: pd.DataFrame, *sentences: str) -> str:
+    caveats = {"too_few_seeds": _UNTESTED_NOTE, "knows_request_time": _KNOWS_TIME_NOTE}
+    return " ".join([*sentences, *(text for column, text in caveats.items() if frame[column].any())])
+
 
 def results_cells(title: str, results: pd.DataFrame) -> Table:
-    columns, rows = results[["domain", "metric"]].drop_duplicates(), []
+    rows = []
     for model, own in results.groupby("model", sort=False):
-        cells = [Cell(str(model))]
+        cells = [Cell(str(model), mark=KNOWS_TIME_MARK * bool(own["knows_request_time"].any()))]
         for row in own.itertuples():
-            text = (
-                f"{row.mean:.4f}" + (f" ± {row.std:.4f}" if row.seeds > 1 else "") + " †" * (row.p_value < SIGNIFICANCE)
-            )
-            cells.append(Cell(text, row.place) if row.targets else Cell("n/a"))
+            spread, mark = f"{row.std:.4f}" * (row.seeds > 1), "†" * (row.p_value < SIGNIFICANCE)
+            cells.append(Cell(f"{row.mean:.4f}", row.place, spread, mark) if row.targets else Cell("n/a"))
         rows.append([*cells, Cell(str(row.seeds)), Cell(f"{row.training_seconds:.0f}")])
-    header = ["Model", *(f"{domain} {metric}" for domain, metric in columns.to_numpy()), "Seeds", "Training (s)"]
-    return Table(title, RESULTS_NOTE, header, rows)
+    metrics = list(dict.fromkeys(zip(results["domain"], results["metric"], strict=True)))
+    note = _note(results, _RESULTS_NOTE, *[_DAGGER_NOTE] * bool(results["p_value"].notna().any()))
+    return Table(
+        _key("results", results), title, note, [("", "Model"), *metrics, ("", "Seeds"), ("", "Training (s)")], rows
+    )
 
 
 def transfer_cells(title: str, transfer: pd.DataFrame) -> Table:
     rows = []
     for row in transfer.itertuples():
-        answer = "helps" if row.low > 0 else "hurts" if row.high < 0 else "unclear"
-        interval = f"{row.low:+.4f} to {row.high:+.4f}" if row.users > 1 else "n/a"
-        texts = (
-            row.model,
-            row.domain,
-            f"{row.all_domains:.4f}",
-            f"{row.own_domain:.4f}",
-            f"{row.gain:+.4f}",
-            interval,
-            answer,
-        )
-        rows.append([Cell(text) for text in texts])
+        interval = "n/a" if pd.isna(row.low) else f"{row.low:+.4f} to {row.high:+.4f}"
+        texts = row.domain, f"{row.all_domains:.4f}", f"{row.own_domain:.4f}", f"{row.gain:+.4f}", interval, row.answer
+        rows.append([Cell(row.model, mark=KNOWS_TIME_MARK * row.knows_request_time), *map(Cell, texts)])
     metric = transfer["metric"].iloc[0]
-    header = ["Model", "Domain", f"{metric}, all domains", f"{metric}, own domain", "Gain", "95% interval", "Answer"]
-    return Table(f"Does the other domain help? {title}", TRANSFER_NOTE, header, rows, labels=2)
-
-
-def markdown(table: Table) -> str:
-    def text(value: str) -> str:
-        return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", value).replace("&", "&amp;").replace("<", "&lt;")
-
-    def cell(value: Cell) -> str:
-        return {1: "**{}**", 2: "<u>{}</u>"}.get(value.place, "{}").format(text(value.text))
-
-    rule = ["---" if index < table.labels else "---:" for index in range(len(table.header))]
-    rows = [map(text, table.header), rule, *(map(cell, row) for row in table.rows)]
-    return "\n".join([f"### {text(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), "", table.note, ""])
-
-
-def latex(table: Table) -> str:
-    def text(value: str) -> str:
-        return value.translate(str.maketrans(_LATEX))
-
-    def cell(value: Cell) -> str:
-        return {1: r"\textbf{%s}", 2: r"\underline{%s}"}.get(value.place, "%s") % text(value.text)
-
-    lines = [
-        r"\begin{table*}",
-        r"\centering\small",
-        rf"\caption{{{text(table.title)}. {text(table.note)}}}",
-        rf"\begin{{tabular}}{{{'l' * table.labels}{'r' * (len(table.header) - table.labels)}}}",
-        r"\hline",
-        " & ".join(map(text, table.header)) + r" \\ \hline",
-        *(" & ".join(map(cell, row)) + r" \\" for row in table.rows),
-        r"\hline",
-        r"\end{tabular}",
-        r"\end{table*}",
-    ]
-    return "\n".join(lines) + "\n"
+    names = ["Model", "Domain", f"{metric}, all domains", f"{metric}, own domain", "Gain", "95% interval", "Answer"]
+    title, note = f"Does the other domain help? {title}", _note(transfer, _TRANSFER_NOTE)
+    return Table(_key("transfer", transfer), title, note, [("", name) for name in names], rows, labels=2)
