@@ -6,8 +6,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from recbole_cdsr.cli.arguments import parse
+import click
+
+from recbole_cdsr.cli.commands import program
+from recbole_cdsr.console import logging_to
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
+from recbole_cdsr.experiments.failures import exhaustion
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,17 +19,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     outer = ON_COMMAND_LINE.set(True)
     try:
-        command, arguments = parse(sys.argv[1:] if argv is None else argv)
-        from recbole_cdsr.cli import commands
-        from recbole_cdsr.console import logging_to
-
-        with logging_to(logging.StreamHandler()):
-            getattr(commands, command)(**arguments)
+        words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+        with logging_to(logging.StreamHandler()), program.make_context(program.name, words) as context:
+            program.invoke(context)
+        sys.stdout.flush()
+    except click.exceptions.Exit as request:  # after --help or --version
+        return request.exit_code
+    except click.UsageError as error:
+        print(f"error: {error.format_message()} See --help.", file=sys.stderr)
+        return error.exit_code
     except BrokenPipeError:  # such as `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (CDSRError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except Exception as error:
+        if not (cause := exhaustion(error)) and not isinstance(error, CDSRError | OSError):
+            raise
+        print(f"error: {cause or error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted. A run, sweep or comparison resumes when given its folder as --run_dir.", file=sys.stderr)

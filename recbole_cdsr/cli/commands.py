@@ -1,145 +1,200 @@
-"""Each command calls one public function, and prints what it returns."""
+"""The commands and their options. Each calls one public function, whose defaults hold for what is not given."""
 
 from pathlib import Path
 from typing import Any
 
-from rich.text import Text
+import click
+from click import Choice, argument, option
 
 import recbole_cdsr as api
-from recbole_cdsr.config.settings import METRIC_SPELLING
-from recbole_cdsr.console import print_table
-from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.storage import refuse_overwriting, write_table
+from recbole_cdsr.cli import printing
+from recbole_cdsr.cli.parsing import Flag, Group, by_domain, split_file_names, together
 
-_COUNTS = ("targets", "repeated_misses", "without_history", "short_of_negatives")
-
-
-def _print_metrics(result: dict[str, Any]) -> None:
-    if not result["test"]:
-        print("This run trained on all events, so it has no metrics.")
-        return
-    columns = [(split, domain) for split in ("valid", "test") for domain in result[split]]
-    rows = []
-    for name in next(iter(result["test"].values())):
-        values = [result[split][domain][name] for split, domain in columns]
-        if name not in _COUNTS[1:] or any(values):
-            metric, at, k = name.partition("@")
-            rows.append([METRIC_SPELLING.get(metric, metric.replace("_", " ")) + at + k, *values])
-    mode = result["protocol"]["mode"]
-    candidates = "the whole domain" if mode == "full" else f"{mode.removeprefix('uni')} sampled negatives"
-    title = f"{result['model']} on {result['dataset']}, ranked against {candidates}\n{result['description']}"
-    print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
-
-
-def _with_config_files(arguments: dict[str, Any]) -> dict[str, Any]:
-    """RecBole's users put several files in one quoted argument."""
-    given = arguments.get("config_files", [])
-    files = [file for text in given for file in ([text] if Path(text).exists() else text.replace(",", " ").split())]
-    return arguments | {"config_files": files}
-
-
-def train(**arguments: Any) -> None:
-    _print_metrics(api.train(**_with_config_files(arguments)))
-
-
-def evaluate(**arguments: Any) -> None:
-    _print_metrics(api.evaluate(**_with_config_files(arguments)))
-
-
-def refit(**arguments: Any) -> None:
-    _print_metrics(api.refit(**arguments))
-
-
-def _by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:
-    files: dict[str, list[str]] = {}
-    for entry in entries:
-        domain, equals, file = entry.partition("=")
-        if not (equals and file):
-            raise CDSRError(f"--{option} takes NAME=FILE, such as food=food.csv, and got '{entry}'.")
-        files.setdefault(domain, []).append(str(Path(file).expanduser()))
-    return files
+_WITH_SETTINGS: dict[str, Any] = {
+    "takes_settings": True,
+    "epilog": "Any setting can be given as --KEY=VALUE, such as --epochs=10 or --eval_args.mode=full.",
+}
+own_model = option("--model", metavar="FILE", help="for a run of your own model: its .py file")
+data_path = option("--data_path", metavar="DIR", help="where data sets are kept, if not in ./dataset_atomic")
+config_files = option(
+    "--config_files",
+    metavar="FILE...",
+    multiple=True,
+    callback=split_file_names,
+    help="YAML files of settings, or shipped recipes such as ABXI-paper",
+)
+model_and_data = together(
+    option("--model", metavar="NAME", help="ABXI, ABXIPlus, CA-CDSR, SASRec, one of RecBole's, or your .py file"),
+    option("--dataset", metavar="NAME", help="demo, food_kitchen, beauty_electronics, movie_book, or your own"),
+)
+on_ray = together(
+    option("--cpus_per_trial", type=float, help="CPUs, and so threads, for each run"),
+    option("--gpus_per_trial", type=float, help="GPUs for each run, such as 0.5 to share one"),
+    option("--address", metavar="HOST:PORT", help="join this Ray cluster, and start no local one"),
+)
+reading = together(
+    *(
+        option(f"--{role}_column", metavar="NAME", help=f"the {role} column, if its name is unusual")
+        for role in ("user", "item", "time", "domain")
+    ),
+    option("--columns", metavar="A,B,C", help="the columns of a file without a header, such as user,item,rating,time"),
+    option("--layout", metavar="NAME", help="or its layout: amazon2014, amazon2018 or amazon2023"),
+    option("--time_unit", type=Choice(["s", "ms", "us", "ns"]), help="of numeric times, if their size does not tell"),
+    option("--time_format", metavar="FORMAT", help="of dates, such as '%d/%m/%Y %H:%M'"),
+    option("--timezone", metavar="ZONE", help="of dates that name none, if not UTC: such as Europe/Paris"),
+    option("--encoding", metavar="NAME", help="of text files that are not UTF-8"),
+    option("--missing_ids", metavar="A,B", help="ids that stand for no user or item, in place of NULL and its like"),
+    option("--drop_incomplete", cls=Flag, help="leave out rows with a missing value, and count them"),
+)
+request = together(
+    option("--domain", metavar="NAME", help="only this domain"),
+    option("--users", metavar="ID...", multiple=True, help="only these stored users"),
+    option("--history", metavar="FILE", help="or new histories: user_id, item_id, domain, timestamp"),
+    option("--at", metavar="TIME", help="answer as of this moment, from the events before it"),
+    option("--output", metavar="FILE", help="a .csv or .parquet file, in place of standard output"),
+)
 
 
-def build(name: str, domain: list[str] | None = None, **arguments: Any) -> None:
-    if domain:
-        arguments["domains"] = _by_domain("domain", domain)
-        arguments |= {split: _by_domain(split, arguments[split]) for split in ("valid", "test") if split in arguments}
-    *steps, kept = api.build(name, **arguments).items()
-    rows = [
-        (step, f"{count:,}") if index == 0 else (f"left out: {step}", f"{count:,}")
-        for index, (step, count) in enumerate(steps)
-    ]
-    print_table(
-        f"Built {name} in {arguments.get('data_path', 'dataset_atomic')}",
-        ["step", "rows"],
-        [*rows, (kept[0], f"{kept[1]:,}")],
-    )
+@click.group(
+    "recbole-cdsr", cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+)
+@click.version_option(api.__version__, message="%(version)s")
+def program() -> None:
+    """Cross-domain sequential recommendation on RecBole."""
 
 
-def inspect(name: str, **arguments: Any) -> None:
-    found = api.inspect(name, **arguments)
-
-    def shown(figure: str, value: float) -> str:
-        return (
-            f"{value:.1%}"
-            if figure.startswith("share")
-            else f"{value:,.1f}"
-            if isinstance(value, float)
-            else f"{value:,}"
-        )
-
-    columns = [*found["domains"].values(), found["total"]]
-    rows = [[figure, *(shown(figure, column[figure]) for column in columns)] for figure in found["total"]]
-    split = "in time at " + " and ".join(found["split"]["TS"]) if isinstance(found["split"], dict) else found["split"]
-    title = f"{name} (split: {split}; order of ties: {found['ties']})\n{found['description']}"
-    print_table(title.strip(), ["", *found["domains"], "all"], rows)
-    titles = {
-        "shared users": f"Users in both domains ({found['users in all domains']:,} are in all)",
-        "transitions": "Transitions from the row's domain to the column's",
-    }
-    for key, title in titles.items():
-        rows = [[domain, *(f"{count:,}" for count in counts.values())] for domain, counts in found[key].items()]
-        print_table(title, ["", *found["domains"]], rows)
+@program.command(**_WITH_SETTINGS)
+@model_and_data
+@config_files
+@option("--run_dir", metavar="DIR", help="the run's folder; an interrupted run resumes")
+@data_path
+def train(**given: Any) -> None:
+    """Train a model and test it."""
+    printing.metrics(api.train(**given))
 
 
-def recommend(
-    run_dir: str, model: str | None = None, use_gpu: Any = True, output: str | None = None, **arguments: Any
-) -> None:
-    arguments |= {key: Path(arguments[key]) for key in ("allow", "block") if key in arguments}
-    api.Recommender.load(run_dir, model, use_gpu).write(output, **arguments)
+@program.command(takes_settings=True)
+@argument("run_dir")
+@option("--output", metavar="DIR", help="write result.json and ranks.csv here")
+@config_files
+@own_model
+def evaluate(**given: Any) -> None:
+    """Score a saved run again, for example with --eval_args.mode=full."""
+    printing.metrics(api.evaluate(**given))
 
 
-def export(
-    run_dir: str, model: str | None = None, output: str | None = None, queries: bool = False, **arguments: Any
-) -> None:
-    from recbole_cdsr.runs.folder import RunFolder
+@program.command()
+@argument("name")
+@option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="each domain's log")
+@option("--log", metavar="FILE...", multiple=True, help="or files or folders of one log, with any domain column")
+@option("--c2dsr", metavar="FOLDER", help="or a folder in the format of C2DSR's release")
+@data_path
+@option("--replace", cls=Flag, help="replace the data set if it exists")
+@reading
+@option("--preset", metavar="NAME", help="a paper's preprocessing: abxi or ca-cdsr")
+@option("--min_rating", type=float, help="leave out events with a lower rating")
+@option("--rating_column", metavar="NAME", help="the rating column, if its name is unusual")
+@option(
+    "--duplicates",
+    type=Choice(["keep", "exact", "first", "last"]),
+    help="drop exact copies, or keep only a user's first or last event with an item",
+)
+@option("--users", type=Choice(["everyone", "in_all_domains"]), help="whom to keep")
+@option("--min_item_events", type=int, help="leave out items with fewer events")
+@option("--min_user_events", type=int, help="leave out users with fewer events")
+@option("--min_domain_events", type=int, help="leave out users with fewer events in some domain")
+@option("--max_length", type=int, help="keep only each user's latest events")
+@option("--single_pass", cls=Flag, help="apply the filters once, and not until all of them hold")
+@option("--ties", type=Choice(["hash", "file"]), help="the order of a user's events at one time")
+@option("--tie_seed", type=int, help="the seed of that hash")
+@option("--split_dates", metavar="DATE,DATE", help="split in time: validation from the first, test from the second")
+@option("--split_column", metavar="NAME", help="or keep the split in this column: train, valid, test")
+@option("--valid", metavar="[NAME=]FILE...", multiple=True, help="or keep a ready-made split: its validation events")
+@option("--test", metavar="[NAME=]FILE...", multiple=True, help="and its test events")
+def build(name: str, **given: Any) -> None:
+    """Turn logs into the data set NAME."""
+    if "domains" in given:
+        given |= {
+            key: by_domain(key.removesuffix("s"), given[key]) for key in given.keys() & {"domains", "valid", "test"}
+        }
+    printing.build_steps(name, api.build(name, **given))
 
-    refuse_overwriting(output, [arguments.get("history"), *RunFolder(run_dir).table_files])
-    recommender = api.Recommender.load(run_dir, model)
-    if queries or arguments.keys() & {"history", "users"}:
-        write_table([recommender.query_vectors(**arguments)], output)
-    else:
-        write_table([recommender.item_vectors(arguments.get("domain"))], output)
+
+@program.command()
+@argument("name")
+@data_path
+def inspect(name: str, **given: Any) -> None:
+    """Show what a data set is like."""
+    printing.dataset(name, api.inspect(name, **given))
 
 
-def tune(**arguments: Any) -> None:
-    sweep = api.tune(**_with_config_files(arguments))
-    trials = sweep["trials"].drop(columns="error")
-    settings = trials.columns[2:-3]
-    trials[settings] = trials[settings].map(lambda value: f"{value:.4g}" if isinstance(value, float) else str(value))
-    print_table(
-        "Trials, best first", list(trials), trials.astype(object).where(trials.notna(), None).to_numpy(), labels=2
-    )
-    _print_metrics(sweep["result"])
-    best = Path(sweep["run_dir"], "best")
-    print(f"\nThe winner's settings are in {best}.yaml, and its run in {best}")
+def _recommender(given: dict[str, Any]) -> Any:
+    return api.Recommender.load(**{key: given.pop(key) for key in given.keys() & {"run_dir", "model", "use_gpu"}})
 
 
-def compare(**arguments: Any) -> None:
-    comparison = api.compare(**_with_config_files(arguments))
-    for table in comparison["tables"]:
-        styles = {1: "bold", 2: "underline"}
-        rows = [[Text(cell.text, styles.get(cell.place, "")) for cell in row] for row in table.rows]
-        print_table(table.title, table.header, rows, table.labels)
-        print(table.note)
-    print(f"\nThe tables and report.html are in {comparison['run_dir']}")
+@program.command()
+@argument("run_dir")
+@request
+@option("--top_k", type=int, help="items for each user and domain")
+@option("--exclude_seen", cls=Flag, help="leave out a history's own items, whatever the run's evaluation did")
+@option("--allow", metavar="FILE", type=Path, help="only these items: one id a line, or a table of item_id and domain")
+@option("--block", metavar="FILE", type=Path, help="never these items")
+@option("--use_gpu", cls=Flag, help="use a GPU if there is one")
+@own_model
+@reading
+def recommend(output: str | None = None, **given: Any) -> None:
+    """Recommend items from a saved run."""
+    _recommender(given).write(output, **given)
+
+
+@program.command()
+@argument("run_dir")
+@request
+@option("--queries", cls=Flag, help="query vectors, as --history and --users also ask for")
+@own_model
+@reading
+def export(output: str | None = None, **given: Any) -> None:
+    """Write a run's item vectors, or query vectors, for a vector index."""
+    _recommender(given).export(output, **given)
+
+
+@program.command(**_WITH_SETTINGS)
+@argument("source_dir")
+@option("--run_dir", metavar="DIR", help="the new run's folder")
+@own_model
+def refit(**given: Any) -> None:
+    """Train a run's settings on all events, held-out ones included."""
+    printing.metrics(api.refit(**given))
+
+
+@program.command(**_WITH_SETTINGS)
+@model_and_data
+@option("--space", metavar="FILE", help="a YAML space, or a shipped one such as ABXI-paper, in place of the model's")
+@option("--search", type=Choice(["grid", "random", "optuna"]), help="a grid needs a list for every setting")
+@option("--num_samples", type=int, help="trials of a random or Optuna search")
+@option("--scheduler", type=Choice(["asha", "off"]), help="ASHA stops weak trials early")
+@option("--grace_epochs", type=int, help="epochs before ASHA may stop a trial")
+@option("--max_concurrent_trials", type=int, help="run fewer trials at once than there is room for")
+@option("--run_dir", metavar="DIR", help="the sweep's folder; an interrupted sweep resumes")
+@config_files
+@on_ray
+def tune(**given: Any) -> None:
+    """Search a model's settings on validation data, and test the winner."""
+    printing.sweep(api.tune(**given))
+
+
+@program.command(**_WITH_SETTINGS)
+@option("--models", metavar="M1,M2", help="the models to compare")
+@option("--experiment", metavar="FILE", help="or a YAML file of variants, or a shipped one such as ABXI-ablations")
+@option("--runs", metavar="DIR...", multiple=True, help="or finished runs, or folders that hold them")
+@option("--dataset", metavar="D1,D2", help="the data sets")
+@option("--seeds", metavar="0,1,2", help="a test of differences needs two, and does better with three or more")
+@option("--transfer", cls=Flag, help="also ask whether the other domains help")
+@option("--columns", metavar="M1,M2", help="the table's metrics, such as MRR,Hit@20")
+@option("--modes", metavar="M1,M2", help="a table for each of these, such as uni999,full")
+@option("--run_dir", metavar="DIR", help="the comparison's folder; an interrupted one resumes")
+@config_files
+@on_ray
+def compare(**given: Any) -> None:
+    """Run models × seeds × data sets, and write a results table and a report."""
+    printing.comparison(api.compare(**given))

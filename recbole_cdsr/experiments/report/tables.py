@@ -7,7 +7,7 @@ import pandas as pd
 from recbole_cdsr.experiments.report.significance import SIGNIFICANCE
 
 KNOWS_TIME_MARK = "‡"
-_KNOWS_TIME_NOTE = f"{KNOWS_TIME_MARK} marks a model that knows the time of the request and the events up to it."
+KNOWS_TIME_NOTE = f"{KNOWS_TIME_MARK} marks a model that knows the time of the request and the events up to it."
 _RESULTS_NOTE = "Test metrics, as mean ± standard deviation over seeds. The best is bold and the runner-up underlined."
 _DAGGER_NOTE = (
     f"† marks a difference from the best at p < {SIGNIFICANCE}, over the choice of users and of seeds, with Holm's "
@@ -54,7 +54,7 @@ def _key(kind: str, frame: pd.DataFrame) -> str:
 
 
 def _note(frame: pd.DataFrame, *sentences: str) -> str:
-    caveats = {"too_few_seeds": _UNTESTED_NOTE, "knows_request_time": _KNOWS_TIME_NOTE}
+    caveats = {"too_few_seeds": _UNTESTED_NOTE, "knows_request_time": KNOWS_TIME_NOTE}
     return " ".join([*sentences, *(text for column, text in caveats.items() if frame[column].any())])
 
 

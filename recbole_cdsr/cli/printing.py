@@ -1,0 +1,86 @@
+"""What each command prints of its function's result."""
+
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from recbole_cdsr.console import print_table
+
+
+def metrics(result: dict[str, Any]) -> None:
+    from recbole_cdsr.config.settings import METRIC_SPELLING  # too slow to import for --help
+    from recbole_cdsr.experiments.report.tables import KNOWS_TIME_MARK, KNOWS_TIME_NOTE
+
+    if not result["test"]:
+        print("This run trained on all events, so it has no metrics.")
+        return
+    columns = [(split, domain) for split in ("valid", "test") for domain in result[split]]
+    rows = []
+    for name in dict.fromkeys(name for split, domain in columns for name in result[split][domain]):
+        values = [result[split][domain].get(name) for split, domain in columns]
+        is_rare_count = name != "targets" and all(isinstance(value, int) for value in values)
+        if any(values) or not is_rare_count:
+            metric, at, k = name.partition("@")
+            rows.append([METRIC_SPELLING.get(metric, metric.replace("_", " ")) + at + k, *values])
+    mode = result["protocol"]["mode"]
+    candidates = "the whole domain" if mode == "full" else f"{mode.removeprefix('uni')} sampled negatives"
+    mark = f" {KNOWS_TIME_MARK}" * bool(result.get("knows_request_time"))
+    title = f"{result['model']}{mark} on {result['dataset']}, ranked against {candidates}\n{result['description']}"
+    print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
+    if mark:
+        print(KNOWS_TIME_NOTE)
+
+
+def build_steps(name: str, counts: dict[str, int]) -> None:
+    *steps, kept = counts.items()
+    rows = [
+        (step, f"{count:,}") if index == 0 else (f"left out: {step}", f"{count:,}")
+        for index, (step, count) in enumerate(steps)
+    ]
+    print_table(f"Built {name}", ["step", "rows"], [*rows, (kept[0], f"{kept[1]:,}")])
+
+
+def dataset(name: str, found: dict[str, Any]) -> None:
+    def shown(figure: str, value: float) -> str:
+        return (
+            f"{value:.1%}"
+            if figure.startswith("share")
+            else f"{value:,.1f}"
+            if isinstance(value, float)
+            else f"{value:,}"
+        )
+
+    columns = [*found["domains"].values(), found["total"]]
+    rows = [[figure, *(shown(figure, column[figure]) for column in columns)] for figure in found["total"]]
+    split = "in time at " + " and ".join(found["split"]["TS"]) if isinstance(found["split"], dict) else found["split"]
+    title = f"{name} (split: {split}; order of ties: {found['ties']})\n{found['description']}"
+    print_table(title.strip(), ["", *found["domains"], "all"], rows)
+    titles = {
+        "shared users": f"Users in both domains ({found['users in all domains']:,} are in all)",
+        "transitions": "Transitions from the row's domain to the column's",
+    }
+    for key, title in titles.items():
+        rows = [[domain, *(f"{count:,}" for count in counts.values())] for domain, counts in found[key].items()]
+        print_table(title, ["", *found["domains"]], rows)
+
+
+def sweep(outcome: dict[str, Any]) -> None:
+    trials = outcome["trials"].drop(columns="error")
+    settings = trials.columns[2:-3]
+    trials[settings] = trials[settings].map(lambda value: f"{value:.4g}" if isinstance(value, float) else str(value))
+    print_table(
+        "Trials, best first", list(trials), trials.astype(object).where(trials.notna(), None).to_numpy(), labels=2
+    )
+    metrics(outcome["result"])
+    best = Path(outcome["run_dir"], "best")
+    print(f"\nThe winner's settings are in {best}.yaml, and its run in {best}")
+
+
+def comparison(outcome: dict[str, Any]) -> None:
+    for table in outcome["tables"]:
+        styles = {1: "bold", 2: "underline"}
+        rows = [[Text(cell.text, styles.get(cell.place, "")) for cell in row] for row in table.rows]
+        print_table(table.title, ["\n".join(column).strip() for column in table.columns], rows, table.labels)
+        print(table.note)
+    print(f"\nThe tables and report.html are in {outcome['run_dir']}")
