@@ -2,24 +2,67 @@
 
 import json
 import os
+import random
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import ray
 import torch
 from helpers import cli, flags
 
 from recbole_cdsr import CDSRError, Recommender, compare, train, tune
+from recbole_cdsr.config import configurator
+from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.experiments.tuning import trials
 from recbole_cdsr.experiments.tuning.folder import SweepFolder
-from recbole_cdsr.model.recommenders.sequential import SASRec
+from recbole_cdsr.model.recommenders.sasrec import SASRec
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.storage import read_yaml
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
 pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+@pytest.fixture(scope="module")
+def local_ray():
+    """It lists a GPU, whether or not torch can use one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
+        with ray_session(ClusterOptions(), use_gpu=False):
+            yield
+
+
+@pytest.fixture
+def change_defaults(monkeypatch):
+    """As a later release might."""
+    shipped = configurator.shipped
+
+    def changed(*parts):
+        return shipped(*parts) | ({"ema_decay": 0.5} if parts[0] == "model" else {})
+
+    return lambda: monkeypatch.setattr(configurator, "shipped", changed)
+
+
+def test_a_gpu_is_asked_for_only_if_torch_can_use_it():
+    with ray_session(ClusterOptions(), use_gpu=True) as resources:
+        assert ray.cluster_resources()["GPU"] == 1 and resources["GPU"] == torch.cuda.is_available()
+
+
+@pytest.mark.parametrize("has_token", [True, False])
+def test_the_local_ray_answers_only_a_process_with_its_token(has_token):
+    code = "import sys, ray._raylet as r; r.GcsClient(address=sys.argv[1]).internal_kv_keys(b'', None, timeout=20)"
+    without = {key: value for key, value in os.environ.items() if key != "RAY_AUTH_TOKEN"} | {
+        "RAY_AUTH_MODE": "disabled"
+    }
+    command = [sys.executable, "-c", code, ray.get_runtime_context().gcs_address]
+    answer = subprocess.run(command, env=None if has_token else without, capture_output=True, text=True, timeout=120)
+    assert (answer.returncode == 0, "AuthenticationError" in answer.stderr) == (has_token, not has_token)
 
 
 def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick, capsys):
@@ -33,14 +76,14 @@ def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick,
     assert len(table) == len(table[["learning_rate", "decay", "dropout_prob"]].drop_duplicates()) == 12
     assert "Trials, best first" in capsys.readouterr().out
     assert not any("test" in path.read_text() for path in Path("sweep/trials").glob("*.json"))
-    again = train(EXAMPLE, config_files="sweep/best.yaml")
+    again = train(config_files="sweep/best.yaml")
     assert again["test"] == best["test"]
     assert np.mean([domain["mrr"] for domain in again["valid"].values()]) == pytest.approx(table["valid_score"].max())
     assert len(Recommender.load("sweep/best", EXAMPLE).recommend(users="u0001")) == 20
 
 
 @pytest.mark.parametrize("search", ["random", "optuna"])
-def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypatch):
+def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypatch, change_defaults):
     space = {
         "weight_decay": {"loguniform": ["1e-3", 1]},
         "n_layers": {"randint": [1, 2]},
@@ -53,7 +96,12 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypat
         with pytest.raises(CDSRError, match="after 2 of 4"):
             tune("SASRec", "planted", **arguments)
     before = {path: path.read_text() for path in Path("sweep/trials").glob("*.json")}
-    assert tune("SASRec", "planted", **arguments)["trials"]["weight_decay"].nunique() == 4
+    change_defaults()
+    generators = random.getstate(), np.random.get_state()[1:3], torch.get_rng_state().numpy()
+    resumed = tune("SASRec", "planted", run_dir="sweep", data_path=quick["data_path"], use_gpu=False)
+    np.testing.assert_equal(generators, (random.getstate(), np.random.get_state()[1:3], torch.get_rng_state().numpy()))
+    assert resumed["trials"]["weight_decay"].nunique() == 4
+    assert RunFolder("sweep/best").settings["ema_decay"] == read_yaml("sweep/best.yaml")["ema_decay"] == 0.99
     assert len(before) == 2 and all(path.read_text() == text for path, text in before.items())
     monkeypatch.setattr(trials.tune, "Tuner", None)
     assert len(tune("SASRec", "planted", **arguments)["trials"]) == 4
@@ -96,9 +144,28 @@ def test_a_model_class_gets_its_share_of_threads_and_a_dead_worker_is_replaced(q
                 os._exit(1)
             return super().calculate_loss(batch)
 
-    assert tune(DiesOnce, "planted", {"n_layers": [1]}, cpus_per_trial=0.5, **quick)["trials"]["status"].tolist() == [
-        "finished"
-    ]
+    DiesOnce.name = "SASRec"
+    space = {"n_layers": np.arange(1, 2), "dropout_prob": [np.float32(0.5)], "adam_betas": [np.array([0.5, 0.75])]}
+    sweep = tune(DiesOnce, "planted", space, cpus_per_trial=0.5, run_dir="sweep", **quick | {"epochs": np.int64(1)})
+    assert sweep["best"] == {"n_layers": 1, "dropout_prob": 0.5, "adam_betas": [0.5, 0.75]}
+    with pytest.raises(CDSRError, match="model of your own"):  # and not the built-in one of that name
+        train(config_files="sweep/best.yaml")
+
+
+def test_a_module_that_workers_lack_is_named(quick, monkeypatch):
+    Path("lib").mkdir()
+    Path("lib/only_here.py").write_text("def halved(loss): return loss / 2")
+    monkeypatch.syspath_prepend("lib")
+    from only_here import halved
+
+    class NeedsIt(SASRec):
+        def calculate_loss(self, batch):
+            return halved(super().calculate_loss(batch))
+
+    with pytest.raises(CDSRError, match="worker cannot import 'only_here'"):
+        tune(NeedsIt, "planted", {"n_layers": [1]}, **quick)
+    with pytest.raises(CDSRError, match="worker cannot import 'only_here'"):
+        compare([NeedsIt], "planted", **quick)
 
 
 @pytest.mark.parametrize(
@@ -122,7 +189,7 @@ def test_a_bad_sweep_fails_before_the_first_trial(arguments, message, quick):
     assert not list(Path().rglob("trials/*"))
 
 
-def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick):
+def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick, change_defaults):
     arguments = [
         "compare",
         f"--models=Pop,{EXAMPLE}",
@@ -145,10 +212,11 @@ def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick):
 
     kept = {path: path.stat().st_mtime_ns for path in Path("out").rglob("seed-[01]/result.json")}
     shutil.rmtree("out/runs/planted/Recency/seed-2")
+    change_defaults()
     assert cli(*arguments) == 0
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
     assert pd.read_csv("out/results.csv").query("metric == 'MRR'")["mean"].tolist() == table["mean"].tolist()
-    assert cli(*arguments, "--epochs=3") == 1
+    assert cli(*arguments, "--epochs=3") == cli(*arguments, "--epochs=3", "--seeds=7") == 1
 
 
 def test_variants_modes_and_the_transfer_question(quick):
@@ -156,12 +224,13 @@ def test_variants_modes_and_the_transfer_question(quick):
     found = compare(
         experiment=experiment,
         dataset="planted",
+        seeds=np.arange(2),
         transfer=True,
         modes="full,uni20",
         run_dir="out",
         **quick | {"epochs": 6},
     )
-    assert len(list(Path("out").rglob("result.json"))) == 2  # equal variants share a run
+    assert len(list(Path("out").rglob("result.json"))) == 4  # equal variants share a run
     gains = found["transfer"].query("model == 'plain' and mode == 'full'")
     assert len(gains) == 2 and (gains["low"] > 0).all() and (gains["gain"] < gains["high"]).all()
     means = found["results"].query("metric == 'MRR'").groupby("mode")["mean"].mean()

@@ -79,7 +79,7 @@ def train(**given: Any) -> None:
 @config_files
 @own_model
 def evaluate(**given: Any) -> None:
-    """Score a saved run again, for example with --eval_args.mode=full."""
+    """Score a saved run again, as with --eval_args.mode=full."""
     printing.metrics(api.evaluate(**given))
 
 
@@ -117,7 +117,7 @@ def build(name: str, **given: Any) -> None:
         given |= {
             key: by_domain(key.removesuffix("s"), given[key]) for key in given.keys() & {"domains", "valid", "test"}
         }
-    printing.build_steps(name, api.build(name, **given))
+    printing.build_steps(name, given.get("data_path", "dataset_atomic"), api.build(name, **given))
 
 
 @program.command()
@@ -154,7 +154,7 @@ def recommend(output: str | None = None, **given: Any) -> None:
 @own_model
 @reading
 def export(output: str | None = None, **given: Any) -> None:
-    """Write a run's item vectors, or query vectors, for a vector index."""
+    """Write a run's item or query vectors, for a vector index."""
     _recommender(given).export(output, **given)
 
 
@@ -163,7 +163,7 @@ def export(output: str | None = None, **given: Any) -> None:
 @option("--run_dir", metavar="DIR", help="the new run's folder")
 @own_model
 def refit(**given: Any) -> None:
-    """Train a run's settings on all events, held-out ones included."""
+    """Train a run's settings on all events, held-out ones too."""
     printing.metrics(api.refit(**given))
 
 
@@ -179,7 +179,7 @@ def refit(**given: Any) -> None:
 @config_files
 @on_ray
 def tune(**given: Any) -> None:
-    """Search a model's settings on validation data, and test the winner."""
+    """Search settings on validation data, and test the winner."""
     printing.sweep(api.tune(**given))
 
 
@@ -196,5 +196,5 @@ def tune(**given: Any) -> None:
 @config_files
 @on_ray
 def compare(**given: Any) -> None:
-    """Run models × seeds × data sets, and write a results table and a report."""
+    """Run models × seeds × data sets, for a table and a report."""
     printing.comparison(api.compare(**given))

@@ -77,12 +77,12 @@ def _setting(name: str, text: str) -> Any:
     """Lists, groups and null are read as YAML. The rest stays text until the setting's type is known."""
     if not text.startswith(("[", "{")):
         return None if text in ("null", "None", "~") else text
-    import yaml
+    from recbole_cdsr.storage import parse_yaml  # too slow to import for --help
 
     try:
-        return yaml.safe_load(text)
-    except (yaml.YAMLError, ValueError):
-        raise CDSRError(f"Cannot read {name}={text}. Write a list as [5, 10] and a group as {{mode: full}}.") from None
+        return parse_yaml(text, "It")
+    except CDSRError as error:
+        raise CDSRError(f"Cannot read {name}. Write a list as [5, 10] and a group as {{mode: full}}. {error}") from None
 
 
 class Group(click.Group):

@@ -32,13 +32,13 @@ def metrics(result: dict[str, Any]) -> None:
         print(KNOWS_TIME_NOTE)
 
 
-def build_steps(name: str, counts: dict[str, int]) -> None:
+def build_steps(name: str, place: str, counts: dict[str, int]) -> None:
     *steps, kept = counts.items()
     rows = [
         (step, f"{count:,}") if index == 0 else (f"left out: {step}", f"{count:,}")
         for index, (step, count) in enumerate(steps)
     ]
-    print_table(f"Built {name}", ["step", "rows"], [*rows, (kept[0], f"{kept[1]:,}")])
+    print_table(f"Built {name} in {place}", ["step", "rows"], [*rows, (kept[0], f"{kept[1]:,}")])
 
 
 def dataset(name: str, found: dict[str, Any]) -> None:

@@ -22,6 +22,7 @@ from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Positive, Settings, Weight
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
 from recbole_cdsr.model.registry import find_model, portable
+from recbole_cdsr.training.runtime import keep_freed_memory
 
 # How often a trial is started again after its worker or node has died.
 RETRIES = 3
@@ -120,6 +121,7 @@ class Job:
     def start(self, changes: dict[str, Any]) -> LayeredConfig:
         """On the worker: keep to the trial's share of the machine, and build its config."""
         torch.set_num_threads(max(1, int(self.resources["CPU"])))
+        keep_freed_memory()
         ON_COMMAND_LINE.set(self.on_command_line)
         placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
         return LayeredConfig(

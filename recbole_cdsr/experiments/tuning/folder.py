@@ -3,13 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
+import safetensors
 from torch import Tensor
 
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.settings import plain
+from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import differences
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings, migrated_weights
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
+from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.storage import is_unused, read_json, read_versioned, replacing, write_json
 
 Trial = dict[str, Any]
@@ -24,16 +26,13 @@ class SweepFolder:
         self.path, self.manifest_file, self.trials_dir = path, path / "sweep.json", path / "trials"
         self.trials: list[Trial] = []
 
-    def _manifest(self) -> dict[str, Any]:
-        return read_versioned(self.manifest_file, FORMAT_VERSION, _DESCRIPTION)
-
     def stored(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The stored sweep's description and its settings in today's terms. Both are empty in an unused folder."""
         if not self.manifest_file.exists():
             if not is_unused(self.path):
                 raise CDSRError(f"{self.path} is not empty and is not a sweep. Use another run_dir.")
             return {}, {}
-        settings = self._manifest()
+        settings = read_versioned(self.manifest_file, FORMAT_VERSION, _DESCRIPTION)
         version, description = settings.pop("format_version"), {key: settings.pop(key) for key in _DESCRIPTION}
         return description, migrated_settings(settings, description["model"], version)
 
@@ -64,18 +63,14 @@ class SweepFolder:
     def weights_file(self, trial: Trial) -> Path:
         return self._file(trial, ".safetensors")
 
-    def weights(self, trial: Trial) -> dict[str, Tensor]:
+    def weights(self, trial: Trial, model: type[CDSRModel]) -> dict[str, Tensor]:
         try:
-            stored = safetensors.torch.load_file(self.weights_file(trial))
+            return deserialised(self.weights_file(trial).read_bytes(), model)
         except (OSError, safetensors.SafetensorError) as error:
             raise CDSRError(f"{self.weights_file(trial)} is damaged: {error}") from None
-        # A trial that a later release added to the sweep has that release's version.
-        manifest = self._manifest()
-        return migrated_weights(stored, manifest["model"], trial.get("format_version", manifest["format_version"]))
 
     def add(self, trial: Trial, weights: bytes | None) -> None:
         trial["trial"] = 1 + max((other["trial"] for other in self.trials), default=0)
-        trial["format_version"] = FORMAT_VERSION
         former = self.winner
         self.trials.append(trial)
         if weights is not None and self.winner is trial:

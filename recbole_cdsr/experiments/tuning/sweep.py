@@ -96,7 +96,7 @@ def tune(
         write_yaml(folder.path / "best.yaml", {"model": model_entry(reference), "dataset": name, **chosen})
         if not best.finished:
             winning = LayeredConfig(model_class, name, layered(config.settings, winner["settings"]))
-            finish_from_weights(winning, data.tables, best, folder.weights(winner), winner["history"])
+            finish_from_weights(winning, data.tables, best, folder.weights(winner, model_class), winner["history"])
             folder.weights_file(winner).unlink()
     return {"trials": trials, "best": winner["settings"], "result": best.result, "run_dir": str(folder.path)}
 

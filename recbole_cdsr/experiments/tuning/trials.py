@@ -24,7 +24,7 @@ from recbole_cdsr.experiments.cluster import RETRIES, Job
 from recbole_cdsr.experiments.failures import missing_module, worker_failure
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import Point, Space
-from recbole_cdsr.runs.folder import serialised
+from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.training.run import checked_dataset, new_trainer
 from recbole_cdsr.training.trainer import EpochRecord
 
