@@ -158,12 +158,12 @@ def test_a_module_that_workers_lack_is_named(quick, monkeypatch):
     monkeypatch.syspath_prepend("lib")
     from only_here import halved
 
-    class NeedsIt(SASRec):
+    class NeedsIt(find_model(EXAMPLE)):
         def calculate_loss(self, batch):
             return halved(super().calculate_loss(batch))
 
     with pytest.raises(CDSRError, match="worker cannot import 'only_here'"):
-        tune(NeedsIt, "planted", {"n_layers": [1]}, **quick)
+        tune(NeedsIt, "planted", {"decay": [0.5]}, **quick)
     with pytest.raises(CDSRError, match="worker cannot import 'only_here'"):
         compare([NeedsIt], "planted", **quick)
 
@@ -224,13 +224,13 @@ def test_variants_modes_and_the_transfer_question(quick):
     found = compare(
         experiment=experiment,
         dataset="planted",
-        seeds=np.arange(2),
+        seeds=np.arange(3),
         transfer=True,
         modes="full,uni20",
         run_dir="out",
         **quick | {"epochs": 6},
     )
-    assert len(list(Path("out").rglob("result.json"))) == 4  # equal variants share a run
+    assert len(list(Path("out").rglob("result.json"))) == 6  # equal variants share a run
     gains = found["transfer"].query("model == 'plain' and mode == 'full'")
     assert len(gains) == 2 and (gains["low"] > 0).all() and (gains["gain"] < gains["high"]).all()
     means = found["results"].query("metric == 'MRR'").groupby("mode")["mean"].mean()

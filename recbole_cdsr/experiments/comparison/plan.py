@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -125,29 +125,26 @@ def _owner(file: SettingsFile, models: list[str]) -> str | None:
 
 
 def _given_settings(
-    variant: Variant,
-    models: list[type[CDSRModel]],
-    base: Mapping[str, Any],
-    files: Sequence[SettingsFile],
-    overrides: Mapping[str, Any],
-) -> dict[str, Any]:
-    def shared(settings: Mapping[str, Any]) -> dict[str, Any]:
-        # A key that no model takes goes to all, to be refused there.
-        return {
-            key: value
-            for key, value in layered(settings).items()
-            if takes_setting(variant.model, key) or not any(takes_setting(model, key) for model in models)
-        }
+    variants: list[Variant], base: Mapping[str, Any], files: Sequence[SettingsFile], overrides: Mapping[str, Any]
+) -> dict[str, dict[str, Any]]:
+    """Each variant's settings. A shared one that no model takes goes to all, to be refused there."""
+    owners = [_owner(file, [variant.model.name for variant in variants]) for file in files]
 
-    def of_file(file: SettingsFile) -> dict[str, Any]:
-        if (owner := _owner(file, [model.name for model in models])) is None:
-            return shared(file.settings)
-        return {
-            key: value for key, value in file.settings.items() if owner == variant.model.name or key in _NO_MODELS_OWN
-        }
+    def given(variant: Variant, passed_over: Container[str] = ()) -> dict[str, Any]:
+        def shared(settings: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in layered(settings).items() if key not in passed_over}
 
-    given = layered(shared(plain(base)), *map(of_file, files), variant.from_files, shared(overrides), variant.inline)
-    return {key: value for key, value in given.items() if key not in ("dataset", "run_dir")}
+        def of_file(file: SettingsFile, owner: str | None) -> dict[str, Any]:
+            if owner in (None, variant.model.name):
+                return file.settings if owner else shared(file.settings)
+            return {key: value for key, value in file.settings.items() if key in _NO_MODELS_OWN}
+
+        found = layered(shared(base), *map(of_file, files, owners), variant.from_files, shared(overrides), variant.inline)
+        return {key: value for key, value in found.items() if key not in ("dataset", "run_dir")}
+
+    keys = layered(base, *(file.settings for file in files if file.model is None), overrides).keys()
+    taken = {variant.name: {key for key in keys if takes_setting(variant.model, key)} for variant in variants}
+    return {variant.name: given(variant, set().union(*taken.values()) - taken[variant.name]) for variant in variants}
 
 
 def planned_runs(
@@ -162,10 +159,7 @@ def planned_runs(
         raise CDSRError(f"A comparison takes {option('models')}, not {option('model')}.")
     if any("seed" in settings for settings in (experiment.settings, overrides)):
         raise CDSRError(f"A comparison takes {option('seeds')}, not {option('seed')}.")
-    models = [variant.model for variant in variants]
-    given = {
-        variant.name: _given_settings(variant, models, experiment.settings, files, overrides) for variant in variants
-    }
+    given = _given_settings(variants, plain(experiment.settings), files, overrides)
     runs: list[PlannedRun] = []
     for dataset in dict.fromkeys(experiment.datasets):
         for seed in dict.fromkeys(experiment.seeds):

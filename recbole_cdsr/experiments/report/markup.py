@@ -15,7 +15,7 @@ _LATEX = str.maketrans(
         **{"±": r"$\pm$", "†": r"$^\dagger$", "‡": r"$^\ddagger$", "λ": r"$\lambda$"},
     }
 )
-_FITTED = r"""\small\setlength{\tabcolsep}{3pt}
+_FITTED = r"""\smallskip\small\setlength{\tabcolsep}{3pt}
 % With booktabs and graphicx, the table gets proper rules, and shrinks if it is wider than the page.
 \providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
 \providecommand{\resizebox}[3]{#3}
