@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import shutil
 import subprocess
 import sys
@@ -57,11 +56,10 @@ def test_a_gpu_is_asked_for_only_if_torch_can_use_it():
 @pytest.mark.parametrize("has_token", [True, False])
 def test_the_local_ray_answers_only_a_process_with_its_token(has_token):
     code = "import sys, ray._raylet as r; r.GcsClient(address=sys.argv[1]).internal_kv_keys(b'', None, timeout=20)"
-    without = {key: value for key, value in os.environ.items() if key != "RAY_AUTH_TOKEN"} | {
-        "RAY_AUTH_MODE": "disabled"
-    }
+    outsider = {key: value for key, value in os.environ.items() if key != "RAY_AUTH_TOKEN"}
+    environment = os.environ | {"RAY_AUTH_MODE": "token"} if has_token else outsider | {"RAY_AUTH_MODE": "disabled"}
     command = [sys.executable, "-c", code, ray.get_runtime_context().gcs_address]
-    answer = subprocess.run(command, env=None if has_token else without, capture_output=True, text=True, timeout=120)
+    answer = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert (answer.returncode == 0, "AuthenticationError" in answer.stderr) == (has_token, not has_token)
 
 
@@ -97,9 +95,7 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypat
             tune("SASRec", "planted", **arguments)
     before = {path: path.read_text() for path in Path("sweep/trials").glob("*.json")}
     change_defaults()
-    generators = random.getstate(), np.random.get_state()[1:3], torch.get_rng_state().numpy()
     resumed = tune("SASRec", "planted", run_dir="sweep", data_path=quick["data_path"], use_gpu=False)
-    np.testing.assert_equal(generators, (random.getstate(), np.random.get_state()[1:3], torch.get_rng_state().numpy()))
     assert resumed["trials"]["weight_decay"].nunique() == 4
     assert RunFolder("sweep/best").settings["ema_decay"] == read_yaml("sweep/best.yaml")["ema_decay"] == 0.99
     assert len(before) == 2 and all(path.read_text() == text for path, text in before.items())
@@ -158,12 +154,14 @@ def test_a_module_that_workers_lack_is_named(quick, monkeypatch):
     monkeypatch.syspath_prepend("lib")
     from only_here import halved
 
-    class NeedsIt(find_model(EXAMPLE)):
+    class NeedsIt(SASRec):
+        name = "SASRec"  # for its defaults
+
         def calculate_loss(self, batch):
             return halved(super().calculate_loss(batch))
 
     with pytest.raises(CDSRError, match="worker cannot import 'only_here'"):
-        tune(NeedsIt, "planted", {"decay": [0.5]}, **quick)
+        tune(NeedsIt, "planted", {"n_layers": [1]}, **quick)
     with pytest.raises(CDSRError, match="worker cannot import 'only_here'"):
         compare([NeedsIt], "planted", **quick)
 

@@ -139,7 +139,9 @@ def _given_settings(
                 return file.settings if owner else shared(file.settings)
             return {key: value for key, value in file.settings.items() if key in _NO_MODELS_OWN}
 
-        found = layered(shared(base), *map(of_file, files, owners), variant.from_files, shared(overrides), variant.inline)
+        found = layered(
+            shared(base), *map(of_file, files, owners), variant.from_files, shared(overrides), variant.inline
+        )
         return {key: value for key, value in found.items() if key not in ("dataset", "run_dir")}
 
     keys = layered(base, *(file.settings for file in files if file.model is None), overrides).keys()
