@@ -9,21 +9,32 @@ import pandas as pd
 import pytest
 import torch
 
+from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import VectorModel
-from recbole_cdsr.model.registry import ModelRef
+from recbole_cdsr.model.isolation import isolated, reseed
+from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.results import evaluate
 from recbole_cdsr.serving.recommender import Recommender
 from recbole_cdsr.training.run import train
 
 
-def planted_data() -> atomic.Tables:
-    """300 users who wander through 10 topics that two domains share. Every tenth keeps to one domain."""
-    return generate_demo(users=300, topics=10, items_per_topic=10)
+def _domain_names(count: int) -> tuple[str, ...]:
+    return ("books", "films", *(f"domain-{number + 1}" for number in range(2, count)))[:count]
+
+
+def planted_data(domains: int = 2) -> atomic.Tables:
+    """300 users who wander through 10 topics that the domains share. Every tenth keeps to one domain."""
+    return generate_demo(_domain_names(domains), users=300, topics=10, items_per_topic=10)
+
+
+def _tiny_data(domains: int) -> atomic.Tables:
+    """One user of the first domain alone, and one of all."""
+    return generate_demo(_domain_names(domains), users=2, topics=3, items_per_topic=3)
 
 
 class ModelContract:
@@ -31,6 +42,12 @@ class ModelContract:
     settings: ClassVar[dict[str, Any]] = {"embedding_size": 16, "epochs": 5, "learning_rate": 0.01}
     """Enough for the model to learn the planted data in seconds."""
     learns_structure: ClassVar[bool] = True
+    causal: ClassVar[bool] = True
+    """False for a loss that ties a target to later positions on purpose, as in-batch negatives do."""
+
+    @classmethod
+    def _domains(cls, unless_fixed: int) -> int:
+        return find_model(cls.model).domain_count or unless_fixed
 
     @classmethod
     def train_on(cls, tables: atomic.Tables, folder: Path, **changes: Any) -> Path:
@@ -43,7 +60,13 @@ class ModelContract:
     @pytest.fixture(scope="class")
     @classmethod
     def run(cls, tmp_path_factory: pytest.TempPathFactory) -> Path:
-        return cls.train_on(planted_data(), tmp_path_factory.mktemp("contract"))
+        return cls.train_on(planted_data(cls._domains(2)), tmp_path_factory.mktemp("contract"))
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def tiny_run(cls, tmp_path_factory: pytest.TempPathFactory) -> Path:
+        """On three domains if the model takes them, and with one user in a batch."""
+        return cls.train_on(_tiny_data(cls._domains(3)), tmp_path_factory.mktemp("tiny"), epochs=2, train_batch_size=1)
 
     @pytest.fixture(scope="class")
     @classmethod
@@ -85,22 +108,56 @@ class ModelContract:
         histories = scorer.dataset.targets("test").histories(np.arange(12))
         short = histories.cut(np.arange(12), histories.offsets[:-1], histories.offsets[:-1] + np.arange(12) % 5 + 1)
         for batch in (histories, short):
-            for domain in range(2):
+            for domain in range(self._domains(2)):
                 together = scorer.scores(batch, domain, exclude_seen=False)[0]
                 alone = [scorer.scores(batch.take(np.array([row])), domain, exclude_seen=False)[0] for row in range(12)]
                 torch.testing.assert_close(torch.cat(alone), together, rtol=1e-3, atol=1e-4)
 
     def test_recommends_in_a_domain_that_the_user_never_visited(self, run: Path) -> None:
-        found = Recommender.load(run, self.model).recommend("films", 5, users=["u0000"])  # who has only books
+        last_domain = _domain_names(self._domains(2))[-1]
+        found = Recommender.load(run, self.model).recommend(last_domain, 5, users=["u0000"])  # who has only books
         assert len(found) == 5 and np.isfinite(found["score"]).all()
 
-    def test_trains_on_batches_of_one_user_with_one_domain(self, tmp_path: Path) -> None:
-        tiny = generate_demo(users=2, topics=3, items_per_topic=3)
-        result = RunFolder(self.train_on(tiny, tmp_path, epochs=2, train_batch_size=1)).result
+    def test_no_position_sees_later_events(self, scorer: Scorer) -> None:
+        """What a change of one target costs follows from the states up to it, so later inputs must not alter it."""
+        model = scorer.model
+        if not (self.causal and issubclass(model.train_loader, TrainDataLoader)):
+            return  # RecBole's models are given each prefix apart
+        loader = model.train_loader(scorer.config, scorer.dataset.learned)
+        batch = loader.collate_fn(np.argsort(loader.starts - loader.ends, kind="stable")[:1].tolist())
+        places = torch.arange(len(batch.items))
+        firsts, sizes = torch.from_numpy(model.catalogue.bounds), torch.from_numpy(model.catalogue.sizes)
+
+        def others(items: torch.Tensor, domains: torch.Tensor, changed: torch.Tensor) -> torch.Tensor:
+            return torch.where(changed, firsts[domains] + (items - firsts[domains] + 37) % sizes[domains], items)
+
+        def loss(items: torch.Tensor, targets: torch.Tensor) -> float:
+            with isolated(scorer.device), torch.no_grad():
+                reseed(0, scorer.device)
+                terms = model.calculate_loss(replace(batch, items=items, targets=targets).to(scorer.device))
+            return float(sum(terms.values()) if isinstance(terms, dict) else terms)
+
+        for place in places[:-1:3]:
+            targets = others(batch.targets, batch.target_domains, places == place)
+            inputs = batch.items, others(batch.items, batch.domains, places > place)
+            losses = np.array([[loss(items, batch.targets), loss(items, targets)] for items in inputs])
+            before, after = losses[:, 1] - losses[:, 0]
+            assert abs(after - before) <= 1e-5 * np.abs(losses).max(), f"position {place} depends on later events"
+
+    def test_takes_three_domains_or_refuses_them(self, tiny_run: Path, tmp_path: Path) -> None:
+        if self._domains(3) != 3:
+            with pytest.raises(CDSRError, match="takes exactly"):
+                self.train_on(_tiny_data(3), tmp_path)
+            return
+        found = Recommender.load(tiny_run, self.model).recommend(top_k=2, exclude_seen=False)
+        assert found.groupby(["user_id", "domain"]).size().tolist() == [2] * 6 and np.isfinite(found["score"]).all()
+
+    def test_trains_on_batches_of_one_user_with_one_domain(self, tiny_run: Path) -> None:
+        result = RunFolder(tiny_run).result
         assert np.isfinite([loss for epoch in result["history"] for loss in epoch["losses"].values()]).all()
 
     def test_same_seed_and_other_test_targets_give_the_same_weights(self, tmp_path: Path) -> None:
-        tables = generate_demo(users=40, topics=4, items_per_topic=10)
+        tables = generate_demo(_domain_names(self._domains(2)), users=40, topics=4, items_per_topic=10)
         events = tables.events.copy()
         last = events.groupby("user").tail(1).index
         events.loc[last, "item"] = events["item"][last] // 40 * 40 + (events["item"][last] + 7) % 40

@@ -1,6 +1,11 @@
 from pathlib import Path
 
-from recbole_cdsr.testing import ModelContract
+import pytest
+
+from recbole_cdsr.model.encoders import SASEncoder
+from recbole_cdsr.model.recommenders.sasrec import SASRec
+from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.testing import ModelContract, planted_data
 
 FAST = ModelContract.settings
 
@@ -74,3 +79,17 @@ class TestSRGNN(ModelContract):
 
 class TestExampleModel(ModelContract):
     model = Path(__file__).parents[1] / "examples" / "recency_model.py"
+
+
+def test_the_contract_catches_a_model_that_looks_ahead(tmp_path):
+    class Peeking(SASRec):
+        def new_encoder(self):
+            return SASEncoder(self.settings, self.max_seq_length, causal=False)
+
+    class Contract(ModelContract):
+        model = Peeking
+        settings = FAST | {"epochs": 1, "temperature": 1, "train_neg_sample_args": {"sample_num": 8}}
+
+    scorer = RunFolder(Contract.train_on(planted_data(), tmp_path)).load(Peeking, {})
+    with pytest.raises(AssertionError, match="depends on later events"):
+        Contract().test_no_position_sees_later_events(scorer)

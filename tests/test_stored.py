@@ -1,14 +1,18 @@
 """What earlier releases stored must still open, whole. The samples in stored/ are never rewritten."""
 
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 import pytest
+from test_runs import interrupt_at
 
-from recbole_cdsr import Recommender, compare, evaluate, inspect, train, tune
+from recbole_cdsr import Recommender, VectorModel, compare, evaluate, inspect, train, tune
 from recbole_cdsr.datasets import atomic
+from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.storage import read_json, read_yaml
 
 STORED = Path(__file__).with_name("stored")
@@ -47,7 +51,7 @@ def test_comparison(version):
     )
 
 
-MEMBERS = {1: 1, 2: 6}  # ABXIPlus's default when each version was current
+MEMBERS = {1: 1, 2: 6, 3: 6}  # ABXIPlus's default when each version was current
 
 
 @pytest.mark.parametrize("command", [{}, {"model": "ABXIPlus", "dataset": "sample", "config_files": "settings.yaml"}])
@@ -55,6 +59,26 @@ def test_an_interrupted_run_goes_on_as_it_began(version, command):
     result = train(run_dir="interrupted", epochs=2, **command)
     assert len(result["history"]) == 2 and RunFolder("interrupted").settings["ensemble_size"] == MEMBERS[version]
     assert Recommender.load("interrupted").item_vectors().shape == (16, 2 + 4 * MEMBERS[version])
+
+
+def test_resuming_an_old_run_survives_a_kill_at_any_write(version):
+    shutil.copytree("interrupted", "whole")
+    expected, write = train(run_dir="whole")["weights_sha256"], 0
+    while not RunFolder("interrupted").finished:  # each attempt gets one write further
+        with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
+            interrupt_at(patch, Path, "replace", write := write + 1)
+            train(run_dir="interrupted")
+    assert write > 5 and RunFolder("interrupted").result["weights_sha256"] == expected
+    assert evaluate("interrupted")["test"] == RunFolder("whole").result["test"]
+
+
+def test_a_users_model_keeps_its_names_even_if_it_is_named_as_one_of_ours():
+    class SASRec(VectorModel):
+        pass
+
+    old = (STORED / "version-2/sweep/best/weights.safetensors").read_bytes()
+    assert "item_embedding.weight" in deserialised(old, SASRec)
+    assert "item_encoder.ids.weight" in deserialised(old, find_model("SASRec"))
 
 
 def test_an_interrupted_sweep_goes_on_as_it_began(version, local_ray):

@@ -12,6 +12,7 @@ from recbole_cdsr.config.settings import Count, Settings
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
+from recbole_cdsr.model.footprint import Footprint, footprint_of
 from recbole_cdsr.model.graph import shared_graphs
 
 _ABILITIES = ("takes_new_histories", "needs_training", "depends_on_seed", "domain_count", "train_loader")
@@ -51,8 +52,16 @@ class Ensemble(VectorModel):
         cls.Member.check(config, domains)
 
     @classmethod
-    def weights_per_item(cls, config: LayeredConfig) -> int:
-        return config["ensemble_size"] * cls.Member.weights_per_item(config)
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        one, size = footprint_of(cls.Member, config, n_domains), config["ensemble_size"]
+        return Footprint(
+            item_weights=size * one.item_weights,
+            other_weights=size * one.other_weights,
+            item_scratch=one.item_scratch,  # the backward pass takes the members in turn
+            item_cache=size * (one.item_cache + min(one.item_weights, config["embedding_size"] or 0)),
+            per_token=size * one.per_token,
+            per_pair=size * one.per_pair,
+        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

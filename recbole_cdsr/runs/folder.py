@@ -4,6 +4,7 @@ import hashlib
 import json
 import platform
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
 
 from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
@@ -22,10 +22,11 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.model.isolation import new_model
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.runs.protocol import protocol_of
-from recbole_cdsr.runs.weights import deserialised, serialised  # noqa: F401
+from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
 
@@ -37,6 +38,10 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
 
 def _checksum(settings: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _training_checksum(settings: Mapping[str, Any]) -> str:
+    return _checksum({key: value for key, value in settings.items() if key not in INCIDENTAL_SETTINGS})
 
 
 class RunFolder:
@@ -81,21 +86,35 @@ class RunFolder:
         """As the run recorded it. Before format 3 that was only once it had finished."""
         return (self.result["protocol"] if self.finished else self.manifest).get("exclude_seen")
 
-    @property
-    def settings(self) -> dict[str, Any]:
+    @cached_property
+    def _stored_settings(self) -> dict[str, Any]:
         stored = read_yaml(self.settings_file)
         # A file that is cut short is still YAML, and defaults would stand in for what it lost.
         if self.finished and _checksum(stored) != self.result.get("settings_sha256"):
             raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
-        own = {key: stored[key] for key in stored if key not in ("model", "dataset")}
-        return migrated_settings(own, self.manifest["model"], self.manifest["format_version"])
+        if not self.finished and not self._began_with(stored):
+            raise CDSRError(
+                f"{self.settings_file} is damaged or was edited: it does not match run.json. A run resumes with the "
+                "settings that it began with. Undo the change, or use another run_dir for a new run."
+            )
+        return stored
+
+    def _began_with(self, settings: Mapping[str, Any]) -> bool:
+        """Before format 3 there is no record of that."""
+        return self.manifest.get("settings_sha256") in (None, _training_checksum(settings))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        own = {key: value for key, value in self._stored_settings.items() if key not in ("model", "dataset")}
+        return migrated_settings(deepcopy(own), self.manifest["model"], self.manifest["format_version"])
 
     def settings_checksum(self) -> str:
-        return _checksum(read_yaml(self.settings_file))
+        return _checksum(self._stored_settings)
 
     def start(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
         tables, fingerprint = dataset.tables, dataset.tables.fingerprint()
+        settings = {"model": config["model"], "dataset": config["dataset"], **config.settings, "run_dir": None}
         if self.started:
             self.check_same(config, fingerprint)
             dataset.exclude_seen = dataset.seen_rule(
@@ -109,6 +128,7 @@ class RunFolder:
                 "own_model": not is_builtin(config.model_class),
                 "dataset": config["dataset"],
                 "data_fingerprint": fingerprint,
+                "settings_sha256": _training_checksum(settings),
                 "domains": tables.domains,
                 "data": tables.manifest,
                 "exclude_seen": protocol_of(config, dataset)["exclude_seen"],
@@ -116,8 +136,13 @@ class RunFolder:
             }
             write_json(self.manifest_file, manifest)
         if not self.settings_file.exists():
-            names = {"model": config["model"], "dataset": config["dataset"]}
-            write_yaml(self.settings_file, names | config.settings | {"run_dir": None})
+            if not self._began_with(settings):
+                raise CDSRError(
+                    f"{self.settings_file} is missing, and the run began with other settings than these. "
+                    "Repeat its command, or use another run_dir for a new run."
+                )
+            write_yaml(self.settings_file, settings)
+            self._stored_settings = settings
         (self.path / "data").mkdir(exist_ok=True)
         frames = {
             "users": tables.users.to_frame(index=False, name="user_id"),
@@ -158,9 +183,15 @@ class RunFolder:
             raise CDSRError(f"{self.path / 'data'} is damaged: {error}") from None
         return tables
 
+    def ranks_checksum(self) -> str:
+        return hashlib.sha256(self.ranks_file.read_bytes()).hexdigest()
+
     def ranks(self, split: str) -> np.ndarray:
         """The split's ranks, in the order of its targets."""
+        recorded = self.result.get("ranks_sha256")  # since format 3
         try:
+            if recorded and recorded != self.ranks_checksum():
+                raise ValueError("it does not match the checksum in result.json")
             table = pd.read_csv(self.ranks_file, usecols=["split", "rank"], dtype={"rank": float})
         except (OSError, ValueError) as error:
             raise CDSRError(f"{self.ranks_file} is damaged: {error}") from None
@@ -184,8 +215,7 @@ class RunFolder:
         checksum = self.result.get("weights_sha256")
         config = self.config(model, {"use_gpu": True, "exclude_seen": self.seen_rule, **overrides})
         dataset = CDSRDataset(config, self.tables())
-        with torch.random.fork_rng(devices=[]):  # starting weights are drawn, and the caller's seed is not ours to move
-            network = config.model_class(config, dataset.learned)
+        network = new_model(config, dataset)
         try:
             content = self.weights_file.read_bytes()
             if hashlib.sha256(content).hexdigest() != checksum:
@@ -195,4 +225,4 @@ class RunFolder:
             raise CDSRError(f"{self.weights_file} is damaged: {error}") from None
         except RuntimeError as error:
             raise CDSRError(f"The weights in {self.path} do not fit its config.yaml or its model: {error}") from None
-        return Scorer(config, dataset, network.to(config["device"]).eval())
+        return Scorer(config, dataset, network.eval())

@@ -17,7 +17,8 @@ class Migration:
     """The step from one format version to the next. Both functions are given the model's name first."""
 
     settings: Callable[[str, Values], Values] = lambda model, settings: settings
-    weight_name: Callable[[str, str], str] = lambda model, name: name
+    weight_name: Callable[[str, str], str | None] = lambda model, name: name
+    """None for a weight that is gone."""
 
 
 def _settings_at_2(model: str, settings: Values) -> Values:
@@ -38,8 +39,10 @@ _ITEM_WEIGHTS_AT_3 = {
 _MODELS_AT_3 = ("ABXI", "ABXIPlus", "BERT4Rec", "C2DSR", "CA-CDSR", "GRU4Rec", "PiNet", "SASRec", "Tri-CDR")
 
 
-def _weight_name_at_3(model: str, name: str) -> str:
+def _weight_name_at_3(model: str, name: str) -> str | None:
     """Item tables moved into the item encoder. ABXIPlus had been its own first member, and held the `others`."""
+    if model in ("Pop", "ItemKNN"):  # they had one for the optimiser's sake
+        return None
     if model not in _MODELS_AT_3:
         return name
     if model == "ABXIPlus" and not name.startswith("members."):
@@ -66,5 +69,5 @@ def migrated_settings(settings: Mapping[str, Any], model: str, version: int) -> 
 def migrated_weights(weights: Mapping[str, Tensor], model: str, version: int) -> dict[str, Tensor]:
     result = dict(weights)
     for migration in MIGRATIONS[version - 1 :]:
-        result = {migration.weight_name(model, name): value for name, value in result.items()}
+        result = {new: value for old, value in result.items() if (new := migration.weight_name(model, old))}
     return result

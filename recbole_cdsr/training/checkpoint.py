@@ -35,19 +35,10 @@ def _checksum(value: Any, total: int = 0) -> int:
 def save_checkpoint(path: Path, state: State) -> None:
     """`state` holds tensors and plain values. If the write fails, the checkpoint before it stays."""
     content = state | {"format_version": FORMAT_VERSION}
-    try:
-        # Given a path, torch reports a full disk as an "unexpected pos".
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            torch.save(content | {"checksum": _checksum(content)}, file)
-            file.flush()
-            os.fsync(file.fileno())
-    except (OSError, RuntimeError) as error:
-        cause = error if isinstance(error, OSError) else error.__context__
-        if not isinstance(cause, OSError):
-            raise
-        raise CDSRError(
-            f"Cannot write {path}: {cause.strerror}. Once that is mended, the run resumes from its last saved epoch."
-        ) from None
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        torch.save(content | {"checksum": _checksum(content)}, file)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def load_checkpoint(path: Path, model: CDSRModel) -> State:

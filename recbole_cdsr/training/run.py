@@ -1,8 +1,8 @@
 """One run, from settings to a finished folder."""
 
 import logging
-import os
 import secrets
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,23 +17,22 @@ from recbole_cdsr.console import log_file, logging_to
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.model.isolation import new_model
+from recbole_cdsr.model.isolation import isolated, new_model
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
-from recbole_cdsr.runs.weights import UNSTATED_VERSION, current_weights, serialised
+from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
+from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
+from recbole_cdsr.training.runtime import keep_freed_memory
 from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
-
-# Weights, gradients, the optimiser's two moments, the moving average and the best weights.
-_BYTES_PER_WEIGHT = 6 * 4
 
 logger = logging.getLogger(__name__)
 
@@ -85,14 +84,7 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset
     if training_sequences(config, dataset).lengths.max() < 2:
         raise CDSRError("There is nothing to learn from: no history has two training events.")
     config.model_class.check_data(config, dataset.learned)
-    needed = dataset.catalogue.n_items * config.model_class.weights_per_item(config) * _BYTES_PER_WEIGHT
-    if config["device"].type == "cpu" and hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if needed > memory:
-            raise CDSRError(
-                f"Training an item table of this size needs {needed / 1e9:.0f} GB, and the machine has "
-                f"{memory / 1e9:.0f} GB. Lower embedding_size."
-            )
+    refuse_unless_it_fits(config, dataset)
     return dataset
 
 
@@ -112,28 +104,42 @@ def new_trainer(
 def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
     folder = RunFolder(path)
     _check_usable(folder)
-    dataset = checked_dataset(config, tables)
-    with exclusive(path):
-        _check_usable(folder)
-        folder.start(config, dataset)
-        with logging_to(log_file(path / "train.log")), wandb_run(config, path) as wandb:
-            logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], path)
-            logger.info("%s.", seen_rule_in_words(dataset))
-            trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
-            if not valid_data:
-                logger.info("There are no validation targets, so the last epoch is kept.")
-            if folder.checkpoint_file.exists():
-                trainer.resume_checkpoint(folder.checkpoint_file)
-            # Events that a killed run wrote are purged and written again from its checkpoint.
-            with SummaryWriter(str(path / "tensorboard"), purge_step=0) as board:
-                for record in trainer.history:
-                    _add_to_board(board, record)
-                trainer.after_epoch = lambda record: _add_to_board(board, record)
-                trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
-            result = finish(folder, Scorer(config, dataset, trainer.model), trainer.history)
-            for domain, metrics in result["test"].items():
-                wandb.log_eval_metrics(metrics, head=f"test/{domain}")
-            return result
+    if ON_COMMAND_LINE.get():
+        keep_freed_memory()
+    with isolated(config["device"]), explaining_lack_of_memory(config):
+        dataset = checked_dataset(config, tables)
+        with exclusive(path):
+            _check_usable(folder)
+            folder.start(config, dataset)
+            with logging_to(_own_log(path / "train.log")), wandb_run(config, path) as wandb:
+                result = finish(folder, *_fitted(config, dataset, folder))
+                for domain, metrics in result["test"].items():
+                    wandb.log_eval_metrics(metrics, head=f"test/{domain}")
+                return result
+
+
+def _own_log(path: Path) -> logging.Handler:
+    handler, thread = log_file(path), threading.get_ident()
+    handler.addFilter(lambda record: record.thread == thread)
+    return handler
+
+
+def _fitted(config: LayeredConfig, dataset: CDSRDataset, folder: RunFolder) -> tuple[Scorer, list[EpochRecord]]:
+    """The trainer ends here, and with it several copies of the weights."""
+    logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], folder.path)
+    logger.info("%s.", seen_rule_in_words(dataset))
+    trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
+    if not valid_data:
+        logger.info("There are no validation targets, so the last epoch is kept.")
+    if folder.checkpoint_file.exists():
+        trainer.resume_checkpoint(folder.checkpoint_file)
+    # Events that a killed run wrote are purged and written again from its checkpoint.
+    with SummaryWriter(str(folder.path / "tensorboard"), purge_step=0) as board:
+        for record in trainer.history:
+            _add_to_board(board, record)
+        trainer.after_epoch = lambda record: _add_to_board(board, record)
+        trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
+    return Scorer(config, dataset, trainer.model), trainer.history
 
 
 def _check_usable(folder: RunFolder) -> None:
@@ -155,13 +161,13 @@ def finish_from_weights(
     config: LayeredConfig, tables: Tables, folder: RunFolder, weights: Mapping[str, Tensor], history: list[EpochRecord]
 ) -> dict[str, Any]:
     """Make an ordinary run folder of weights that were trained elsewhere."""
-    dataset = checked_dataset(config, tables)
-    with torch.random.fork_rng(devices=[]):
-        model = config.model_class(config, dataset.learned)
-    model.load_state_dict(current_weights(weights, config.model_class, UNSTATED_VERSION))
-    folder.path.mkdir(exist_ok=True)
-    folder.start(config, dataset)
-    return finish(folder, Scorer(config, dataset, model.to(config["device"])), history)
+    with isolated(config["device"]):
+        dataset = CDSRDataset(config, tables)
+        model = new_model(config, dataset)
+        model.load_state_dict(weights)
+        folder.path.mkdir(exist_ok=True)
+        folder.start(config, dataset)
+        return finish(folder, Scorer(config, dataset, model), history)
 
 
 def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dict[str, Any]:
@@ -176,6 +182,7 @@ def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dic
         "device": str(scorer.config["device"]),
         "threads": torch.get_num_threads(),
         "weights_sha256": checksum,
+        "ranks_sha256": folder.ranks_checksum(),
         "settings_sha256": folder.settings_checksum(),
     }
     write_text(folder.path / "curves.svg", learning_curves(result, scorer.config.run_settings.valid_metric))

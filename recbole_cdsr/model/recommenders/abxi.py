@@ -15,6 +15,7 @@ from recbole_cdsr.data.batch import Histories, Packing, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
+from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
 from recbole_cdsr.model.losses import mean_per_user, sampled_softmax
@@ -109,6 +110,17 @@ class Block(nn.Module):
 
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        d, layers = config["embedding_size"], config["n_layers"]
+        return Footprint(
+            item_weights=d,
+            other_weights=d * d * (7 + 8 * n_domains + 13 * layers),
+            item_scratch=2 * d,
+            per_token=d * (30 + 37 * layers) + negatives_per_token(config),
+            per_pair=attention_per_pair(config),
+        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, smoothing: nn.Module | None = None) -> None:
         super().__init__(config, dataset)

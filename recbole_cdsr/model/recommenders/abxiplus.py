@@ -1,5 +1,6 @@
 """ABXIPlus: an ensemble of narrow ABXIs over graph-smoothed item tables, trained on the next few events."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -11,6 +12,7 @@ from recbole_cdsr.config.settings import Count, Positive, Share, Weight
 from recbole_cdsr.data.batch import Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.ensemble import Ensemble
+from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.graph import GraphSettings, Smoothing, merged_graph
 from recbole_cdsr.model.losses import sampled_softmax
 from recbole_cdsr.model.recommenders.abxi import ABXI, ABXISettings
@@ -39,6 +41,10 @@ class SmoothedABXI(ABXI):
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {key: value for key, value in shipped("model", "ABXIPlus.yaml").items() if key != "ensemble_size"}
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        return replace(super().footprint(config, n_domains), item_cache=config["embedding_size"])
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         graph = merged_graph(config, dataset, counted=True)

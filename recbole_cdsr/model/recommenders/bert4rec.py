@@ -7,8 +7,10 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
 from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
 
 
@@ -29,6 +31,17 @@ class BERT4Rec(SingleStreamModel):
     """The mask token is item 0, which the packed path has no other use for."""
 
     Settings = BERT4RecSettings
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        d, layers = config["embedding_size"], config["n_layers"]
+        return Footprint(
+            item_weights=d,
+            other_weights=6 * d * d * layers,
+            item_scratch=2 * d,
+            per_token=d * (4 + 14 * layers) + config["mask_ratio"] * negatives_per_token(config),
+            per_pair=attention_per_pair(config),
+        )
 
     def new_encoder(self) -> nn.Module:
         return SASEncoder(self.settings, self.max_seq_length + 1, causal=False)

@@ -2,9 +2,11 @@
 
 from torch import nn
 
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count
 from recbole_cdsr.model.base import EmbeddingSettings
 from recbole_cdsr.model.encoders import GRUEncoder
+from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
 
 
@@ -15,6 +17,16 @@ class GRU4RecSettings(EmbeddingSettings, SampledLossSettings):
 
 class GRU4Rec(SingleStreamModel):
     Settings = GRU4RecSettings
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        d, layers = config["embedding_size"], config["n_layers"]
+        return Footprint(
+            item_weights=d,
+            other_weights=6 * d * d * layers,
+            item_scratch=2 * d,
+            per_token=d * (4 + 9 * layers) + negatives_per_token(config),
+        )
 
     def new_encoder(self) -> nn.Module:
         return GRUEncoder(self.settings.embedding_size, self.settings.n_layers, self.settings.dropout_prob)

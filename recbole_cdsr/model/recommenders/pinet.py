@@ -10,6 +10,7 @@ from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import EmbeddingSettings, VectorModel, rows_or_zero
 from recbole_cdsr.model.encoders import GRU, scan
+from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.heads import Heads
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear
@@ -50,6 +51,11 @@ class SharedAccountFilter(nn.Module):
 class PiNet(VectorModel):
     Settings = PiNetSettings
     domain_count = 2
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        d = config["embedding_size"]
+        return Footprint(item_weights=3 * d, other_weights=38 * d * d, per_token=d * (25 + 3 * config["members"]))
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

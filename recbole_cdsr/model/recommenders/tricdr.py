@@ -18,6 +18,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.model.base import NegativeSampling, VectorModel, rows_or_zero
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Linear
 from recbole_cdsr.model.losses import pair_loss, sampled_softmax
@@ -124,6 +125,18 @@ class TriCDR(VectorModel):
     towers: Any  # a ModuleList, whose type cannot say that it holds Towers
     Settings = TriCDRSettings
     domain_count = 2
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        d, layers = config["embedding_size"], config["n_layers"]
+        return Footprint(
+            item_weights=4 * d,
+            other_weights=d * d * (20 + 36 * layers),
+            item_scratch=3 * d,
+            item_cache=d,
+            per_token=d * (28 + 52 * layers) + negatives_per_token(config),
+            per_pair=250 + 4.4 * d,
+        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
