@@ -86,6 +86,10 @@ class LayeredConfig(Config):
     and overwrites `CUDA_VISIBLE_DEVICES`.
     """
 
+    run_settings: RunSettings
+    recbole_settings: RecBoleSettings
+    model_settings: Any
+
     def __init__(
         self, model: Any, dataset: str, settings: Mapping[str, Any], objections: Mapping[str, str] | None = None
     ) -> None:
@@ -95,7 +99,7 @@ class LayeredConfig(Config):
         self.model, self.model_class, self.dataset = model.name, model, dataset
         own_file = {} if model.reads_config else shipped("model", f"{model.name}.yaml")
         values = layered(shipped("overall.yaml"), model.defaults(), own_file, settings)
-        problems, groups = dict(objections or {}), []
+        problems, groups = dict(objections or {}), list[Any]()
         for schema in (*_SHARED, model.Settings):
             try:
                 groups.append(validated(schema, {key: values.pop(key) for key in schema.model_fields if key in values}))

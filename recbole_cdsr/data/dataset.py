@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from recbole.config import Config
+from recbole.data.dataset import Dataset
 
 from recbole_cdsr.data.recbole_fields import RecBoleFields
 from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
@@ -24,7 +25,7 @@ class CDSRDataset(SplitEvents, RecBoleFields):
         tables = tables or open_dataset(config["dataset"], Path(config["data_path"]), config.settings)
         split = split or config["eval_args"]["split"]
         SplitEvents.__init__(self, tables, split)
-        RecBoleFields.__init__(self, config)
+        Dataset.__init__(self, config)
         self.in_time = isinstance(split, dict) and config["protocol"] > 1
         """Whether an item exists only after its first event."""
 

@@ -2,10 +2,10 @@
 
 import importlib
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from recbole.model.abstract_recommender import AbstractRecommender
 
@@ -88,7 +88,7 @@ def find_model(model: ModelRef) -> type[CDSRModel]:
         return find_model(_class_in_file(*in_file)) if in_file else builtin_model(str(model))
     if model.__module__.startswith("recbole.model.") and model.__name__ in RECBOLE_MODELS:
         return builtin_model(_RECBOLE_PREFIX + model.__name__)
-    found = model if issubclass(model, CDSRModel) else user_model(model)
+    found = model if issubclass(model, CDSRModel) else user_model(cast(Hashable, model))
     if not is_builtin(found):
         OWN_MODELS[found.name] = found
     return found

@@ -9,6 +9,8 @@ _STYLE: Any = {
     "svg.hashsalt": "curves",  # equal runs give equal files
     "text.parse_math": False,
     "text.usetex": False,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -53,7 +55,7 @@ def learning_curves(result: dict[str, Any], metric: str) -> str:
     frame = {"left": 0.7 / width, "right": 1 - 0.2 / width, "bottom": below / height, "top": 1 - _TITLES / height}
     with rc_context(_STYLE), warnings.catch_warnings(), io.StringIO() as picture:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
-        figure = Figure((width, height), layout="none")
+        figure = Figure((width, height))
         title = f"{result['model']} on {result['dataset']}"
         figure.suptitle(title, x=frame["left"], y=1 - 0.1 / height, ha="left", weight="bold")
         all_axes = figure.subplots(1, len(panels), squeeze=False, gridspec_kw=frame)[0]

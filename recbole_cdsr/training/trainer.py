@@ -44,6 +44,9 @@ def best_epoch_of(history: list[EpochRecord]) -> int:
 class CDSRTrainer(Trainer):
     """`history` has a record for each finished epoch. The best epoch, the patience and the rate follow from it."""
 
+    model: Any
+    best_valid_result: dict[str, float] | None
+
     def __init__(self, config: LayeredConfig, model: Any) -> None:
         if not isinstance(model, CDSRModel | getattr(config.model_class, "wrapped", CDSRModel)):
             raise CDSRError(f"This Config is for {config['model']}. Make one with model={type(model).__name__}.")

@@ -45,7 +45,7 @@ def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
     return named
 
 
-def check_comparable(protocols: Mapping[Any, Mapping[str, object]]) -> None:
+def check_comparable(protocols: Mapping[Any, Mapping[str, Any]]) -> None:
     """Refuse runs of one data set, keyed by name, that are not scored by the same rules on the same data."""
     (first, expected), *others = protocols.items()
     for name, protocol in others:

@@ -33,7 +33,7 @@ class _Made(type):
     made_from: tuple[Any, ...]
 
 
-copyreg.pickle(_Made, lambda made: made.made_from)  # type: ignore[arg-type,return-value]
+copyreg.pickle(_Made, lambda made: made.made_from)
 
 
 def _made(base: type[RecBoleModel], wrapped: Any, name: str, **attributes: Any) -> Any:
