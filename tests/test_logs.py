@@ -374,7 +374,7 @@ def test_what_is_no_log_at_all():
 
 
 def test_a_log_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(formats, "MAX_EVENTS", 2)
+    monkeypatch.setattr("recbole_cdsr.logs.columns.MAX_EVENTS", 2)
     for log in (CLEAN, FRAME):
         with pytest.raises(CDSRError, match="limit of 2 events"):
             read(log)

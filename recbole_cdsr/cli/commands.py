@@ -8,7 +8,7 @@ from click import Choice, argument, option
 
 import recbole_cdsr as api
 from recbole_cdsr.cli import printing
-from recbole_cdsr.cli.parsing import Flag, Group, by_domain, split_file_names, together
+from recbole_cdsr.cli.parsing import Flag, Group, by_domain, item_sources, split_file_names, together
 
 _WITH_SETTINGS: dict[str, Any] = {
     "takes_settings": True,
@@ -16,6 +16,8 @@ _WITH_SETTINGS: dict[str, Any] = {
 }
 own_model = option("--model", metavar="FILE", help="for a run of your own model: its .py file")
 data_path = option("--data_path", metavar="DIR", help="where data sets are kept, if not in ./dataset_atomic")
+item_columns = option("--item_columns", metavar="A,B", help="add these columns of the catalogue, such as title")
+output_file = option("--output", metavar="FILE", help="a .csv or .parquet file, in place of standard output")
 config_files = option(
     "--config_files",
     metavar="FILE...",
@@ -35,7 +37,7 @@ on_ray = together(
 reading = together(
     *(
         option(f"--{role}_column", metavar="NAME", help=f"the {role} column, if its name is unusual")
-        for role in ("user", "item", "time", "domain")
+        for role in ("user", "item", "time", "domain", "event")
     ),
     option("--columns", metavar="A,B,C", help="the columns of a file without a header, such as user,item,rating,time"),
     option("--layout", metavar="NAME", help="or its layout: amazon2014, amazon2018 or amazon2023"),
@@ -51,7 +53,7 @@ request = together(
     option("--users", metavar="ID...", multiple=True, help="only these stored users"),
     option("--history", metavar="FILE", help="or new histories: user_id, item_id, domain, timestamp"),
     option("--at", metavar="TIME", help="answer as of this moment, from the events before it"),
-    option("--output", metavar="FILE", help="a .csv or .parquet file, in place of standard output"),
+    output_file,
 )
 
 
@@ -88,6 +90,11 @@ def evaluate(**given: Any) -> None:
 @option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="each domain's log")
 @option("--log", metavar="FILE...", multiple=True, help="or files or folders of one log, with any domain column")
 @option("--c2dsr", metavar="FOLDER", help="or a folder in the format of C2DSR's release")
+@option("--dataset", metavar="NAME", help="or a data set whose events and protocol to copy, such as food_kitchen")
+@option("--items", metavar="[NAME=]FILE...", multiple=True, help="the catalogue: item_id, domain, title and more")
+@option("--text_columns", metavar="A,B", help="the catalogue's columns of text, if not title alone")
+@option("--item_vectors", metavar="[NAME=]FILE...", multiple=True, help="own vectors: item_id, domain, v0, v1, ...")
+@option("--target_events", metavar="A,B", help="the event types to predict, such as buy; the others are history only")
 @data_path
 @option("--replace", cls=Flag, help="replace the data set if it exists")
 @reading
@@ -117,6 +124,7 @@ def build(name: str, **given: Any) -> None:
         given |= {
             key: by_domain(key.removesuffix("s"), given[key]) for key in given.keys() & {"domains", "valid", "test"}
         }
+    given |= {key: item_sources(given[key]) for key in given.keys() & {"items", "item_vectors"}}
     printing.build_steps(name, given.get("data_path", "dataset_atomic"), api.build(name, **given))
 
 
@@ -139,12 +147,27 @@ def _recommender(given: dict[str, Any]) -> Any:
 @option("--exclude_seen", cls=Flag, help="leave out a history's own items, whatever the run's evaluation did")
 @option("--allow", metavar="FILE", type=Path, help="only these items: one id a line, or a table of item_id and domain")
 @option("--block", metavar="FILE", type=Path, help="never these items")
+@item_columns
 @option("--use_gpu", cls=Flag, help="use a GPU if there is one")
 @own_model
 @reading
 def recommend(output: str | None = None, **given: Any) -> None:
     """Recommend items from a saved run."""
     _recommender(given).write(output, **given)
+
+
+@program.command()
+@argument("run_dir")
+@option("--item", metavar="ID...", multiple=True, required=True, help="the items to find others like")
+@option("--item_domain", metavar="NAME", help="their domain, where an id is in several")
+@option("--domain", metavar="NAME", help="look only in this domain")
+@option("--top_k", type=int, help="similar items for each item and domain")
+@item_columns
+@output_file
+@own_model
+def similar(output: str | None = None, **given: Any) -> None:
+    """Find the items that go with an item."""
+    _recommender(given).write_similar(output, **given)
 
 
 @program.command()

@@ -121,3 +121,9 @@ def by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:
             raise CDSRError(f"--{option} takes NAME=FILE, such as food=food.csv, and got '{entry}'.")
         files.setdefault(domain, []).append(str(Path(file).expanduser()))
     return files
+
+
+def item_sources(entries: list[str]) -> dict[str | None, list[str]]:
+    """Files for all domains are under None. A path may hold a =, as a partition's does."""
+    whole = [entry for entry in entries if "=" not in entry or Path(entry).exists()]
+    return {None: whole, **by_domain("items", [entry for entry in entries if entry not in whole])}

@@ -2,53 +2,41 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field
 
 from recbole_cdsr.config.settings import ListOf, Seed
+from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import NANOSECONDS, TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.catalogue import check_item_count
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.logs.cells import objects
-from recbole_cdsr.logs.formats import check_event_count
-from recbole_cdsr.logs.ids import Ids, as_id
-from recbole_cdsr.logs.reading import Log, LogOptions, read_log
+from recbole_cdsr.logs.columns import Wanted
+from recbole_cdsr.logs.ids import Ids
+from recbole_cdsr.logs.item_files import ItemOptions
+from recbole_cdsr.logs.reading import Name, Sources, each_source, read_log
 from recbole_cdsr.logs.tables import NoContent, table_name
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, parse_moment
 
 MAX_DOMAINS = 64
-MAX_ITEMS = 5_000_000
 
 logger = logging.getLogger(__name__)
 
-Logs: TypeAlias = Log | list[Log]
-Sources: TypeAlias = Logs | Mapping[str, Logs]
 
-
-class BuildOptions(LogOptions, FilterOptions):
+class BuildOptions(ItemOptions, FilterOptions):
+    target_events: Annotated[ListOf[Name], Field(min_length=1)] | None = None
     ties: Literal["hash", "file"] = "hash"
     tie_seed: Seed = 0
     split_dates: Annotated[ListOf[Annotated[str, BeforeValidator(str)]], Field(min_length=2, max_length=2)] | None = (
         None
     )
-
-
-def _each_log(sources: Sources | None) -> Iterator[tuple[str | None, Log]]:
-    by_domain: Mapping[Any, Any] = sources if isinstance(sources, Mapping) else {None: sources}
-    for domain, logs in by_domain.items():
-        name = None
-        with suppress(CDSRError):
-            name = as_id(domain)
-        if domain is not None and not (name and name.isprintable()):
-            raise CDSRError(f"{domain!r} cannot name a domain.")
-        for log in logs if isinstance(logs, list | tuple) else [] if logs is None else [logs]:
-            yield name, log
 
 
 def _read_logs(
@@ -62,10 +50,11 @@ def _read_logs(
             f"or {option('split_dates')} alone."
         )
     extra = ["rating"] * (options.min_rating is not None) + ["split"] * bool(options.split_column)
+    extra += ["event"] * bool(options.event_column or options.target_events)
     parts, is_calendar, has_domain = [], {}, {}
     for split, logs in sources.items():
         empty, filled = {}, set()
-        for domain, log in _each_log(logs):
+        for domain, log in each_source(logs):
             part = {}
             with suppress(NoContent):
                 part = read_log(log, options, extra, skipped, optional=["domain"] * (domain is None))
@@ -77,7 +66,7 @@ def _read_logs(
             is_calendar[np.abs(part["time"]).max() >= CALENDAR_FROM_SECONDS * NANOSECONDS] = table_name(log)
             part.setdefault("domain", Ids(np.zeros(rows, np.int8), objects([domain or name])))
             parts.append(part | {"split": np.full(rows, split, np.int8)} if in_files else part)
-            check_event_count(sum(len(part["time"]) for part in parts), "The data set")
+            Wanted((), (), options).check_count(sum(len(part["time"]) for part in parts), "The data set")
         for domain in empty.keys() - filled:
             raise CDSRError(f"{empty[domain]} holds no events.")
     if not parts:
@@ -135,6 +124,9 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
     users, item_ids = (pd.Index(columns[role].names, dtype="str") for role in ("user", "item"))
     columns["domain"], domains = _number_domains(columns["domain"])
     columns |= {role: columns[role].codes for role in ("user", "item")}
+    types = event_types.described(columns["event"], options.target_events) if "event" in columns else {}
+    if types:
+        columns["event"] = event_types.type_codes(columns["event"], types)
     events = pd.DataFrame({role: columns.pop(role) for role in list(columns)}, copy=False)
     dropped = +dropped
     rows_read = len(events) + dropped.total()
@@ -153,6 +145,7 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
         (events["item"].to_numpy(), named_items),
         events["time"].to_numpy(),
         events["split"].to_numpy() if "split" in events else None,
+        (events["event"].to_numpy(), types) if types else None,
     )
     events = apply_filters(events.take(order).reset_index(drop=True), options, len(domains), dropped)
     counts = {"rows read": rows_read, **dropped, "events kept": len(events)}
@@ -165,12 +158,10 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
     events = events.drop(columns=["domain", "rating"], errors="ignore").reset_index(drop=True)
     events["user"], kept_users = pd.factorize(events["user"], sort=True)
     events["item"], kept_items = pd.factorize(events["item"], sort=True)
-    if len(kept_items) > MAX_ITEMS:
-        raise CDSRError(
-            f"There are {len(kept_items):,} items, and the limit is {MAX_ITEMS:,}. "
-            f"Use {option('min_item_events')} to keep fewer."
-        )
-    if copies := int((events[["user", "item", "time"]].diff() == 0).all(axis=1).sum()):
+    check_item_count(len(kept_items))
+    if types and not event_types.is_target(events["event"].to_numpy(), types).any():
+        raise CDSRError(f"The filters leave no event of the types {', '.join(types['target_events'])}.")
+    if copies := int((events.filter(["user", "item", "time", "event"]).diff() == 0).all(axis=1).sum()):
         logger.warning(
             "%s events have the user, item and time of the event before. They are kept; if they are copies, "
             "they make targets too easy, so build with %s.",
@@ -178,4 +169,5 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
             option("duplicates", "exact"),
         )
     manifest = {"settings": _protocol(events, options), "ties": ties, "choices": options.model_dump(), "counts": counts}
-    return Tables(domains, users.take(kept_users), items.take(kept_items).reset_index(drop=True), events, manifest)
+    kept, filtered_out = items.take(kept_items).reset_index(drop=True), items.drop(kept_items)
+    return Tables(domains, users.take(kept_users), kept, events, manifest | types, filtered_out=filtered_out)

@@ -30,7 +30,9 @@ SPLITS = (*(names[0] for names in SPLIT_NAMES), "context")
 TRAIN, VALID, TEST, CONTEXT = range(len(SPLITS))
 
 _PROTOCOL = ("domains", "settings", "ties")
+_EVENT_TYPES = ("event_types", "target_events")
 _ROWS_PER_WRITE = 1_000_000
+_ROWS_PER_HASH = 50_000
 
 
 @dataclass
@@ -40,6 +42,10 @@ class Tables:
     `events` has `user` and `item` (row numbers in `users` and `items`) and `time` (nanoseconds), with each user's
     events together and in order. It may have `split` (an index in SPLITS), and `sequence` where a user has several
     separate windows. `items` has `domain` (an index in `domains`, ascending) and `item_id`.
+
+    With event types, `events` has `event`, an index in the manifest's `event_types`, of which `target_events` are the
+    targets. With an item file, `items` has `listed` (whether the file has the item) and `column:NAME` for each further
+    column, and may have `text` and `available_from` (nanoseconds). A missing text is "", and a missing time NO_LAUNCH.
     """
 
     domains: list[str]
@@ -47,12 +53,23 @@ class Tables:
     items: pd.DataFrame
     events: pd.DataFrame
     manifest: dict[str, Any]
+    vectors: np.ndarray | None = None
+    """The user's own, as float32 [items, width]. An item without one has zeros."""
+    filtered_out: pd.DataFrame | None = None
+    """During a build, the items of which the filters left no event. It is not stored."""
 
     def fingerprint(self) -> str:
         """A hash of the content, the same wherever and however it is stored."""
         digest = hashlib.sha256(json.dumps([self.domains, list(self.users), list(self.items["item_id"])]).encode())
         for column in (self.items["domain"], *(self.events[name] for name in sorted(self.events))):
             digest.update(np.ascontiguousarray(column, dtype="<i8").data)
+        for name, column in self.items.drop(columns=["domain", "item_id"]).items():
+            for start in range(0, len(column), _ROWS_PER_HASH):
+                digest.update(json.dumps([name, column.iloc[start : start + _ROWS_PER_HASH].tolist()]).encode())
+        if "event" in self.events:
+            digest.update(json.dumps([self.manifest[key] for key in _EVENT_TYPES]).encode())
+        if self.vectors is not None:
+            digest.update(np.ascontiguousarray(self.vectors, dtype="<f4").data)
         return digest.hexdigest()
 
 

@@ -1,18 +1,45 @@
 """Building a data set from logs."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.datasets import atomic
-from recbole_cdsr.datasets.assembly import BuildOptions, Logs, Sources, from_logs
-from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID
+from recbole_cdsr.datasets.assembly import BuildOptions, from_logs
+from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.c2dsr import read_c2dsr
-from recbole_cdsr.datasets.named import NAMED
+from recbole_cdsr.datasets.catalogue import with_items, with_vectors
+from recbole_cdsr.datasets.named import NAMED, dataset_settings, open_dataset
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option, unknown
+from recbole_cdsr.logs.item_files import read_items, read_vectors
+from recbole_cdsr.logs.reading import Logs, Sources
 from recbole_cdsr.storage import PathLike, read_yaml
+
+_FOR_ITEM_FILES = {
+    *("text_columns", "item_column", "domain_column", "encoding", "separator", "drop_incomplete"),
+    *("time_unit", "time_format", "timezone"),
+}
+
+logger = logging.getLogger(__name__)
+
+
+def _copy_of(name: str, data_path: Path) -> Tables:
+    tables = open_dataset(name, data_path)
+    events, counts = len(tables.events), tables.manifest.get("counts", {})
+    if counts.get("rows read", events) > events:
+        logger.warning(
+            "Rows were left out when %s was built. A listed item that lost all its events then counts as a new "
+            "product. To leave such items out, build from the logs.",
+            name,
+        )
+    tables.manifest |= {
+        "settings": dataset_settings(name, data_path),
+        "counts": {"rows read": events, "events kept": events},
+    }
+    return tables
 
 
 def build(
@@ -23,6 +50,9 @@ def build(
     valid: Sources | None = None,
     test: Sources | None = None,
     c2dsr: PathLike | None = None,
+    dataset: str | None = None,
+    items: Sources | None = None,
+    item_vectors: Sources | None = None,
     preset: str | None = None,
     data_path: PathLike = "dataset_atomic",
     replace: bool = False,
@@ -30,9 +60,10 @@ def build(
 ) -> dict[str, int]:
     """Write the data set `name` under `data_path`, and return how many rows each step read, left out or kept.
 
-    Give a log (a file, a folder of parts or a DataFrame) for each of `domains`, or one `log`, or a `c2dsr` folder.
-    A `log` without a domain column makes a data set of one domain.
+    Give a log (a file, a folder of parts or a DataFrame) for each of `domains`, or one `log`, or a `c2dsr` folder,
+    or a `dataset` whose events and protocol are copied. A `log` without a domain column makes a data set of one domain.
     With `valid` or `test`, those logs are the training part of a ready-made split.
+    `items` and `item_vectors` are tables with a row for each item, or a mapping from domains to such tables.
     """
     atomic.check_name(name)
     folder = Path(data_path, name)
@@ -46,23 +77,39 @@ def build(
         raise CDSRError(
             f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name."
         )
-    if sum(source is not None for source in (domains, log, c2dsr)) != 1:
+    if sum(source is not None for source in (domains, log, c2dsr, dataset)) != 1:
         each_domain = option("domain" if ON_COMMAND_LINE.get() else "domains")
         raise CDSRError(
-            f"Give one of: {each_domain} with each domain's log, "
-            f"{option('log')} with one log, or {option('c2dsr')} with a folder."
+            f"Give one of: {each_domain} with each domain's log, {option('log')} with one log, "
+            f"{option('dataset')} with a data set to copy, or {option('c2dsr')} with a folder."
         )
+    presets = read_yaml(PROPERTIES / "preprocessing.yaml")
+    if preset and preset.lower() not in presets:
+        raise unknown("preset", preset, presets)
+    choices = validated(BuildOptions, (presets[preset.lower()] if preset else {}) | options)
+    if choices.text_columns and items is None:
+        raise CDSRError(f"{option('text_columns')} names columns of an item file. Give one with {option('items')}.")
 
-    if c2dsr is not None:
-        if options or preset or valid is not None or test is not None:
-            raise CDSRError(f"{option('c2dsr')} keeps the release's events and split, and takes no other choices.")
-        tables = read_c2dsr(Path(c2dsr))
-    else:
-        presets = read_yaml(PROPERTIES / "preprocessing.yaml")
-        if preset and preset.lower() not in presets:
-            raise unknown("preset", preset, presets)
-        choices = validated(BuildOptions, (presets[preset.lower()] if preset else {}) | options)
+    if c2dsr is None and dataset is None:
+        # First, so that a fault in a small item file does not wait for a large log.
+        listing = None if items is None else read_items(items, choices)
         tables = from_logs(name, {TRAIN: log if domains is None else domains, VALID: valid, TEST: test}, choices)
+        stored: Container[str] = ()
+    else:
+        allowed = _FOR_ITEM_FILES if items is not None or item_vectors is not None else set()
+        if options.keys() - allowed or preset or valid is not None or test is not None:
+            raise CDSRError(
+                f"{option('dataset' if c2dsr is None else 'c2dsr')} keeps the events and the split as they are, "
+                "and takes no other choices than those for items."
+            )
+        tables = _copy_of(str(dataset), Path(data_path)) if c2dsr is None else read_c2dsr(Path(c2dsr))
+        stored = set(tables.items["item_id"])
+        listing = None if items is None else read_items(items, choices, stored)
+    if listing is not None:
+        tables = with_items(tables, listing)
+        tables.manifest["choices"] = tables.manifest.get("choices", {}) | {"text_columns": choices.text_columns}
+    if item_vectors is not None:
+        tables = with_vectors(tables, *read_vectors(item_vectors, choices, stored))
     if not atomic.write(tables, folder, replace=replace):  # another build was quicker
         raise taken
     return tables.manifest["counts"]

@@ -48,6 +48,7 @@ def apply_filters(events: pd.DataFrame, options: FilterOptions, n_domains: int, 
     threshold, overlap = options.min_rating, int(options.users == "in_all_domains")
     keep(f"rating below {threshold}", threshold is not None, lambda: events["rating"] >= threshold)
     same = ["user", "item", "time"] if options.duplicates == "exact" else ["user", "item"]
+    same += ["event"] * ("event" in events)
     which = "last" if options.duplicates == "last" else "first"
     keep("duplicates", options.duplicates != "keep", lambda: ~events.duplicated(same, keep=which))
     per_item, per_user, per_domain = options.min_item_events, options.min_user_events, options.min_domain_events

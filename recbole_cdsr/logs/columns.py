@@ -19,7 +19,13 @@ _USUAL_NAMES = {
     "domain": ("domain", "domainid domainname"),
     "rating": ("rating overall", "stars score"),
     "split": ("split", ""),
+    "event": ("event eventtype", "eventname action behavior behaviortype type"),
+    "available_from": ("availablefrom", ""),
 }
+COLUMN = "column:"  # before the name of an item file's further column
+MAX_EVENTS, MAX_ITEMS = 30_000_000, 5_000_000
+_INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas saves one
+_RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$")
 LAYOUTS = {
     "amazon2014": ["user", "item", "rating", "time"],
     "amazon2018": ["item", "user", "rating", "time"],
@@ -30,7 +36,7 @@ LAYOUTS = {
 @lru_cache(4096)
 def plain(name: str) -> str:
     """A column name without its letter case, its punctuation or RecBole's type suffix."""
-    return re.sub(r":(token|float)$|[\W_]", "", name.strip().casefold())
+    return re.sub(r"[\W_]", "", _RECBOLE_TYPE.sub("", name.strip().casefold()))
 
 
 class ColumnOptions(Settings):
@@ -40,14 +46,9 @@ class ColumnOptions(Settings):
     domain_column: ListOf[str] | None = None
     rating_column: ListOf[str] | None = None
     split_column: ListOf[str] | None = None
+    event_column: ListOf[str] | None = None
     columns: ListOf[str] | None = None
     layout: str | None = None
-
-    def assumed_header(self) -> list[str] | None:
-        """The header of a file that has none."""
-        if self.layout and self.layout not in LAYOUTS:
-            raise unknown("layout", self.layout, LAYOUTS)
-        return self.columns or LAYOUTS.get(self.layout or "")
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,29 @@ class Wanted:
     optional: Sequence[str]
     options: ColumnOptions
     supplied: Sequence[str] = ()  # known from elsewhere, so never a must
+    of_items: bool = False
+    """An item file has a header, need not use the log's names, and has further columns that are wanted too."""
+
+    def assumed_header(self) -> list[str] | None:
+        """The header of a file that has none."""
+        layout = self.options.layout
+        if layout and layout not in LAYOUTS:
+            raise unknown("layout", layout, LAYOUTS)
+        return None if self.of_items else self.options.columns or LAYOUTS.get(layout or "")
+
+    def check_count(self, rows: int, source: object) -> None:
+        if rows > (limit := MAX_ITEMS if self.of_items else MAX_EVENTS):
+            cure = "items." if self.of_items else "events. Use a shorter period or fewer users."
+            raise CDSRError(f"{source} passes the limit of {limit:,} {cure}")
 
     def candidates(self, role: str, header: Sequence[object]) -> list[int]:
         names = [plain(str(name)[:200]) for name in header]
-        given = getattr(self.options, f"{role}_column")
-        first_choices, others = ([plain(name) for name in given], []) if given else map(str.split, _USUAL_NAMES[role])
+        given = [plain(name) for name in getattr(self.options, f"{role}_column", None) or ()]
+        first_choices, others = map(str.split, _USUAL_NAMES[role])
+        if self.of_items:
+            first_choices, others = given + first_choices, others + ["id"] * (role == "item")
+        elif given:
+            first_choices, others = given, []
         best = next((choice for choice in first_choices if choice in names), None)
         return [index for index, name in enumerate(names) if name == best or (best is None and name in others)]
 
@@ -76,7 +95,8 @@ class Wanted:
         """The position of each role's column."""
         positions: dict[str, int] = {}
         for role in (*self.roles, *self.optional):
-            found, given = self.candidates(role, header), getattr(self.options, f"{role}_column")
+            found = self.candidates(role, header)
+            given = None if self.of_items else getattr(self.options, f"{role}_column")
             if len(found) > 1:
                 names = " and ".join(repr(header[index]) for index in found)
                 raise CDSRError(
@@ -89,11 +109,20 @@ class Wanted:
             elif (given or role in self.roles) and role not in self.supplied:
                 wanted = f"column {' or '.join(map(repr, given))}" if given else f"{role} column with a usual name"
                 cure = f"Name the right one with {option(f'{role}_column', 'NAME')}."
-                if not self.recognised(header):
+                if self.of_items:
+                    cure += " An item file needs a header."
+                elif not self.recognised(header):
                     cure += (
                         f" For a file without a header, give {option('columns', 'user,item,rating,time')} "
                         f"or the like, or {option('layout')} with one of {', '.join(LAYOUTS)}."
                     )
                 names = ", ".join(str(name)[:40] for name in header[:40])
                 raise CDSRError(f"{source} has no {wanted}. Columns found: {names}. {cure}")
+        if self.of_items:
+            further = {n: _RECBOLE_TYPE.sub("", str(name).strip()) for n, name in enumerate(header)}
+            for position, name in further.items():
+                if position not in positions.values() and not _INDEX.fullmatch(name):
+                    if (COLUMN + name).casefold() in map(str.casefold, positions):
+                        raise CDSRError(f"{source} has two columns named {name!r}. Rename one.")
+                    positions[COLUMN + name] = position
         return positions

@@ -22,7 +22,6 @@ from recbole_cdsr.logs.cells import Values, joined, objects, values_of
 from recbole_cdsr.logs.columns import Wanted, plain
 from recbole_cdsr.logs.files import MAX_LINE_LENGTH, WORKBOOKS, blocks_of_lines, opened
 
-MAX_EVENTS = 30_000_000
 _MAX_EMPTY_ROWS = 2_000_000  # more than a spreadsheet can have
 _HEAD_ROWS = 100
 _ROWS_PER_CHUNK = 2000  # Python's strings are large, and slow once they outgrow the cache
@@ -38,10 +37,8 @@ class Part:
     unit: str
     numbers: Sequence[int] | np.ndarray
 
-
-def check_event_count(count: int, source: object) -> None:
-    if count > MAX_EVENTS:
-        raise CDSRError(f"{source} passes the limit of {MAX_EVENTS:,} events. Use a shorter period or fewer users.")
+    def column(self, role: str) -> Values:
+        return self.columns[role] if role in self.columns else pa.nulls(len(self.numbers), pa.large_string())
 
 
 def read_file(path: Path, wanted: Wanted, encoding: str, separator: str | None, skipped: Counter[str]) -> Part | None:
@@ -57,7 +54,7 @@ def read_file(path: Path, wanted: Wanted, encoding: str, separator: str | None, 
         text = io.TextIOWrapper(file, encoding=encoding, newline="")
         if suffix in (".json", ".jsonl", ".ndjson") or re.match(rb'[\s\[]*\{\s*"', start):
             return _read_json(text, path, wanted)
-        marks = separator or ("\t" if suffix == ".inter" else ",\t;|")
+        marks = separator or ("\t" if suffix in (".inter", ".item") else ",\t;|")
         quoting = csv.QUOTE_NONE if suffix in (".inter", ".item") else csv.QUOTE_MINIMAL
         dialects = [{"delimiter": mark, "quoting": quoting} for mark in marks]
         return _read_delimited(chain.from_iterable(blocks_of_lines(text, path)), path, wanted, dialects, skipped)
@@ -66,7 +63,7 @@ def read_file(path: Path, wanted: Wanted, encoding: str, separator: str | None, 
 def _read_parquet(file: IO[bytes], path: Path, wanted: Wanted) -> Part:
     # Spark's 96-bit times wrap around when read as nanoseconds.
     parquet = pyarrow.parquet.ParquetFile(file, coerce_int96_timestamp_unit="us")
-    check_event_count(parquet.metadata.num_rows, path)
+    wanted.check_count(parquet.metadata.num_rows, path)
     header = parquet.schema_arrow.names
     names = {role: header[position] for role, position in wanted.resolve(header, path).items()}
     table = parquet.read(list(names.values()))
@@ -145,7 +142,7 @@ def _read_rows(
     head = list(islice(rows, start + 1))
     if not head or not _filled(header := head[start][1]):
         return None
-    assumed, least = wanted.options.assumed_header(), min(2, len(wanted.roles))
+    assumed, least = wanted.assumed_header(), min(2, len(wanted.roles))
     first = next((index for index, (_, row) in enumerate(head) if len(_filled(row)) >= least), start)
     # In a list of one column, a word such as "product" further down is an id.
     if assumed and not (wanted.is_header(header) and (start == first or len(_filled(header)) > 1)):
@@ -175,7 +172,7 @@ def _read_rows(
             numbers.append(number)
         columns = (pa.array(cells[index :: len(positions) + 1], pa.large_string()) for index in range(len(positions)))
         chunks.append([np.array(numbers, np.int64), *columns])
-        check_event_count(count := count + len(numbers), path)
+        wanted.check_count(count := count + len(numbers), path)
         if len(chunks) * _ROWS_PER_CHUNK - count > _MAX_EMPTY_ROWS + count:
             raise CDSRError(f"{path} has more than {_MAX_EMPTY_ROWS:,} rows without an event. Remove them.")
         if not number:
@@ -225,10 +222,10 @@ def _read_json(text: IO[str], path: Path, wanted: Wanted) -> Part | None:
     records, useful, lines = _json_records(text, path), dict[str, bool](), []
     chunks: list[dict[str, Values]] = []
     while chunk := list(islice(records, _ROWS_PER_CHUNK)):
-        check_event_count(len(chunks) * _ROWS_PER_CHUNK + len(chunk), path)
+        wanted.check_count(len(chunks) * _ROWS_PER_CHUNK + len(chunk), path)
         numbers, rows = zip(*chunk, strict=True)
-        for key in sorted(set().union(*rows) - useful.keys()):
-            useful[key] = bool(wanted.recognised([key]))
+        for key in dict.fromkeys(chain.from_iterable(rows)):
+            useful[key] = wanted.of_items or bool(wanted.recognised([key]))
         chunks.append({key: _json_values([row.get(key) for row in rows]) for key in useful if useful[key]})
         lines.append(np.array(numbers))
     if not chunks:

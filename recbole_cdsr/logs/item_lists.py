@@ -11,6 +11,7 @@ import pyarrow as pa
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.cells import Cells, objects, values_of
+from recbole_cdsr.logs.columns import Wanted
 from recbole_cdsr.logs.ids import Ids, read_ids
 from recbole_cdsr.logs.tables import NoContent, TableOptions, read_table
 
@@ -38,7 +39,7 @@ def read_item_list(items: Any, encoding: str = "utf-8", stored: Container[str] =
     if isinstance(items, os.PathLike | pd.DataFrame):
         options = validated(TableOptions, {"encoding": encoding, "columns": ["item"]})
         try:
-            table = read_table(items, ["item"], ["domain"], options, Counter())
+            table = read_table(items, Wanted(["item"], ["domain"], options), options, Counter())
         except NoContent:
             return []
     else:

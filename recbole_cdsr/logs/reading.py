@@ -1,7 +1,8 @@
 """One log, as checked events."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -10,20 +11,39 @@ import pyarrow.compute as pc
 from pydantic import BeforeValidator
 
 from recbole_cdsr.config.settings import ListOf
-from recbole_cdsr.errors import option
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.logs.cells import NUMBER, Cells, mask
+from recbole_cdsr.logs.columns import Wanted
 from recbole_cdsr.logs.ids import as_id, read_ids
 from recbole_cdsr.logs.tables import Table, TableOptions, read_table
 from recbole_cdsr.logs.times import TimeOptions, parse_times
 
 Log: TypeAlias = Table
+Logs: TypeAlias = Log | list[Log]
+Sources: TypeAlias = Logs | Mapping[str, Logs]
 INCOMPLETE = "rows with a missing value"
 SPLIT_NAMES = (("train", "training"), ("valid", "validation", "val", "dev"), ("test",))
 
 
+Name = Annotated[str, BeforeValidator(lambda value: as_id(value) or "")]
+
+
 class LogOptions(TableOptions, TimeOptions):
     drop_incomplete: bool = False
-    missing_ids: ListOf[Annotated[str, BeforeValidator(lambda value: as_id(value) or "")]] | None = None
+    missing_ids: ListOf[Name] | None = None
+
+
+def each_source(sources: Sources | None) -> Iterator[tuple[str | None, Log]]:
+    """Each table, with the domain that it was given for, if any."""
+    by_domain: Mapping[Any, Any] = sources if isinstance(sources, Mapping) else {None: sources}
+    for domain, logs in by_domain.items():
+        name = None
+        with suppress(CDSRError):
+            name = as_id(domain)
+        if domain is not None and not (name and name.isprintable()):
+            raise CDSRError(f"{domain!r} cannot name a domain.")
+        for log in logs if isinstance(logs, list | tuple) else [] if logs is None else [logs]:
+            yield name, log
 
 
 def _ratings(cells: Cells, _: LogOptions) -> np.ndarray:
@@ -52,13 +72,13 @@ def read_log(
     optional: Sequence[str] = (),
     stored: Container[str] = (),
 ) -> dict[str, Any]:
-    """`user`, `item` and any `domain` as `Ids`; `time` (nanoseconds) and any `rating` as arrays, and any `split` as
-    an index in SPLIT_NAMES.
+    """`user`, `item` and any `domain` or `event` as `Ids`; `time` (nanoseconds) and any `rating` as arrays, and any
+    `split` as an index in SPLIT_NAMES.
 
     `skipped` counts the rows that are left out. `stored` is as in `as_id`.
     """
     roles = ["user", "item", "time", *extra_roles]
-    table = read_table(log, roles, optional, options, skipped)
+    table = read_table(log, Wanted(roles, optional, options), options, skipped)
     columns: dict[str, Any] = {}
     missing, cure = {}, f"Fill it in, or leave such rows out with {option('drop_incomplete', True)}."
     for role, cells in table.items():

@@ -3,7 +3,7 @@
 import codecs
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
@@ -15,8 +15,8 @@ from pydantic import Field, field_validator
 
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.cells import Cells, joined, values_of
-from recbole_cdsr.logs.columns import ColumnOptions, Wanted
-from recbole_cdsr.logs.formats import Part, check_event_count, read_file
+from recbole_cdsr.logs.columns import COLUMN, ColumnOptions, Wanted
+from recbole_cdsr.logs.formats import Part, read_file
 from recbole_cdsr.storage import PathLike
 
 Table: TypeAlias = PathLike | pd.DataFrame
@@ -44,17 +44,16 @@ def table_name(table: Table) -> str:
     return "the DataFrame" if isinstance(table, pd.DataFrame) else str(table)
 
 
-def read_table(
-    table: Table, roles: Sequence[str], optional: Sequence[str], options: TableOptions, skipped: Counter[str]
-) -> dict[str, Cells]:
-    """The cells of `roles`, and of the `optional` ones that the table has."""
+def read_table(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter[str]) -> dict[str, Cells]:
+    """The cells of each wanted column that the table has."""
     parts: list[Part] = []
     count = 0
-    for part in filter(None, _parts(table, Wanted(roles, optional, options), options, skipped)):
+    for part in filter(None, _parts(table, wanted, options, skipped)):
         parts.append(part)
-        check_event_count(count := count + len(part.numbers), table_name(table))
-        if differing := parts[0].columns.keys() ^ part.columns.keys():
-            raise CDSRError(f"Only one of {parts[0].source} and {part.source} has a {min(differing)} column.")
+        wanted.check_count(count := count + len(part.numbers), table_name(table))
+        for role in parts[0].columns.keys() ^ part.columns.keys():
+            if not role.startswith((COLUMN, "available_from")):
+                raise CDSRError(f"Only one of {parts[0].source} and {part.source} has a {role} column.")
 
     def locate(position: int) -> str:
         for part in parts:
@@ -65,7 +64,8 @@ def read_table(
 
     if not parts:
         raise NoContent(f"{table_name(table)} is empty.")
-    return {role: Cells(joined([part.columns[role] for part in parts]), role, locate) for role in parts[0].columns}
+    roles = dict.fromkeys(role for part in parts for role in part.columns)
+    return {role: Cells(joined([part.column(role) for part in parts]), role, locate) for role in roles}
 
 
 def _parts(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter[str]) -> Iterator[Part | None]:
@@ -84,7 +84,7 @@ def _parts(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter
     else:
         for path, keys in _partitioned_files(Path(table)):
             # A role that a folder's name gives, as in domain=food, need not be in the files.
-            by_folder = Wanted((), wanted.recognised(list(keys)), options).resolve(list(keys), path)
+            by_folder = replace(wanted, roles=(), optional=wanted.recognised(list(keys))).resolve(list(keys), path)
             inside = replace(wanted, supplied=list(by_folder))
             if part := read_file(path, inside, options.encoding, options.separator, skipped):
                 constants = {

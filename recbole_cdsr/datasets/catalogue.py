@@ -1,0 +1,117 @@
+"""Joining what a user knows of their items to a data set."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.datasets.atomic import NANOSECONDS, Tables
+from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.logs.columns import MAX_ITEMS
+from recbole_cdsr.logs.item_files import NO_LAUNCH
+from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
+
+KEY = ["domain", "item_id"]
+_BLANKS = {"listed": False, "available_from": NO_LAUNCH}
+
+logger = logging.getLogger(__name__)
+
+
+def check_item_count(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise CDSRError(
+            f"There are {count:,} items, and the limit is {MAX_ITEMS:,}. Use {option('min_item_events')} to keep fewer."
+        )
+
+
+def rows_in(items: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
+    """The row of each `wanted` item among `items`, or -1."""
+    ids, names = pd.factorize(pd.concat([items["item_id"], wanted["item_id"]]))
+    keys = np.concatenate([items["domain"], wanted["domain"]]) * len(names) + ids
+    return pd.Index(keys[: len(items)]).get_indexer(keys[len(items) :])
+
+
+def numbered(listing: pd.DataFrame, domains: list[str], known: pd.DataFrame) -> pd.DataFrame:
+    """`listing` with each domain's index for its name. A bare id takes that of the `known` item with this id."""
+    codes, names = pd.factorize(listing["domain"])
+    indices = {name.casefold(): index for index, name in enumerate(domains)} | {"": -1 if len(domains) > 1 else 0}
+    for name in names:
+        if name.casefold() not in indices:
+            raise unknown("domain among the items", name, domains, "A domain needs events.")
+    found = np.array([indices[name.casefold()] for name in names], np.int64)[codes]
+    if (bare := found < 0).any():
+        single = known.drop_duplicates("item_id", keep=False)
+        rows = pd.Index(single["item_id"]).get_indexer(listing["item_id"][bare])
+        for item in listing["item_id"][bare][rows < 0][:1]:
+            raise CDSRError(
+                f"The item {item!r} has no domain, and the events do not tell it. "
+                "Give the items a domain column, or give each domain a file of its own."
+            )
+        found[bare] = single["domain"].to_numpy()[rows]
+    listing = listing.assign(domain=found)
+    for item in listing["item_id"][listing.duplicated(KEY)][:1] if (names == "").any() else ():
+        raise CDSRError(f"The item {item!r} is given both with a domain and without one. Keep one of the rows.")
+    return listing
+
+
+def _check_clock(launches: pd.Series, times: pd.Series) -> None:
+    launches, calendar = launches[launches != NO_LAUNCH].abs(), CALENDAR_FROM_SECONDS * NANOSECONDS
+    if len(launches) and (launches.max() >= calendar) != (times.abs().max() >= calendar) and launches.max() > 0:
+        raise CDSRError(
+            "Of available_from and the events' times, one holds calendar times and the other small numbers. "
+            "Write both the same way, and a year as 2024-01-01."
+        )
+
+
+def with_items(tables: Tables, listing: pd.DataFrame) -> Tables:
+    """The data set with `listing`, from `read_items`, in place of any earlier item file."""
+    old, events, removed = tables.items, tables.events, tables.filtered_out
+    listing = numbered(listing, tables.domains, pd.concat([old[KEY], removed]))
+    if "available_from" in listing:
+        _check_clock(listing["available_from"], events["time"])
+    if removed is not None and (gone := rows_in(removed, listing) >= 0).any():
+        # As new products they would look fresh, and their events would be lost.
+        logger.warning("%s listed items are left out, since the filters removed all their events.", f"{gone.sum():,}")
+        listing = listing[~gone]
+    new = listing[KEY][rows_in(old, listing) < 0]
+    stays = ~old["listed"].to_numpy() if "listed" in old else np.ones(len(old), bool)
+    stays |= (np.bincount(events["item"], minlength=len(old)) > 0) | (rows_in(listing, old) >= 0)
+    check_item_count(stays.sum() + len(new))
+    logger.info("%s items are listed, and %s of them have no event.", f"{len(listing):,}", f"{len(new):,}")
+    if len(new) == len(listing):
+        logger.warning("No listed item has an event. Are the ids written as in the log?")
+    if "text" not in listing:
+        logger.info("The items have no column named title, so they have no text. See %s.", option("text_columns"))
+
+    # Where the order is by id, an item's place does not depend on whether it has events yet.
+    by_id = all(ids.is_monotonic_increasing for _, ids in old.groupby("domain")["item_id"])
+    items = pd.concat([old[KEY][stays], new.sort_values(KEY)])
+    items = items.sort_values(KEY if by_id else "domain", kind="stable", ignore_index=True)
+    rows, moved = rows_in(listing, items), rows_in(items, old)
+    for name in listing.columns.drop(KEY):
+        items[name] = pd.api.extensions.take(
+            listing[name].values, rows, allow_fill=True, fill_value=_BLANKS.get(name, "")
+        )
+    vectors = None
+    if tables.vectors is not None:
+        vectors = np.zeros((len(items), tables.vectors.shape[1]), np.float32)
+        vectors[moved[stays]] = tables.vectors[stays]
+    return replace(tables, items=items, events=events.assign(item=moved[events["item"]]), vectors=vectors)
+
+
+def with_vectors(tables: Tables, keys: pd.DataFrame, vectors: np.ndarray) -> Tables:
+    """The data set with the result of `read_vectors` in place of any earlier vectors."""
+    known = pd.concat([tables.items[KEY], tables.filtered_out])
+    rows = rows_in(tables.items, numbered(keys, tables.domains, known))
+    if (rows < 0).all():
+        raise CDSRError(f"No item of {option('item_vectors')} is in the data set. Write the ids as in the log.")
+    if (rows < 0).any():
+        logger.warning(
+            "%s vectors are left out, since their items have no events and are not in %s.",
+            f"{(rows < 0).sum():,}",
+            option("items"),
+        )
+    table = np.zeros((len(tables.items) + 1, vectors.shape[1]), np.float32)
+    table[rows] = vectors
+    return replace(tables, vectors=table[:-1])
