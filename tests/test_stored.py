@@ -19,7 +19,7 @@ STORED = Path(__file__).with_name("stored")
 RUNS = sorted(path.parent for path in STORED.rglob("result.json"))
 
 
-@pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda path: path.name)
+@pytest.fixture(params=sorted(STORED.glob("version-*")), ids=lambda path: path.name)
 def version(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
     return int(request.param.name.removeprefix("version-"))

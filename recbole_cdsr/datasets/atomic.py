@@ -15,14 +15,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+import safetensors.numpy
 from filelock import FileLock
 
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.reading import SPLIT_NAMES
 from recbole_cdsr.storage import LOCK_FILE, PARTIAL_SUFFIX, naming_a_full_disk, read_versioned, write_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # with an item file, vectors or event types. Any other data set is stored as version 1
 MANIFEST = "dataset.json"
+ITEM_COLUMNS, VECTORS = "items.parquet", "vectors.safetensors"
 CHECKSUMS = "sha256"  # in the manifest. Data sets built before release 0.3 have none
 NANOSECONDS = 10**9
 # What an event is for. A context event is only ever part of a held-out target's history.
@@ -94,12 +96,13 @@ def _file_checksum(path: Path) -> str:
 
 
 def _protocol_checksum(manifest: dict[str, Any]) -> str:
-    return hashlib.sha256(json.dumps([manifest[key] for key in _PROTOCOL], sort_keys=True).encode()).hexdigest()
+    protocol = [manifest[key] for key in (*_PROTOCOL, *_EVENT_TYPES) if key in manifest]
+    return hashlib.sha256(json.dumps(protocol, sort_keys=True).encode()).hexdigest()
 
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, _PROTOCOL)
-    checksums = manifest.get(CHECKSUMS)
+    checksums = manifest.get(CHECKSUMS, None if manifest["format_version"] == 1 else {})
     if checksums is not None and not (
         isinstance(checksums, dict) and checksums.get("protocol") == _protocol_checksum(manifest)
     ):
@@ -132,6 +135,8 @@ def _write_events(tables: Tables, path: Path) -> None:
                 "domain:token": item_domains.take(events["item"].to_numpy()),
                 "timestamp:float": _seconds_text(events["time"].to_numpy()),
             }
+            if "event" in events:
+                columns["event:token"] = pa.array(tables.manifest["event_types"]).take(events["event"].to_numpy())
             if "split" in events:
                 columns["split:token"] = pa.array(SPLITS).take(events["split"].to_numpy())
             if "sequence" in events:
@@ -160,7 +165,18 @@ def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
             pd.DataFrame(catalogue).to_csv(
                 staging / f"{folder.name}.item", sep="\t", index=False, quoting=csv.QUOTE_NONE, lineterminator="\n"
             )
-            manifest = {"format_version": FORMAT_VERSION, "domains": tables.domains, **tables.manifest}
+            # An atomic file cannot hold a tab or a line break.
+            further = tables.items.drop(columns=["domain", "item_id"])
+            if len(further.columns):
+                further.to_parquet(staging / ITEM_COLUMNS, compression="zstd", index=False)
+            if tables.vectors is not None:
+                (staging / VECTORS).write_bytes(safetensors.numpy.save({"vectors": tables.vectors}))
+            is_plain = not len(further.columns) and tables.vectors is None and "event" not in tables.events
+            manifest = {
+                "format_version": 1 if is_plain else FORMAT_VERSION,
+                "domains": tables.domains,
+                **tables.manifest,
+            }
             checksums = {path.suffix: _file_checksum(path) for path in sorted(staging.iterdir())}
             write_json(
                 staging / MANIFEST, manifest | {CHECKSUMS: checksums | {"protocol": _protocol_checksum(manifest)}}
@@ -185,14 +201,18 @@ def atomic_file(folder: Path, suffix: str) -> Path:
     return path if path.exists() else next(folder.glob(f"*{suffix}"), path)
 
 
-def _read_atomic_file(path: Path, checksums: dict[str, str] | None) -> pa.Table:
+def _checked(path: Path, checksums: dict[str, str] | None) -> Path:
     if checksums and checksums.get(path.suffix) != _file_checksum(path):
         raise ValueError("it was cut short or changed after the build")
-    with path.open("rb") as file:
+    return path
+
+
+def _read_atomic_file(path: Path, checksums: dict[str, str] | None) -> pa.Table:
+    with _checked(path, checksums).open("rb") as file:
         file.seek(max(0, path.stat().st_size - 1))
         if file.read() != b"\n":
             raise ValueError("it ends in the middle of a row")
-    types = {f"{name}:token": pa.large_string() for name in ("user_id", "item_id", "domain", "split")}
+    types = {f"{name}:token": pa.large_string() for name in ("user_id", "item_id", "domain", "event", "split")}
     table = pyarrow.csv.read_csv(
         path,
         parse_options=pyarrow.csv.ParseOptions(delimiter="\t", quote_char=False),
@@ -217,6 +237,11 @@ def read(folder: Path) -> Tables:
         items = pd.DataFrame(
             {"domain": _positions(domains, catalogue["domain"], "domain"), "item_id": catalogue["item_id"].to_pandas()}
         ).sort_values("domain", kind="stable", ignore_index=True)
+        vectors, suffixes = None, set(checksums or ())
+        if (path := folder / ITEM_COLUMNS).suffix in suffixes or (checksums and path.exists()):
+            items = items.join(pd.read_parquet(_checked(path, checksums)))
+        if (path := folder / VECTORS).suffix in suffixes or (checksums and path.exists()):
+            vectors = safetensors.numpy.load_file(_checked(path, checksums))["vectors"]
         inter = _read_atomic_file(path := atomic_file(folder, ".inter"), checksums)
         if not checksums and len(inter) != (built := manifest.get("counts", {}).get("events kept", len(inter))):
             raise ValueError(f"it has {len(inter):,} events, and was built with {built:,}")
@@ -227,6 +252,8 @@ def read(folder: Path) -> Tables:
         user_codes, users = pd.factorize(inter["user_id"].to_pandas())
         times = pc.multiply(inter["timestamp"], pa.scalar(Decimal(NANOSECONDS))).cast(pa.int64()).to_numpy()
         events = pd.DataFrame({"user": user_codes, "item": item_codes, "time": times})
+        if "event" in inter.column_names:
+            events["event"] = _positions(manifest["event_types"], inter["event"], "event type").astype(np.int8)
         if "split" in inter.column_names:
             events["split"] = _positions(SPLITS, inter["split"], "split")
         if "sequence" in inter.column_names:
@@ -236,4 +263,4 @@ def read(folder: Path) -> Tables:
             raise ValueError("its events are out of order")
     except (OSError, ValueError, KeyError) as error:
         raise damaged(path, getattr(error, "strerror", None) or error) from None
-    return Tables(domains, pd.Index(users, dtype="str"), items, events, manifest)
+    return Tables(domains, pd.Index(users, dtype="str"), items, events, manifest, vectors)

@@ -72,7 +72,8 @@ def build(
     taken = CDSRError(f"{folder} already exists. Replace it with {option('replace', True)}.")
     if atomic.exists(folder) and not replace:
         raise taken
-    own_files = {atomic.MANIFEST, f"{name}.inter", f"{name}.item"} if atomic.exists(folder) else set()
+    built = {atomic.MANIFEST, f"{name}.inter", f"{name}.item", atomic.ITEM_COLUMNS, atomic.VECTORS}
+    own_files = built if atomic.exists(folder) else set()
     if folder.exists() and (others := {path.name for path in folder.iterdir()} - own_files):
         raise CDSRError(
             f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name."
