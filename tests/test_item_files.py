@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from helpers import cli, events_of
 
-from recbole_cdsr import CDSRError, build
+from recbole_cdsr import CDSRError, build, inspect
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.named import dataset_settings, open_dataset
 from recbole_cdsr.logs.item_files import NO_LAUNCH
@@ -208,6 +208,16 @@ def test_the_fingerprint_covers_every_part():
         *(typed, typed | {"target_events": "a"}),
     ]
     assert len({built(**options).fingerprint() for options in variants}) == len(variants)
+
+
+def test_inspect_counts_text_launches_vectors_and_types():
+    built(log=LOG.assign(event=["view", "buy"] * 2), target_events="buy", items=ITEMS, item_vectors=WIDE[:2])
+    expected = {
+        **{"items": 3, "listed items": 2, "items without events": 1, "items with text": 1, "events with text": 2},
+        **{"items with a launch time": 1, "items with a vector": 1},
+        **{"events of type buy (target)": 1, "events of type view (history only)": 2},
+    }
+    assert inspect("shop")["domains"]["food"].items() >= expected.items()
 
 
 SAMPLE = Path(__file__).with_name("stored") / "data-set-version-2"

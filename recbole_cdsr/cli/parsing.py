@@ -11,8 +11,8 @@ from recbole_cdsr.errors import CDSRError, unknown
 
 
 class Flag(click.Option):
-    def __init__(self, *declarations: Any, **attributes: Any) -> None:
-        super().__init__(*declarations, type=bool, metavar="[false]", **attributes)
+    def __init__(self, declarations: Any, **attributes: Any) -> None:
+        super().__init__(declarations, type=bool, metavar="[false]", **attributes)
 
 
 class Command(click.Command):
@@ -38,7 +38,7 @@ class Command(click.Command):
 
     def _sorted_out(self, words: deque[str]) -> tuple[list[tuple[str, str]], list[str], dict[str, Any]]:
         declared = {option.opts[0]: option for option in self.params if isinstance(option, click.Option)}
-        options, positional, settings, further = [], [], {}, []
+        options, positional, settings, further = [], list[str](), {}, []
 
         def value_follows() -> bool:
             return bool(words) and not words[0].startswith("--")
@@ -126,4 +126,4 @@ def by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:
 def item_sources(entries: list[str]) -> dict[str | None, list[str]]:
     """Files for all domains are under None. A path may hold a =, as a partition's does."""
     whole = [entry for entry in entries if "=" not in entry or Path(entry).exists()]
-    return {None: whole, **by_domain("items", [entry for entry in entries if entry not in whole])}
+    return {None: whole} | by_domain("items", [entry for entry in entries if entry not in whole])

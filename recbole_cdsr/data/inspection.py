@@ -7,9 +7,29 @@ import numpy as np
 
 from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.data.splits import SplitEvents
-from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID
+from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.named import dataset_settings, open_dataset
+from recbole_cdsr.logs.item_files import NO_LAUNCH
 from recbole_cdsr.storage import PathLike
+
+
+def _marked(tables: Tables) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """The items and the events that each further figure counts."""
+    items, of_events = tables.items, tables.events["item"].to_numpy()
+    on_items, on_events = {}, {}
+    if "listed" in items:
+        has_text = items["text"].to_numpy() != "" if "text" in items else np.zeros(len(items), bool)
+        on_items["listed items"] = items["listed"].to_numpy()
+        on_items["items without events"] = np.bincount(of_events, minlength=len(items)) == 0
+        on_items["items with text"], on_events["events with text"] = has_text, has_text[of_events]
+    if "available_from" in items:
+        on_items["items with a launch time"] = items["available_from"].to_numpy() != NO_LAUNCH
+    if tables.vectors is not None:
+        on_items["items with a vector"] = tables.vectors.any(1)
+    for code, name in enumerate(tables.manifest.get("event_types", ())):
+        role = "target" if name in tables.manifest["target_events"] else "history only"
+        on_events[f"events of type {name} ({role})"] = tables.events["event"].to_numpy() == code
+    return on_items, on_events
 
 
 def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]:
@@ -30,14 +50,18 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
     pairs = (domains[:-1] * len(names) + domains[1:])[follows[1:]]
     moves = np.bincount(pairs, minlength=len(names) ** 2).reshape(len(names), -1)
 
-    def figures(own: np.ndarray, users: np.ndarray, items: int) -> dict[str, Any]:
+    item_domains, marked = tables.items["domain"].to_numpy(), _marked(tables)
+
+    def figures(own: np.ndarray, users: np.ndarray, items: np.ndarray) -> dict[str, Any]:
         lengths = np.bincount(rows[own])
         lengths = lengths[lengths > 0] if own.any() else np.zeros(1, dtype=np.int64)
         return {
             "users": int(users.sum()),
             "users also in another domain": int((users & (present.sum(0) > 1)).sum()),
-            "items": items,
+            "items": int(items.sum()),
+            **{figure: int((items & marks).sum()) for figure, marks in marked[0].items()},
             "events": int(own.sum()),
+            **{figure: int((own & marks).sum()) for figure, marks in marked[1].items()},
             "history length, mean": float(lengths.mean()),
             "history length, median": float(np.median(lengths)),
             "history length, longest": int(lengths.max()),
@@ -55,8 +79,8 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
         "description": tables.manifest.get("description", ""),
         "split": split,
         "ties": tables.manifest["ties"]["order"],
-        "domains": {name: figures(domains == d, present[d], int(catalogue.sizes[d])) for d, name in numbered},
-        "total": figures(domains >= 0, present.sum(0) > 0, len(tables.items)),
+        "domains": {name: figures(domains == d, present[d], item_domains == d) for d, name in numbered},
+        "total": figures(domains >= 0, present.sum(0) > 0, item_domains >= 0),
         "users in all domains": int(present.all(0).sum()),
         "shared users": {a: {b: int((present[i] & present[j]).sum()) for j, b in numbered} for i, a in numbered},
         "transitions": {a: {b: int(moves[i, j]) for j, b in numbered} for i, a in numbered},

@@ -51,7 +51,7 @@ def _read_logs(
         )
     extra = ["rating"] * (options.min_rating is not None) + ["split"] * bool(options.split_column)
     extra += ["event"] * bool(options.event_column or options.target_events)
-    parts, is_calendar, has_domain = [], {}, {}
+    parts, is_calendar, has_domain = list[dict[str, Any]](), {}, {}
     for split, logs in sources.items():
         empty, filled = {}, set()
         for domain, log in each_source(logs):

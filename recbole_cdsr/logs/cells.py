@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from recbole_cdsr.errors import CDSRError
 
-# Text, numbers and times stay in Arrow. Anything else is an array of Python objects.
-Values: TypeAlias = pa.Array | np.ndarray
+# Text, numbers and times stay in an Arrow array, which has no type hints. Anything else is a NumPy array of objects.
+Values: TypeAlias = Any
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?$"
 # How exports write that there is no value.
 NULLS = frozenset(

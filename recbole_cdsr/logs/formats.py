@@ -74,9 +74,9 @@ def _read_workbook(file: IO[bytes], path: Path, wanted: Wanted, skipped: Counter
     book = CalamineWorkbook.from_filelike(file)
     names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
     sheets = {
-        name: rows
+        name: cells
         for name in names
-        if (rows := book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
+        if (cells := book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False))
     }
     fitting = [name for name, rows in sheets.items() if any(map(wanted.is_header, rows[:_HEAD_ROWS]))] or list(sheets)
     if len(fitting) > 1:

@@ -19,7 +19,7 @@ from recbole_cdsr.logs.dates import FIRST_YEAR, LAST_YEAR, OUT_OF_RANGE, read_da
 CALENDAR_FROM_SECONDS = 10**8
 _LATEST_SECONDS = 9 * 10**9  # 64 bits of nanoseconds end in 2262
 _YEARS_IN_SECONDS = np.array([f"{FIRST_YEAR}", f"{LAST_YEAR + 1}"], "datetime64[s]").view(np.int64)
-_NANOSECONDS_IN = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_NANOSECONDS_IN: dict[Any, int] = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY_NUMBERS = (32_000, 55_000)  # 1987 to 2050, counted from 1900
 _COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
