@@ -121,9 +121,9 @@ class ModelContract:
     def test_no_position_sees_later_events(self, scorer: Scorer) -> None:
         """What a change of one target costs follows from the states up to it, so later inputs must not alter it."""
         model = scorer.model
-        if not (self.causal and issubclass(model.train_loader, TrainDataLoader)):
-            return  # RecBole's models are given each prefix apart
         loader = model.train_loader(scorer.config, scorer.dataset.learned)
+        if not (self.causal and model.needs_training and isinstance(loader, TrainDataLoader)):
+            pytest.skip("it has no loss over a sequence's positions")  # RecBole's models are given each prefix apart
         batch = loader.collate_fn(np.argsort(loader.starts - loader.ends, kind="stable")[:1].tolist())
         places = torch.arange(len(batch.items))
         firsts, sizes = torch.from_numpy(model.catalogue.bounds), torch.from_numpy(model.catalogue.sizes)
