@@ -76,6 +76,10 @@ def test_spellings_of_one_id(value):
     assert as_id(value) == "1001"
 
 
+def test_accents_and_invisible_padding_make_no_other_id():
+    assert as_id("cafe\u0301") == as_id("\ufeffcaf\xe9\u200b ") == "caf\xe9"
+
+
 @given(st.text(" '=+-@1.0a", max_size=6))
 def test_an_id_is_itself_again_and_after_our_own_csv(text):
     if name := as_id(text):
@@ -93,6 +97,7 @@ def test_an_id_is_itself_again_and_after_our_own_csv(text):
         (["a", [528, 521]], "several values"),
         (["a", np.array([528])], "several values"),
         (["a", "[528, 521]"], "several values"),
+        (["a", "{B01,B02}"], "several values"),
         (["a", "['x' 'y']"], "several values"),
         (arrow(pa.array([None, [528, 521]])), "several values"),
         (["a", pd.Timestamp("2024-03-01")], "date"),
@@ -137,6 +142,11 @@ def test_other_forms_of_lists():
     for items in (frame, Path("list.parquet"), [("a", 7.0), np.int8(8), None], frame.to_numpy().tolist()):
         assert read_item_list(items) == [("a", "7"), (None, "8")]
     assert read_item_list(7) == read_item_list("7") == read_item_list(frame["item_id"][:1]) == [(None, "7")]
+    assert read_item_list({"a": [7.0]}) == [("a", "7")]
+    assert read_item_list(pd.DataFrame({"domain": ["a"], "item_id": 1, "similar_item_id": 7})) == [("a", "7")]
+    Path("list.json").write_text('[7, "x"]')
+    for items in (Path("list.json"), pd.DataFrame({"blocked": [7, "x"]})):
+        assert read_item_list(items) == [(None, "7"), (None, "x")]
     Path("list.txt").write_text("pan\nproduct\npot\n")
     assert [item for _, item in read_item_list(Path("list.txt"))] == ["pan", "product", "pot"]
     Path("list.txt").write_text("a,pan\nb,pot\n")

@@ -82,6 +82,13 @@ def test_lists_and_numbers_become_text_and_frequent_nulls_none():
     assert text[text != ""].tolist() == ["red, dry\n1995", "None"]
 
 
+def test_spellings_of_one_domain_type_or_text():
+    log = LOG.assign(domain=["food.", "kitchen", "ＦＯＯＤ", "Food"], event=["buy", "Buy.", "view", "ＢＵＹ"])
+    tables = built(log=log, target_events="buy", items=ITEMS.replace("NA", "cre\u0300me\0"))
+    assert tables.domains == ["food", "kitchen"] and tables.manifest["event_types"] == ["buy", "view"]
+    assert tables.items["text"][0] == "cr\xe8me"
+
+
 def test_a_bare_id_takes_the_domain_of_its_events():
     assert built(items=ITEMS[:2].drop(columns="domain")).items["text"].tolist() == ["NA", "", ODD]
 
@@ -142,7 +149,9 @@ KEYS, VECTORS = ITEMS[["item_id", "domain"]], np.arange(36, dtype=np.float32).re
 WIDE = KEYS.join(pd.DataFrame(VECTORS).add_prefix("v"))
 
 
-@pytest.mark.parametrize("frame", [WIDE, KEYS.assign(vector=list(VECTORS)), KEYS.assign(vector=VECTORS.tolist())])
+@pytest.mark.parametrize(
+    "frame", [WIDE[sorted(WIDE)], KEYS.assign(vector=list(VECTORS)), KEYS.assign(vector=VECTORS.tolist())]
+)
 def test_own_vectors_in_every_form(frame):
     frame.to_csv("vectors.csv", index=False)
     frame.to_parquet("vectors.parquet")
@@ -157,9 +166,9 @@ def test_own_vectors_in_every_form(frame):
 @pytest.mark.parametrize(
     ("frame", "message"),
     [
-        *((KEYS.assign(v=[1, bad, 2]), "position 1.*finite") for bad in (np.nan, np.inf, 1e300, "x")),
+        *((KEYS.assign(v=[1, bad, 2]), "position 1.*finite") for bad in (np.nan, np.inf, 1e300, "x", "(1.5)")),
         (KEYS.assign(v=[[1, 2], [1, np.inf], [1, 2]]), "position 1.*finite"),
-        *((KEYS.assign(v=[[1, 2], bad, [1, 2]]), "position 1.*2 numbers") for bad in ([1], None, [1, None], [])),
+        *((KEYS.assign(v=[[1, 2], bad, [1, 2]]), "position 1.*other rows, 2") for bad in ([1], None, [1, None], [])),
         (KEYS, "columns of numbers"),
         (pd.concat([WIDE, WIDE.assign(v3=0)]), "another vector"),
         (WIDE.assign(item_id=["a", "b", "c"]), "No item of"),

@@ -143,6 +143,8 @@ def test_named_columns():
         *("2023-11-14T22:13:20Z", "2023-11-14 22:13:20", "2023-11-15T00:13:20+02:00", "2023/11/14 22:13:20 UTC"),
         *("14.11.2023 22:13:20", "11/14/2023 10:13:20 PM", "Nov 14, 2023 22:13:20", "14 November 2023 22:13:20"),
         *("20231114T221320Z", "Tue Nov 14 22:13:20 +0000 2023", "2023-11-14 10:13:20 p.m.", "2023-11-14 21:13:20 −01"),
+        *("14/Nov/2023:23:13:20 +100", "2023年11月14日 22:13:20", "Tuesday, November 14th 2023 at 10:13:20pm"),
+        *("2023-11-14 23:13:20 (UTC+01:00)", "2023-11-14 23:13:20+01:00:00", "2023-11-14T23:13:20+01:00[Europe/Paris]"),
         *("Tue, 14 Nov 2023 17:13:20 -0500", "2023-11-15 00:13:20 GMT+2", "20231114221320", "14-Nov-2023 22:13:20"),
     ],
 )
@@ -190,6 +192,11 @@ def test_the_file_or_the_user_settles_what_is_ambiguous():
         (["2024-03-14 10:00 +99"], "not a date"),
         (["0001-01-01 00:00:00"], "line 2"),
         (["1,234"], "ambiguous"),
+        *(([text], "not a date") for text in ("2024-03-14-05:00", "2024-03-14 10-00-00", "03-04-2024-0500")),
+        *(([f"2024-03-14 10:00:00 {zone}"], "not a date") for zone in ("01:00", "EST-5", "Etc/GMT+1")),
+        (["2024-03-14 13:30 AM"], "noon"),
+        (["1.7000001e+09", "1.7e+09"], "32-bit float"),
+        ([20240314, 20240315, 20240399], "line 4.*not a date"),
         ([T, "oops"], "line 3"),
         ([T, "inf"], "line 3"),
         ([T, ""], "line 3.*drop_incomplete="),
@@ -226,6 +233,17 @@ def test_ambiguous_or_broken_times(values, message):
 def test_broken_files(content, name, message):
     with pytest.raises(CDSRError, match=message):
         read(content, name)
+
+
+@pytest.mark.parametrize("layout", ["mixed", "ISO8601", "%d/%m", "%Y-%m-%d %H:%M +0100"])
+def test_a_layout_that_would_guess_or_drop_the_offset(layout):
+    with pytest.raises(CDSRError, match="not a layout"):
+        times("2024-03-04 10:00 +0100", time_format=layout)
+
+
+def test_a_frame_with_an_index_or_without_names():
+    assert read(FRAME.set_index(["user_id", "timestamp"])) == EVENTS
+    assert read(pd.DataFrame(EVENTS), columns="user,item,time") == EVENTS
 
 
 DATES = ["%Y-%m-%d ", "%Y-%m-%dT", "%Y/%m/%d ", "%d.%m.%Y ", "%m/%d/%Y, ", "%d %b %Y ", "%a, %d %B %Y ", "%b %d, %Y "]

@@ -119,7 +119,7 @@ def by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:
         domain, equals, file = entry.partition("=")
         if not (equals and file):
             raise CDSRError(f"--{option} takes NAME=FILE, such as food=food.csv, and got '{entry}'.")
-        files.setdefault(domain, []).append(str(Path(file).expanduser()))
+        files.setdefault(domain, []).append(file)
     return files
 
 

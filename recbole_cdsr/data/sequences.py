@@ -8,6 +8,7 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import unknown
+from recbole_cdsr.logs.ids import folded
 
 
 def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -37,7 +38,7 @@ class Catalogue:
     def domain_index(self, name: str) -> int:
         """Letter case and surrounding space do not tell domains apart."""
         for index, domain in enumerate(self.domains):
-            if domain.casefold() == name.strip().casefold():
+            if folded(domain) == folded(name):
                 return index
         raise unknown("domain", name, self.domains)
 

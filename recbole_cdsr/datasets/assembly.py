@@ -19,7 +19,7 @@ from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.logs.cells import objects
 from recbole_cdsr.logs.columns import Wanted
-from recbole_cdsr.logs.ids import Ids
+from recbole_cdsr.logs.ids import Ids, folded
 from recbole_cdsr.logs.item_files import ItemOptions
 from recbole_cdsr.logs.reading import Name, Sources, each_source, read_log
 from recbole_cdsr.logs.tables import NoContent, table_name
@@ -87,14 +87,13 @@ def _read_logs(
 
 
 def _number_domains(spellings: Ids) -> tuple[np.ndarray, list[str]]:
-    """Spellings that differ only in letter case are one domain."""
-    merged, folded = pd.factorize(objects([name.casefold() for name in spellings.names]), sort=True)
-    if len(folded) > MAX_DOMAINS:
+    merged, keys = pd.factorize(objects([folded(name) for name in spellings.names]), sort=True)
+    if len(keys) > MAX_DOMAINS:
         raise CDSRError(
-            f"There are {len(folded):,} domains, and the limit is {MAX_DOMAINS}. Is {option('domain_column')} right?"
+            f"There are {len(keys):,} domains, and the limit is {MAX_DOMAINS}. Is {option('domain_column')} right?"
         )
-    variants = [spellings.names[merged == index] for index in range(len(folded))]
-    names = [name if len(found) > 1 else found[0] for name, found in zip(folded, variants, strict=True)]
+    variants = [spellings.names[merged == index] for index in range(len(keys))]
+    names = [name if len(found) > 1 else found[0] for name, found in zip(keys, variants, strict=True)]
     return merged[spellings.codes], names
 
 

@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.logs.ids import Ids
+from recbole_cdsr.logs.ids import Ids, folded
 
 MAX_EVENT_TYPES = 100
 
 
 def _indices(names: Any, types: list[str], what: str) -> list[int]:
     for name in names:
-        if name.casefold() not in types:
+        if folded(name) not in types:
             raise unknown(what, name, types)
-    return [types.index(name.casefold()) for name in names]
+    return [types.index(folded(name)) for name in names]
 
 
 def described(found: Ids, targets: list[str] | None) -> dict[str, list[str]]:
     """The manifest's entries for a log's column of types."""
-    types = sorted({name.casefold() for name in found.names})
+    types = sorted({folded(name) for name in found.names})
     if len(types) > MAX_EVENT_TYPES:
         raise CDSRError(
             f"There are {len(types):,} event types, and the limit is {MAX_EVENT_TYPES}. "

@@ -1,6 +1,7 @@
 """Which column of a log holds what."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -36,7 +37,7 @@ LAYOUTS = {
 @lru_cache(4096)
 def plain(name: str) -> str:
     """A column name without its letter case, its punctuation or RecBole's type suffix."""
-    return re.sub(r"[\W_]", "", _RECBOLE_TYPE.sub("", name.strip().casefold()))
+    return re.sub(r"[\W_]", "", _RECBOLE_TYPE.sub("", unicodedata.normalize("NFKC", name).strip().casefold()))
 
 
 class ColumnOptions(Settings):
@@ -60,18 +61,20 @@ class Wanted:
     options: ColumnOptions
     supplied: Sequence[str] = ()  # known from elsewhere, so never a must
     of_items: bool = False
-    """An item file has a header, need not use the log's names, and has further columns that are wanted too."""
+    """A table of items need not use the names that were given for the log."""
+    further: bool = False
+    """Whether every other column is wanted too, so that a header is a must."""
 
     def assumed_header(self) -> list[str] | None:
         """The header of a file that has none."""
         layout = self.options.layout
         if layout and layout not in LAYOUTS:
             raise unknown("layout", layout, LAYOUTS)
-        return None if self.of_items else self.options.columns or LAYOUTS.get(layout or "")
+        return None if self.further else self.options.columns or LAYOUTS.get(layout or "")
 
     def check_count(self, rows: int, source: object) -> None:
-        if rows > (limit := MAX_ITEMS if self.of_items else MAX_EVENTS):
-            cure = "items." if self.of_items else "events. Use a shorter period or fewer users."
+        if rows > (limit := MAX_ITEMS if self.further else MAX_EVENTS):
+            cure = "items." if self.further else "events. Use a shorter period or fewer users."
             raise CDSRError(f"{source} passes the limit of {limit:,} {cure}")
 
     def candidates(self, role: str, header: Sequence[object]) -> list[int]:
@@ -79,7 +82,8 @@ class Wanted:
         given = [plain(name) for name in getattr(self.options, f"{role}_column", None) or ()]
         first_choices, others = map(str.split, _USUAL_NAMES[role])
         if self.of_items:
-            first_choices, others = given + first_choices, others + ["id"] * (role == "item")
+            first_choices = given + ["similaritemid"] * (role == "item") + first_choices
+            others += ["id"] * (role == "item")
         elif given:
             first_choices, others = given, []
         best = next((choice for choice in first_choices if choice in names), None)
@@ -96,6 +100,8 @@ class Wanted:
         positions: dict[str, int] = {}
         for role in (*self.roles, *self.optional):
             found = self.candidates(role, header)
+            if not found and self.of_items and role in self.roles and len(header) == 1 and not self.further:
+                found = [0]
             given = None if self.of_items else getattr(self.options, f"{role}_column")
             if len(found) > 1:
                 names = " and ".join(repr(header[index]) for index in found)
@@ -110,7 +116,7 @@ class Wanted:
                 wanted = f"column {' or '.join(map(repr, given))}" if given else f"{role} column with a usual name"
                 cure = f"Name the right one with {option(f'{role}_column', 'NAME')}."
                 if self.of_items:
-                    cure += " An item file needs a header."
+                    cure += " A file with several columns needs a header."
                 elif not self.recognised(header):
                     cure += (
                         f" For a file without a header, give {option('columns', 'user,item,rating,time')} "
@@ -118,7 +124,7 @@ class Wanted:
                     )
                 names = ", ".join(str(name)[:40] for name in header[:40])
                 raise CDSRError(f"{source} has no {wanted}. Columns found: {names}. {cure}")
-        if self.of_items:
+        if self.further:
             further = {n: _RECBOLE_TYPE.sub("", str(name).strip()) for n, name in enumerate(header)}
             for position, name in further.items():
                 if position not in positions.values() and not _INDEX.fullmatch(name):

@@ -18,7 +18,7 @@ from recbole_cdsr.errors import CDSRError, option
 
 MAX_LINE_LENGTH = 4_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".lz4", ".zip")
+COMPRESSED = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zip")
 _BROKEN = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException, CalamineError)
 
 
@@ -40,7 +40,6 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"PK\x03\x04": _unzip,
     b"\x28\xb5\x2f\xfd": lambda file: pa.CompressedInputStream(file, "zstd"),
-    b"\x04\x22\x4d\x18": lambda file: pa.CompressedInputStream(file, "lz4"),
 }
 
 
@@ -60,17 +59,19 @@ def opened(path: Path, encoding: str) -> Iterator[tuple[io.BufferedReader, str]]
         raise CDSRError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     except UnicodeError:
         raise CDSRError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. "
-            f"Save it as UTF-8, or give its encoding, as in {option('encoding', 'cp1252')} or utf-16."
+            f"{path} is not {encoding.removesuffix('-sig')} text, Parquet or a workbook. "
+            f"Save it as one of these, or give its encoding, as in {option('encoding', 'cp1252')} or utf-16."
         ) from None
 
 
 def blocks_of_lines(text: IO[str], path: Path) -> Iterator[io.StringIO]:
     """Iterating over `text` itself would hold a line of any length in memory."""
-    while block := text.read(2**16):
+    block = text.read(2**16)
+    if "\0" in block[:2] or block[257:262] == "ustar":  # UTF-16 and tar archives can pass for UTF-8
+        raise UnicodeError
+    while block:
         rest = text.readline(MAX_LINE_LENGTH)
         if len(rest) == MAX_LINE_LENGTH:
             raise CDSRError(f"{path} has a line of more than {MAX_LINE_LENGTH:,} characters. Put one event on a line.")
-        if "\0" in block[:100]:
-            raise UnicodeError
         yield io.StringIO(block + rest, newline="")
+        block = text.read(2**16)

@@ -52,7 +52,7 @@ def read_file(path: Path, wanted: Wanted, encoding: str, separator: str | None, 
         if suffix in WORKBOOKS:
             return _read_workbook(io.BytesIO(file.read()), path, wanted, skipped)
         text = io.TextIOWrapper(file, encoding=encoding, newline="")
-        if suffix in (".json", ".jsonl", ".ndjson") or re.match(rb'[\s\[]*\{\s*"', start):
+        if suffix in (".json", ".jsonl", ".ndjson") or re.match(rb'(\xef\xbb\xbf)?[\s\[]*\{\s*"', start):
             return _read_json(text, path, wanted)
         marks = separator or ("\t" if suffix in (".inter", ".item") else ",\t;|")
         quoting = csv.QUOTE_NONE if suffix in (".inter", ".item") else csv.QUOTE_MINIMAL
@@ -180,7 +180,7 @@ def _read_rows(
             return Part(dict(zip(positions, map(joined, parts), strict=True)), path, unit, np.concatenate(lines))
 
 
-def _json_records(text: IO[str], path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
+def _json_records(text: IO[str], path: Path, of_items: bool) -> Iterator[tuple[int, dict[str, Any]]]:
     """The objects of JSON Lines or of one array, with their lines, without holding the whole file."""
     # Numbers stay as typed, so that long ids and exact times survive.
     decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).raw_decode
@@ -202,6 +202,8 @@ def _json_records(text: IO[str], path: Path) -> Iterator[tuple[int, dict[str, An
             record, end = decode(buffer, start)
         except (ValueError, RecursionError):
             record = None
+        if of_items and isinstance(record, str):  # a list of ids
+            record = {"item": record}
         if not isinstance(record, dict):
             raise CDSRError(
                 f"{path}, line {line}: {buffer[start : start + 40]!r} is not a whole JSON object of up to "
@@ -219,7 +221,7 @@ def _json_values(values: Iterable[Any]) -> Values:
 
 def _read_json(text: IO[str], path: Path, wanted: Wanted) -> Part | None:
     """A key may be absent from any record, so columns are chosen once all have been seen."""
-    records, useful, lines = _json_records(text, path), dict[str, bool](), []
+    records, useful, lines = _json_records(text, path, wanted.of_items), dict[str, bool](), []
     chunks: list[dict[str, Values]] = []
     while chunk := list(islice(records, _ROWS_PER_CHUNK)):
         wanted.check_count(len(chunks) * _ROWS_PER_CHUNK + len(chunk), path)

@@ -1,6 +1,7 @@
 """Ids: the one rule that turns a user's value into one, and finding them among those that a run stores."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Container, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,12 +20,13 @@ from recbole_cdsr.storage import FORMULA
 
 MAX_ID_LENGTH = 1000
 _PLACEHOLDERS = NULLS | {"undefined", "unknown", "anonymous", "guest", "(not set)", "-1", str(UUID(int=0))}
-_ELEMENT = r"""(?:-?[\d.]+|'[^']*'|"[^"]*")"""
+_ELEMENT = r"""(?:[\w.-]+|'[^']*'|"[^"]*")"""
 _ODD = re.compile(
     r"(?P<whole>-?(?:0|[1-9]\d*))\.0+"
     r"|(?P<rounded>-?\d(?:[.,]\d+)?[eE]\+\d\d)"
-    rf"|(?P<list>[\[{{]\s*{_ELEMENT}(?:[,\s]+{_ELEMENT})+\s*[\]}}])"
+    rf"|(?P<list>[\[{{]\s*{_ELEMENT}(?:(?:,\s*|(?<=[\d'])\s+){_ELEMENT})+\s*[\]}}])"
 )
+_PADDING = re.compile(r"^[\s\ufeff\u200b]+|(?<![\s\ufeff\u200b])[\s\ufeff\u200b]+$")
 _FORBIDDEN = re.compile("[\t\r\n\0\ud800-\udfff]")
 _ROUNDED = "is a floating-point number, which may be rounded. Export the ids again as text."
 _SEVERAL = "holds several values. Give each a row of its own, as DataFrame.explode does."
@@ -58,7 +60,7 @@ def as_id(value: Any, stored: Container[str] = ()) -> str | None:
     A data set of an earlier release may hold an id that this rule changes or refuses. Those in `stored` pass as typed.
     """
     typed = str(value) if isinstance(value, str) else _as_text(value)
-    text = typed.strip()
+    text = typed.strip() if typed.isascii() else unicodedata.normalize("NFC", _PADDING.sub("", typed))
     if text[:1] == "'" and FORMULA.match(text[1:]):  # as our own CSV files write it
         text = text[1:].strip()
     odd = _ODD.fullmatch(text) if len(text) <= MAX_ID_LENGTH else None
@@ -73,6 +75,11 @@ def as_id(value: Any, stored: Container[str] = ()) -> str | None:
     if odd and (odd["rounded"] or abs(int(odd["whole"])) >= 2**53):
         raise CDSRError("was rounded by a spreadsheet or as a floating-point number. Export the ids again as text.")
     return odd["whole"] if odd else None if text in ("", "\\N") else text
+
+
+def folded(name: str) -> str:
+    """What the spellings of one domain or event type have in common."""
+    return unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".") or name
 
 
 @dataclass(frozen=True)
@@ -147,6 +154,6 @@ class IdIndex:
         positions = {}
         for position, stored in enumerate(self._ids):
             with suppress(CDSRError):
-                if not stored.isalnum() and (name := as_id(stored)) != stored:
+                if not (stored.isascii() and stored.isalnum()) and (name := as_id(stored)) != stored:
                     positions[name] = position
         return positions

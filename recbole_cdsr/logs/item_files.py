@@ -1,8 +1,11 @@
 """Tables with a row for each item: the user's item files, and their own vectors."""
 
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +17,7 @@ from recbole_cdsr.config.settings import MAX_WIDTH, ListOf
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.logs.cells import NULLS, Cells, joined, mask, objects
 from recbole_cdsr.logs.columns import COLUMN, Wanted, plain
-from recbole_cdsr.logs.ids import read_ids
+from recbole_cdsr.logs.ids import folded, read_ids
 from recbole_cdsr.logs.reading import LogOptions, Sources, each_source
 from recbole_cdsr.logs.tables import read_table, table_name
 from recbole_cdsr.logs.times import parse_times
@@ -51,7 +54,7 @@ class _Rows:
 
 def _read_rows(sources: Sources, options: LogOptions, optional: list[str], stored: Container[str]) -> _Rows:
     named = list(each_source(sources))
-    wanted = Wanted(["item"], ["domain", *optional], options, of_items=True)
+    wanted = Wanted(["item"], ["domain", *optional], options, of_items=True, further=True)
     keys, tables = [], []
     for domain, source in named:
         table = read_table(source, wanted, options, Counter())
@@ -69,7 +72,9 @@ def _read_rows(sources: Sources, options: LogOptions, optional: list[str], store
         table = {role: cells.keep(whole) for role, cells in table.items()}
         names = {role: pd.array(each.names, "str").take(each.codes[whole]) for role, each in ids.items()}
         if domain and "domain" in names:
-            other = pd.Series(names["domain"]).str.casefold() != domain.casefold()
+            other = np.array([folded(name) != folded(domain) for name in ids["domain"].names])[
+                ids["domain"].codes[whole]
+            ]
             table["domain"].refuse(other, f"is not '{domain}'. Give this file without a domain's name.")
         keys.append(pd.DataFrame({"domain": names.get("domain", domain or ""), "item_id": names["item"]}))
         tables.append(table)
@@ -90,7 +95,8 @@ def _read_rows(sources: Sources, options: LogOptions, optional: list[str], store
         columns[name] = Cells(joined(parts), name.removeprefix(COLUMN), locate)
     together = pd.concat(keys, ignore_index=True)
     codes, domains = pd.factorize(together["domain"])
-    together["domain"] = pd.array([spellings.setdefault(f" {name.casefold()}", name) for name in domains], "str")[codes]
+    first = {folded(name): name for name in reversed(domains)}
+    together["domain"] = pd.array([first[folded(name)] for name in domains], "str")[codes]
     return _Rows(together, columns, locate)
 
 
@@ -110,8 +116,11 @@ def _text(cells: Cells) -> pd.Series:
     values = cells.values
     if isinstance(values, np.ndarray):
         values = pa.array([_as_text(value).encode(errors="replace") for value in values], pa.large_string())
-    text = pc.utf8_trim_whitespace(pc.replace_substring(values.cast(pa.large_string()), "\r\n", "\n"))
-    return pd.Series(pc.if_else(pc.equal(text, "\\N"), "", text).fill_null(""), dtype="str")
+    text = pd.Series(values.cast(pa.large_string()).fill_null(""), dtype="str")
+    text = text.str.replace("\0", "").str.replace("\r\n", "\n").str.strip()
+    accented = ~text.str.isascii()
+    text[accented] = text[accented].map(partial(unicodedata.normalize, "NFC"))
+    return text.mask(text == "\\N", "")
 
 
 def _joined_text(columns: dict[str, pd.Series], names: list[str] | None) -> pd.Series | None:
@@ -170,7 +179,7 @@ def _vector_columns(cells: Cells) -> np.ndarray:
     ):
         values = pa.array([value.ravel().astype(np.float64) for value in values])
     elif isinstance(values, np.ndarray) or values.type == pa.large_string():
-        text = pc.utf8_trim(pa.array(_text(cells), pa.large_string()), "[]{}() \n")
+        text = pc.utf8_trim(pa.array(_text(cells), pa.large_string()), "[]{} \n")
         if not mask(pc.match_substring_regex(text, r"\s|,.*[,.]|\..*,")).any():
             return _floats(cells, Cells(text, cells.role, cells.locate).numerals(), rows)[:, None]
         values = pc.split_pattern_regex(text, r"[,\s]+")
@@ -178,14 +187,17 @@ def _vector_columns(cells: Cells) -> np.ndarray:
         return _floats(cells, values, rows)[:, None]
     lengths = pc.list_value_length(values).to_numpy()
     usual = np.bincount(lengths).argmax()
-    cells.refuse(lengths != usual, f"does not have {usual} numbers, as other rows do.")
+    cells.refuse(lengths != usual, f"has not as many numbers as other rows, {usual}.")
     return _floats(cells, values.flatten(), rows.repeat(usual)).reshape(len(rows), usual)
 
 
 def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] = ()) -> tuple[pd.DataFrame, np.ndarray]:
     """The `domain` and `item_id` of each item, as in `read_items`, and its vector."""
     rows = _read_rows(sources, options, [], stored)
-    columns = [_vector_columns(cells) for cells in rows.columns.values()]
+    names = list(rows.columns)
+    if len({re.sub(r"\d+$", "#", name) for name in names}) == 1:  # v0, v1, v10, v2
+        names.sort(key=lambda name: (len(name), name))
+    columns = [_vector_columns(rows.columns[name]) for name in names]
     width = sum(column.shape[1] for column in columns)
     if not 0 < width <= MAX_WIDTH or 1 < len(columns) != width:
         raise CDSRError(

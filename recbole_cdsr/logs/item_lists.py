@@ -2,13 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from recbole_cdsr.config.settings import validated
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.cells import Cells, objects, values_of
 from recbole_cdsr.logs.columns import Wanted
@@ -19,6 +18,8 @@ from recbole_cdsr.logs.tables import NoContent, TableOptions, read_table
 def _entries(given: Any) -> list[Any]:
     if isinstance(given, pd.DataFrame):
         raise CDSRError("Give one column of the DataFrame as the list of users.")
+    if isinstance(given, Mapping) and all(map(pd.api.types.is_list_like, given.values())):
+        return [(domain, entry) for domain, entries in given.items() for entry in _entries(entries)]
     if isinstance(given, pa.Array | pa.ChunkedArray | pd.Series):
         # Through the distinct values, which keep the precision of their floats.
         codes, values = _cells(values_of(given), "").distinct()
@@ -34,12 +35,14 @@ def read_user_list(users: Any, stored: Container[str] = ()) -> Ids:
     return read_ids(_cells(objects(_entries(users)), "user"), stored)
 
 
-def read_item_list(items: Any, encoding: str = "utf-8", stored: Container[str] = ()) -> list[tuple[str | None, str]]:
+def read_item_list(
+    items: Any, options: TableOptions | None = None, stored: Container[str] = ()
+) -> list[tuple[str | None, str]]:
     """Each entry's domain, if it names one, and its id. A `str` is an id, and a `Path` is a file."""
     if isinstance(items, os.PathLike | pd.DataFrame):
-        options = validated(TableOptions, {"encoding": encoding, "columns": ["item"]})
+        options = (options or TableOptions()).model_copy(update={"columns": ["item"], "layout": None})
         try:
-            table = read_table(items, Wanted(["item"], ["domain"], options), options, Counter())
+            table = read_table(items, Wanted(["item"], ["domain"], options, of_items=True), options, Counter())
         except NoContent:
             return []
     else:

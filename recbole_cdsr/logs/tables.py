@@ -28,7 +28,7 @@ class NoContent(CDSRError):
 
 class TableOptions(ColumnOptions):
     encoding: str = "utf-8-sig"
-    separator: str | None = Field(None, pattern=r'^[^\r\n"]$')
+    separator: str | None = Field(default=None, pattern=r'^[^\r\n"]$')
 
     @field_validator("encoding")
     @classmethod
@@ -70,19 +70,22 @@ def read_table(table: Table, wanted: Wanted, options: TableOptions, skipped: Cou
 
 def _parts(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter[str]) -> Iterator[Part | None]:
     if isinstance(table, pd.DataFrame):
-        positions, columns = wanted.resolve(table.columns.tolist(), table_name(table)), table.columns
-        unique = columns.is_unique
+        if levels := [name for name in table.index.names if name is not None and name not in table]:
+            table = table.reset_index(levels)
+        columns, unique = table.columns, table.columns.is_unique
+        header = (columns.dtype.kind == "i" and wanted.assumed_header()) or columns.tolist()
+        positions = wanted.resolve(header[: len(columns)], table_name(table))
         values = {role: values_of(table[columns[n]] if unique else table.iloc[:, n]) for role, n in positions.items()}
         yield Part(values, table_name(table), "position", range(len(table)))
-    elif not isinstance(table, str | os.PathLike):
+    elif not isinstance(table, str | os.PathLike) or table == "":
         raise CDSRError(
             f"Give the path of a file or folder, or a pandas DataFrame with the columns {', '.join(wanted.roles)}, "
-            f"and not a {type(table).__name__}."
+            f"and not {'an empty name' if isinstance(table, str) else 'a ' + type(table).__name__}."
         )
-    elif not Path(table).is_dir():
-        yield read_file(Path(table), wanted, options.encoding, options.separator, skipped)
+    elif not (place := Path(os.path.expanduser(table))).is_dir():
+        yield read_file(place, wanted, options.encoding, options.separator, skipped)
     else:
-        for path, keys in _partitioned_files(Path(table)):
+        for path, keys in _partitioned_files(place):
             # A role that a folder's name gives, as in domain=food, need not be in the files.
             by_folder = replace(wanted, roles=(), optional=wanted.recognised(list(keys))).resolve(list(keys), path)
             inside = replace(wanted, supplied=list(by_folder))

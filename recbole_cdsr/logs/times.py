@@ -21,7 +21,7 @@ _LATEST_SECONDS = 9 * 10**9  # 64 bits of nanoseconds end in 2262
 _YEARS_IN_SECONDS = np.array([f"{FIRST_YEAR}", f"{LAST_YEAR + 1}"], "datetime64[s]").view(np.int64)
 _NANOSECONDS_IN: dict[Any, int] = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _DAY_NUMBERS = (32_000, 55_000)  # 1987 to 2050, counted from 1900
-_COMPACT_DATES = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_COMPACT_DATE = r"^(19|20)\d\d(0\d|1[0-2])[0-3]\d(\d{4}|\d{6})?$"
 
 
 class TimeOptions(Settings):
@@ -70,10 +70,12 @@ def parse_times(cells: Cells, options: TimeOptions) -> np.ndarray:
     times = np.empty(len(values), np.int64)
     if numeric.any():
         numbers, numerals = cells.keep(numeric), numerals.filter(numeric)
-        rounded = pc.match_substring_regex(numerals, r"^\d(\.\d{1,5})?E\+(09|1\d)$")
-        numbers.refuse(
-            rounded, "was rounded by a spreadsheet. Format the column as a whole number and export it again."
-        )
+        short = mask(pc.match_substring_regex(numerals, r"^\d(\.\d{1,7})?[eE]\+(09|1\d)$"))
+        # R writes the odd round number as 1.7e+09, and that one is exact.
+        if values.type == pa.large_string() and (
+            short.mean() > 0.5 or any(mask(pc.match_substring(numerals, "E")) & short)
+        ):
+            numbers.refuse(short, "was rounded by a spreadsheet or as a 32-bit float. Export it as a whole number.")
         times[numeric] = _from_numbers(numbers, pc.replace_substring_regex(numerals, r"(\d)\.0*$", r"\1"), options)
     if not numeric.all():
         times[~numeric] = _from_dates(cells.keep(~numeric), options)
@@ -85,16 +87,15 @@ def _from_numbers(cells: Cells, numbers: pa.Array, options: TimeOptions) -> np.n
     """`numbers` are integers, or numerals."""
     size = np.abs(numbers.cast(pa.float64(), safe=False).to_numpy())
     least, most, unit = size.min(), size.max(), options.time_unit
-    layout = _COMPACT_DATES.get(len(f"{most:.0f}"))
-    if layout and not unit:
+    median = np.partition(size, len(size) // 2)[len(size) // 2]
+    if not unit and len(f"{median:.0f}") in (8, 12, 14):
         text = numbers.cast(pa.large_string())
-        if mask(pc.match_substring_regex(text, r"^(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?$")).all():
-            return _from_dates(Cells(text, cells.role, cells.locate), options, layout)
+        if mask(pc.match_substring_regex(text, _COMPACT_DATE)).mean() >= 0.5:
+            return _from_dates(Cells(text, cells.role, cells.locate), options)
     if not unit and _DAY_NUMBERS[0] < least and most < _DAY_NUMBERS[1]:
         cure = f"Format it as a date, or give {option('time_unit', 's')}."
         cells.refuse(True, f"looks like a spreadsheet's day number. {cure}")
     if not unit:  # the largest that can hold most of the values
-        median = np.partition(size, len(size) // 2)[len(size) // 2]
         unit = next((name for name, step in _NANOSECONDS_IN.items() if median * step < _LATEST_SECONDS * 1e9), "ns")
     step, cure = _NANOSECONDS_IN[unit], f"Use one unit in a file, or give {option('time_unit')} to name it."
     cells.refuse(size * step >= _LATEST_SECONDS * 1e9, f"is too large for the unit '{unit}'. {cure}")

@@ -43,7 +43,7 @@ class StoredItems:
 def listed_items(catalogue: Catalogue, items: Items, options: LogOptions) -> tuple[np.ndarray, int]:
     """Which item ids are in the list, and how many of its entries are unknown. A bare id is of any domain."""
     stored = StoredItems(catalogue)
-    entries = read_item_list(items, options.encoding, stored)
+    entries = read_item_list(items, options, stored)
     named = {name: catalogue.domain_index(name) for name in {domain for domain, _ in entries} if name is not None}
     domains = np.array([-1 if domain is None else named[domain] for domain, _ in entries], dtype=np.int64)
     rows, searched = np.nonzero((domains[:, None] < 0) | (domains[:, None] == np.arange(len(catalogue.domains))))
