@@ -378,6 +378,17 @@ def test_a_long_cell_is_read_and_an_endless_line_is_refused():
             read(endless, name)
 
 
+def test_an_endless_row_or_gap_is_refused(monkeypatch):
+    monkeypatch.setattr(formats, "_MAX_BLOCKS_IN_A_ROW", 2)
+    monkeypatch.setattr(formats, "MAX_LINE_LENGTH", 1000)
+    assert len(read("user,item,time\n" + "u,i,1\n" * 40_000)) == 40_000
+    with pytest.raises(CDSRError, match="line 2: the row has no end"):
+        read('user,item,time\na,"' + 'x\n","' * 40_000)
+    for filler in ("[]", " \n"):
+        with pytest.raises(CDSRError, match="without a JSON object"):
+            read(filler * 2000, "x.json")
+
+
 def test_a_zip_that_python_cannot_unpack():
     with zipfile.ZipFile("log.zip", "w") as archive:
         archive.writestr("log.csv", CLEAN)

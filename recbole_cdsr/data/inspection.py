@@ -18,7 +18,7 @@ def _marked(tables: Tables) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray
     items, of_events = tables.items, tables.events["item"].to_numpy()
     on_items, on_events = {}, {}
     if "listed" in items:
-        has_text = items["text"].to_numpy() != "" if "text" in items else np.zeros(len(items), bool)
+        has_text = (items["text"] != "").to_numpy() if "text" in items else np.zeros(len(items), bool)
         on_items["listed items"] = items["listed"].to_numpy()
         on_items["items without events"] = np.bincount(of_events, minlength=len(items)) == 0
         on_items["items with text"], on_events["events with text"] = has_text, has_text[of_events]

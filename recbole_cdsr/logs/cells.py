@@ -13,7 +13,7 @@ from recbole_cdsr.errors import CDSRError
 
 # Text, numbers and times stay in an Arrow array, which has no type hints. Anything else is a NumPy array of objects.
 Values: TypeAlias = Any
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?$"
+NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?0?\d{1,2})?$"
 # How exports write that there is no value.
 NULLS = frozenset(
     ["", "\\n", "null", "(null)", "none", "nil", "nan", "nat", "na", "n/a", "#n/a", "<na>", "-", "–", "—"]

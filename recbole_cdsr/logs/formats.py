@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, groupby, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import IO, Any
@@ -24,6 +24,7 @@ from recbole_cdsr.logs.files import MAX_LINE_LENGTH, WORKBOOKS, blocks_of_lines,
 
 _MAX_EMPTY_ROWS = 2_000_000  # more than a spreadsheet can have
 _HEAD_ROWS = 100
+_MAX_BLOCKS_IN_A_ROW = 200  # quoted line breaks let a row outgrow the limit on a line
 _ROWS_PER_CHUNK = 2000  # Python's strings are large, and slow once they outgrow the cache
 _BETWEEN_RECORDS = re.compile(r"[\s,]*")
 
@@ -57,7 +58,7 @@ def read_file(path: Path, wanted: Wanted, encoding: str, separator: str | None, 
         marks = separator or ("\t" if suffix in (".inter", ".item") else ",\t;|")
         quoting = csv.QUOTE_NONE if suffix in (".inter", ".item") else csv.QUOTE_MINIMAL
         dialects = [{"delimiter": mark, "quoting": quoting} for mark in marks]
-        return _read_delimited(chain.from_iterable(blocks_of_lines(text, path)), path, wanted, dialects, skipped)
+        return _read_delimited(blocks_of_lines(text, path), path, wanted, dialects, skipped)
 
 
 def _read_parquet(file: IO[bytes], path: Path, wanted: Wanted) -> Part:
@@ -104,9 +105,19 @@ def _header_likeness(head: list[list[str]], wanted: Wanted) -> tuple[tuple[int, 
 
 
 def _read_delimited(
-    lines: Iterator[str], path: Path, wanted: Wanted, dialects: list[dict[str, Any]], skipped: Counter[str]
+    blocks: Iterator[IO[str]], path: Path, wanted: Wanted, dialects: list[dict[str, Any]], skipped: Counter[str]
 ) -> Part | None:
     """The separator is the one under which some line looks most like a header."""
+    line = 1  # on which the row being read began
+
+    def bounded() -> Iterator[IO[str]]:
+        for _, of_one_row in groupby(blocks, lambda _: line):
+            for count, block in enumerate(of_one_row):
+                if count == _MAX_BLOCKS_IN_A_ROW:
+                    raise csv.Error("the row has no end")
+                yield block
+
+    lines = chain.from_iterable(bounded())
     head = list(islice(lines, _HEAD_ROWS))
     tries = [[next(csv.reader([line[:50_000]], **dialect), []) for line in head] for dialect in dialects]
     judged = [_header_likeness(rows, wanted) for rows in tries]
@@ -118,6 +129,7 @@ def _read_delimited(
     reader = csv.reader(chain(head[start:], lines), strict=True, skipinitialspace=spaced, **dialects[best])
 
     def numbered() -> Iterator[tuple[int, list[str]]]:
+        nonlocal line
         yield from enumerate(tries[best][:start], 1)
         line = start + 1
         try:
@@ -184,12 +196,14 @@ def _json_records(text: IO[str], path: Path, of_items: bool) -> Iterator[tuple[i
     """The objects of JSON Lines or of one array, with their lines, without holding the whole file."""
     # Numbers stay as typed, so that long ids and exact times survive.
     decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None).raw_decode
-    buffer, start, end, line, in_array, more = "", 0, 0, 1, False, True
+    buffer, start, end, line, in_array, more, gap = "", 0, 0, 1, False, True, 0
     while True:
         line += buffer.count("\n", start, end)
         if more and len(buffer) - end < MAX_LINE_LENGTH:
             buffer, end, more = buffer[end:] + (block := text.read(MAX_LINE_LENGTH)), 0, bool(block)
         start, end = end, _BETWEEN_RECORDS.match(buffer, end).end()  # type: ignore[union-attr]
+        if (gap := gap + end - start + 1) > MAX_LINE_LENGTH:
+            raise CDSRError(f"{path}, line {line}: {MAX_LINE_LENGTH:,} characters follow without a JSON object.")
         if end == len(buffer) and more:
             continue
         if end == len(buffer) and not in_array:
@@ -197,7 +211,7 @@ def _json_records(text: IO[str], path: Path, of_items: bool) -> Iterator[tuple[i
         if buffer.startswith("]" if in_array else "[", end):
             end, in_array = end + 1, not in_array
             continue
-        line, start = line + buffer.count("\n", start, end), end
+        line, start, gap = line + buffer.count("\n", start, end), end, 0
         try:
             record, end = decode(buffer, start)
         except (ValueError, RecursionError):

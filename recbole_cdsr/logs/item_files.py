@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from recbole_cdsr.config.settings import MAX_WIDTH, ListOf
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.logs.cells import NULLS, Cells, joined, mask, objects
+from recbole_cdsr.logs.cells import NULLS, NUMBER, Cells, joined, mask
 from recbole_cdsr.logs.columns import COLUMN, Wanted, plain
 from recbole_cdsr.logs.ids import folded, read_ids
 from recbole_cdsr.logs.reading import LogOptions, Sources, each_source
@@ -117,7 +117,7 @@ def _text(cells: Cells) -> pd.Series:
     if isinstance(values, np.ndarray):
         values = pa.array([_as_text(value).encode(errors="replace") for value in values], pa.large_string())
     text = pd.Series(values.cast(pa.large_string()).fill_null(""), dtype="str")
-    text = text.str.replace("\0", "").str.replace("\r\n", "\n").str.strip()
+    text = text.str.replace("\0", "").str.replace("\r\n", "\n").str.replace("\r", "\n").str.strip()
     accented = ~text.str.isascii()
     text[accented] = text[accented].map(partial(unicodedata.normalize, "NFC"))
     return text.mask(text == "\\N", "")
@@ -160,35 +160,34 @@ def read_items(sources: Sources, options: ItemOptions, stored: Container[str] = 
     return items
 
 
-def _floats(cells: Cells, values: pa.Array, rows: np.ndarray) -> np.ndarray:
-    """`values[i]` stands in the row `rows[i]` of `cells`."""
+def _floats(values: Any) -> np.ndarray:
+    """With NaN for whatever is not a number."""
     try:
-        numbers = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-    except pa.ArrowException:
-        numbers = pd.to_numeric(pd.Series(objects(values.cast(pa.large_string()))), errors="coerce").to_numpy(float)
-    unusable = ~(np.abs(numbers) <= np.finfo(np.float32).max)
-    cells.refuse(np.bincount(rows[unusable], minlength=1) > 0, "is not made of finite numbers.")
-    return numbers.astype(np.float32)
+        return np.asarray(values, np.float32).ravel()
+    except (ValueError, TypeError, OverflowError):
+        return pd.to_numeric(pd.Series(values, dtype="str"), errors="coerce").to_numpy(np.float32)
 
 
-def _vector_columns(cells: Cells) -> np.ndarray:
+def _vector_column(cells: Cells) -> np.ndarray:
     """[rows, width] from a column of numbers, of lists, or of lists written as text."""
-    values, rows = cells.values, np.arange(len(cells.values))
-    if isinstance(values, np.ndarray) and all(
-        getattr(value, "dtype", np.dtype(object)).kind == "f" for value in values
-    ):
-        values = pa.array([value.ravel().astype(np.float64) for value in values])
-    elif isinstance(values, np.ndarray) or values.type == pa.large_string():
-        text = pc.utf8_trim(pa.array(_text(cells), pa.large_string()), "[]{} \n")
-        if not mask(pc.match_substring_regex(text, r"\s|,.*[,.]|\..*,")).any():
-            return _floats(cells, Cells(text, cells.role, cells.locate).numerals(), rows)[:, None]
-        values = pc.split_pattern_regex(text, r"[,\s]+")
+    values, lengths = cells.values, np.ones(len(cells.values), int)
+    if isinstance(values, np.ndarray):
+        rows = [_floats(value) for value in values]
+        numbers, lengths = np.concatenate(rows), np.array([len(row) for row in rows])
+    elif values.type != pa.large_string():
+        numbers = _floats(values.to_numpy(zero_copy_only=False))
     else:
-        return _floats(cells, values, rows)[:, None]
-    lengths = pc.list_value_length(values).to_numpy()
+        text = pc.utf8_trim(values.fill_null(""), "[]{} \r\n")
+        if mask(pc.match_substring_regex(values.fill_null(""), r"[\[{]|\d\s+[\d-]|,.*[,.]|\..*,")).any():
+            lists = pc.split_pattern_regex(text, r"[,\s]+")
+            text, lengths = lists.flatten(), pc.list_value_length(lists).to_numpy()
+        text = pc.replace_substring(text, ",", ".")  # what is left is a decimal comma
+        numbers = _floats(pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float32()))
     usual = np.bincount(lengths).argmax()
     cells.refuse(lengths != usual, f"has not as many numbers as other rows, {usual}.")
-    return _floats(cells, values.flatten(), rows.repeat(usual)).reshape(len(rows), usual)
+    vectors = numbers.reshape(len(lengths), usual)
+    cells.refuse(~np.isfinite(vectors).all(1), "is not made of finite numbers.")
+    return vectors
 
 
 def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] = ()) -> tuple[pd.DataFrame, np.ndarray]:
@@ -197,13 +196,14 @@ def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] =
     names = list(rows.columns)
     if len({re.sub(r"\d+$", "#", name) for name in names}) == 1:  # v0, v1, v10, v2
         names.sort(key=lambda name: (len(name), name))
-    columns = [_vector_columns(rows.columns[name]) for name in names]
+    with np.errstate(over="ignore"):
+        columns = [_vector_column(rows.columns[name]) for name in names]
     width = sum(column.shape[1] for column in columns)
     if not 0 < width <= MAX_WIDTH or 1 < len(columns) != width:
         raise CDSRError(
             f"{option('item_vectors')} needs item_id, domain, and either columns of numbers or one column of lists, "
             f"for up to {MAX_WIDTH:,} numbers in all."
         )
-    vectors = np.hstack(columns)
+    vectors = np.hstack(columns) if len(columns) > 1 else columns[0]
     first = rows.distinct({"vector": vectors})
     return rows.keys[first].reset_index(drop=True), vectors if first.all() else vectors[first]
