@@ -155,6 +155,16 @@ def test_one_person_however_each_file_spells_them():
     assert inspect("mine")["total"]["users"] == inspect("mine")["users in all domains"] == 1
 
 
+def test_a_word_for_nobody_is_counted_over_all_logs():
+    days = [pd.DataFrame({"user": [f"u{day}", "NULL"], "item": ["a", "b"], "time": day}) for day in range(9)]
+    with pytest.raises(CDSRError, match="'NULL' is too frequent for one user"):
+        build("mine", log=days)
+    counts = build("mine", log=days, drop_incomplete=True)
+    assert counts == {"rows read": 18, "rows with a missing value": 9, "events kept": 9}
+    with pytest.raises(CDSRError, match="position 1: the domain 'NULL' is missing"):
+        build("other", log=days[0].assign(domain=["NA", "NULL"]))
+
+
 def test_empty_parts_are_passed_over():
     Path("none.csv").touch()
     assert items_of(built([FILTERED[:0], "none.csv", FILTERED])) == items_of(built(FILTERED))

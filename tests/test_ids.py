@@ -145,6 +145,8 @@ def test_other_forms_of_lists():
     assert read_item_list({"a": [7.0]}) == [("a", "7")]
     assert read_item_list(pd.DataFrame({"domain": ["a"], "item_id": 1, "similar_item_id": 7})) == [("a", "7")]
     Path("list.json").write_text('[7, "x"]')
+    with pytest.raises(CDSRError, match="give Path"):
+        read_item_list("list.json")
     for items in (Path("list.json"), pd.DataFrame({"blocked": [7, "x"]})):
         assert read_item_list(items) == [(None, "7"), (None, "x")]
     Path("list.txt").write_text("pan\nproduct\npot\n")

@@ -89,6 +89,21 @@ def test_spellings_of_one_domain_type_or_text():
     assert tables.items["text"][0] == "cr\xe8me"
 
 
+def test_the_domain_column_can_be_text_too():
+    log, items = (frame.rename(columns={"domain": "area"}) for frame in (LOG, ITEMS))
+    assert (
+        built(log=log, items=items, domain_column="area", text_columns="brand,area").items["text"][3] == "Acme\nkitchen"
+    )
+
+
+def test_a_users_file_in_the_folder_is_neither_read_nor_replaced():
+    before = built().fingerprint()
+    ITEMS.to_parquet(path := Path("dataset_atomic/shop", atomic.ITEM_COLUMNS))
+    with pytest.raises(CDSRError, match="no build wrote"):
+        built(items=path)
+    assert atomic.read(path.parent).fingerprint() == before and path.exists()
+
+
 def test_a_bare_id_takes_the_domain_of_its_events():
     assert built(items=ITEMS[:2].drop(columns="domain")).items["text"].tolist() == ["NA", "", ODD]
 

@@ -51,16 +51,17 @@ def dataset(name: str, found: dict[str, Any]) -> None:
             else f"{value:,}"
         )
 
-    columns = [*found["domains"].values(), found["total"]]
+    several = len(found["domains"]) > 1
+    columns = [*found["domains"].values(), *[found["total"]] * several]
     rows = [[figure, *(shown(figure, column[figure]) for column in columns)] for figure in found["total"]]
     split = "in time at " + " and ".join(found["split"]["TS"]) if isinstance(found["split"], dict) else found["split"]
     title = f"{name} (split: {split}; order of ties: {found['ties']})\n{found['description']}"
-    print_table(title.strip(), ["", *found["domains"], "all"], rows)
+    print_table(title.strip(), ["", *found["domains"], *["all"] * several], rows)
     titles = {
         "shared users": f"Users in both domains ({found['users in all domains']:,} are in all)",
         "transitions": "Transitions from the row's domain to the column's",
     }
-    for key, title in titles.items():
+    for key, title in titles.items() if several else ():
         rows = [[domain, *(f"{count:,}" for count in counts.values())] for domain, counts in found[key].items()]
         print_table(title, ["", *found["domains"]], rows)
 

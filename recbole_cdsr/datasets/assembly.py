@@ -21,7 +21,7 @@ from recbole_cdsr.logs.cells import objects
 from recbole_cdsr.logs.columns import Wanted
 from recbole_cdsr.logs.ids import Ids, folded
 from recbole_cdsr.logs.item_files import ItemOptions
-from recbole_cdsr.logs.reading import Name, Sources, each_source, read_log
+from recbole_cdsr.logs.reading import INCOMPLETE, Name, Sources, each_source, read_log, too_frequent
 from recbole_cdsr.logs.tables import NoContent, table_name
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, parse_moment
 
@@ -73,17 +73,30 @@ def _read_logs(
         raise CDSRError("No log was given.")
     if len(has_domain) == 2:
         raise CDSRError(f"{has_domain[False]} has no domain column, and {has_domain[True]} has a domain.")
-    if False in has_domain:
+    if False in has_domain and not has_domain[False].endswith(".inter"):  # as is usual for RecBole
         logger.info("%s has no domain column, so all its events are of one domain, '%s'.", has_domain[False], name)
     if len(is_calendar) == 2 and not options.time_unit:
         raise CDSRError(
             f"{is_calendar[True]} has calendar times, and {is_calendar[False]} has small numbers, so their events "
             f"cannot be put in one order. Save both as dates, or give {option('time_unit')} if both count from 1970."
         )
-    return {
+    columns: dict[str, Any] = {
         role: (Ids.joined if isinstance(first, Ids) else np.concatenate)([part[role] for part in parts])
         for role, first in parts[0].items()
     }
+    # A word such as NULL may be rare in each day's file, and frequent in a year of them.
+    for role in ("user", "item") if len(parts) > 1 and options.missing_ids is None else ():
+        if nobody := columns[role].placeholders():
+            if not options.drop_incomplete:
+                cure = f"Leave them out with {option('drop_incomplete', True)}.{too_frequent(nobody[0], role)}"
+                raise CDSRError(f"Some rows of the logs have no {role}. {cure}")
+            whole = columns[role].without(nobody).codes >= 0
+            skipped[INCOMPLETE] += int((~whole).sum())
+            columns = {
+                key: Ids.joined([each[whole]]) if isinstance(each, Ids) else each[whole]
+                for key, each in columns.items()
+            }
+    return columns
 
 
 def _number_domains(spellings: Ids) -> tuple[np.ndarray, list[str]]:

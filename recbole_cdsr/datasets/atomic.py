@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -82,6 +83,17 @@ def check_name(name: str) -> None:
 
 def exists(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
+
+
+def built_files(folder: Path) -> set[str]:
+    """The names of the files that a build wrote here. Any others are the user's."""
+    if not exists(folder):
+        return set()
+    further = {ITEM_COLUMNS, VECTORS}
+    with suppress(CDSRError):  # a damaged data set can be replaced too
+        checksums = read_manifest(folder).get(CHECKSUMS, {})
+        further = {name for name in further if Path(name).suffix in checksums}
+    return {MANIFEST, f"{folder.name}.inter", f"{folder.name}.item", *further}
 
 
 def damaged(path: Path, problem: object) -> CDSRError:
@@ -237,14 +249,14 @@ def read(folder: Path) -> Tables:
         items = pd.DataFrame(
             {"domain": _positions(domains, catalogue["domain"], "domain"), "item_id": catalogue["item_id"].to_pandas()}
         ).sort_values("domain", kind="stable", ignore_index=True)
-        vectors, suffixes = None, set(checksums or ())
-        if (path := folder / ITEM_COLUMNS).suffix in suffixes or (checksums and path.exists()):
+        vectors, built = None, built_files(folder)
+        if (path := folder / ITEM_COLUMNS).name in built:
             items = items.join(pd.read_parquet(_checked(path, checksums)))
-        if (path := folder / VECTORS).suffix in suffixes or (checksums and path.exists()):
+        if (path := folder / VECTORS).name in built:
             vectors = safetensors.numpy.load_file(_checked(path, checksums))["vectors"]
         inter = _read_atomic_file(path := atomic_file(folder, ".inter"), checksums)
-        if not checksums and len(inter) != (built := manifest.get("counts", {}).get("events kept", len(inter))):
-            raise ValueError(f"it has {len(inter):,} events, and was built with {built:,}")
+        if not checksums and len(inter) != (kept := manifest.get("counts", {}).get("events kept", len(inter))):
+            raise ValueError(f"it has {len(inter):,} events, and was built with {kept:,}")
         # The same id in two domains is two items.
         id_codes, ids = pd.factorize(items["item_id"])
         keys = _positions(ids, inter["item_id"], "item") * len(domains) + _positions(domains, inter["domain"], "domain")

@@ -72,9 +72,7 @@ def build(
     taken = CDSRError(f"{folder} already exists. Replace it with {option('replace', True)}.")
     if atomic.exists(folder) and not replace:
         raise taken
-    built = {atomic.MANIFEST, f"{name}.inter", f"{name}.item", atomic.ITEM_COLUMNS, atomic.VECTORS}
-    own_files = built if atomic.exists(folder) else set()
-    if folder.exists() and (others := {path.name for path in folder.iterdir()} - own_files):
+    if folder.exists() and (others := {path.name for path in folder.iterdir()} - atomic.built_files(folder)):
         raise CDSRError(
             f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name."
         )

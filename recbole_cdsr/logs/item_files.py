@@ -123,16 +123,18 @@ def _text(cells: Cells) -> pd.Series:
     return text.mask(text == "\\N", "")
 
 
-def _joined_text(columns: dict[str, pd.Series], names: list[str] | None) -> pd.Series | None:
-    found = [name.removeprefix(COLUMN) for name in columns if name.startswith(COLUMN)]
-    by_plain_name = {plain(name): name for name in reversed(found)}
-    if not names and "title" not in by_plain_name:
+def _joined_text(items: pd.DataFrame, options: ItemOptions) -> pd.Series | None:
+    found = {name.removeprefix(COLUMN): name for name in items if name.startswith(COLUMN)}
+    loosely = {plain(name): "domain" for name in ["domain", *(options.domain_column or ())]}
+    loosely |= {plain(name): "item_id" for name in ["item_id", *(options.item_column or ())]}
+    loosely |= {plain(name): found[name] for name in reversed(found)}
+    if not options.text_columns and "title" not in loosely:
         return None
     parts = []
-    for name in names or ["title"]:
-        if name not in found and plain(name) not in by_plain_name:
+    for name in options.text_columns or ["title"]:
+        if not (column := found.get(name) or loosely.get(plain(name))):
             raise unknown("text column", name, found)
-        text = columns[COLUMN + (name if name in found else by_plain_name[plain(name)])]
+        text = items[column]
         nulls = text[text.str.len() < 10].value_counts().loc[lambda counts: counts > _FEW].index
         parts.append(text.mask(text.isin([word for word in nulls if word.lower() in NULLS]), ""))
     text, *others = parts
@@ -155,7 +157,7 @@ def read_items(sources: Sources, options: ItemOptions, stored: Container[str] = 
     items = rows.keys.assign(listed=True, **values)
     if not (first := rows.distinct(values)).all():
         items = items[first].reset_index(drop=True)
-    if (text := _joined_text({name: items[name] for name in items}, options.text_columns)) is not None:
+    if (text := _joined_text(items, options)) is not None:
         items.insert(2, "text", text)
     return items
 

@@ -39,6 +39,8 @@ def read_item_list(
     items: Any, options: TableOptions | None = None, stored: Container[str] = ()
 ) -> list[tuple[str | None, str]]:
     """Each entry's domain, if it names one, and its id. A `str` is an id, and a `Path` is a file."""
+    if isinstance(items, str) and items not in stored and os.path.isfile(items):
+        raise CDSRError(f"{items!r} is no item. To read the file of that name, give Path({items!r}).")
     if isinstance(items, os.PathLike | pd.DataFrame):
         options = (options or TableOptions()).model_copy(update={"columns": ["item"], "layout": None})
         try:

@@ -22,6 +22,7 @@ Log: TypeAlias = Table
 Logs: TypeAlias = Log | list[Log]
 Sources: TypeAlias = Logs | Mapping[str, Logs]
 INCOMPLETE = "rows with a missing value"
+_NO_LABEL = ("NULL", "null", "nan", "NaN", "<NA>", "#N/A")  # as a domain or an event type. NA may be a region
 SPLIT_NAMES = (("train", "training"), ("valid", "validation", "val", "dev"), ("test",))
 
 
@@ -44,6 +45,10 @@ def each_source(sources: Sources | None) -> Iterator[tuple[str | None, Log]]:
             raise CDSRError(f"{domain!r} cannot name a domain.")
         for log in logs if isinstance(logs, list | tuple) else [] if logs is None else [logs]:
             yield name, log
+
+
+def too_frequent(word: str, role: str) -> str:
+    return f" {word!r} is too frequent for one {role}; if it is one, give {option('missing_ids', '')}."
 
 
 def _ratings(cells: Cells, _: LogOptions) -> np.ndarray:
@@ -91,9 +96,9 @@ def read_log(
         if role in ("user", "item") and (nobody := ids.placeholders(stored) if given is None else given):
             ids = ids.without(nobody)
             if given is None:
-                cure += (
-                    f" {nobody[0]!r} is too frequent for one {role}; if it is one, give {option('missing_ids', '')}."
-                )
+                cure += too_frequent(nobody[0], role)
+        elif role not in ("user", "item"):
+            ids = ids.without(name for name in ids.names if name in _NO_LABEL and name not in stored)
         columns[role], missing[role] = ids, ids.codes < 0
 
     gaps = np.sum(list(missing.values()), axis=0, dtype=np.int8)
