@@ -184,6 +184,7 @@ def test_own_vectors_in_every_form(frame):
         *((KEYS.assign(v=[1, bad, 2]), "position 1.*finite") for bad in (np.nan, np.inf, 1e300, "x", "(1.5)")),
         (KEYS.assign(v=[[1, 2], [1, np.inf], [1, 2]]), "position 1.*finite"),
         *((KEYS.assign(v=[[1, 2], bad, [1, 2]]), "position 1.*other rows, 2") for bad in ([1], None, [1, 2, 3], [])),
+        *((KEYS.assign(v=[bad] * 3), "position 0.*finite") for bad in ({"a": 1}, pd.Timestamp("2024"))),
         (KEYS, "columns of numbers"),
         (pd.concat([WIDE, WIDE.assign(v3=0)]), "another vector"),
         (WIDE.assign(item_id=["a", "b", "c"]), "No item of"),

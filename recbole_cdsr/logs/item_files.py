@@ -163,24 +163,24 @@ def read_items(sources: Sources, options: ItemOptions, stored: Container[str] = 
 
 
 def _floats(values: Any) -> np.ndarray:
-    """With NaN for whatever is not a number."""
+    """NaN unless they are all numbers."""
     try:
         return np.asarray(values, np.float32).ravel()
     except (ValueError, TypeError, OverflowError):
-        return pd.to_numeric(pd.Series(values, dtype="str"), errors="coerce").to_numpy(np.float32)
+        return np.full(len(values) if isinstance(values, list) else 1, np.nan, np.float32)
 
 
-def _vector_column(cells: Cells) -> np.ndarray:
-    """[rows, width] from a column of numbers, of lists, or of lists written as text."""
+def _vector_column(cells: Cells, alone: bool) -> np.ndarray:
+    """[rows, width] from a column of numbers. One that is `alone` may hold lists, also written as text."""
     values, lengths = cells.values, np.ones(len(cells.values), int)
     if isinstance(values, np.ndarray):
         rows = [_floats(value) for value in values]
         numbers, lengths = np.concatenate(rows), np.array([len(row) for row in rows])
-    elif values.type != pa.large_string():
+    elif pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
         numbers = _floats(values.to_numpy(zero_copy_only=False))
     else:
-        text = pc.utf8_trim(values.fill_null(""), "[]{} \r\n")
-        if mask(pc.match_substring_regex(values.fill_null(""), r"[\[{]|\d\s+[\d-]|,.*[,.]|\..*,")).any():
+        text = pc.utf8_trim(values.cast(pa.large_string()).fill_null(""), "[]{} \r\n")
+        if alone:
             lists = pc.split_pattern_regex(text, r"[,\s]+")
             text, lengths = lists.flatten(), pc.list_value_length(lists).to_numpy()
         text = pc.replace_substring(text, ",", ".")  # what is left is a decimal comma
@@ -199,7 +199,7 @@ def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] =
     if len({re.sub(r"\d+$", "#", name) for name in names}) == 1:  # v0, v1, v10, v2
         names.sort(key=lambda name: (len(name), name))
     with np.errstate(over="ignore"):
-        columns = [_vector_column(rows.columns[name]) for name in names]
+        columns = [_vector_column(rows.columns[name], len(names) == 1) for name in names]
     width = sum(column.shape[1] for column in columns)
     if not 0 < width <= MAX_WIDTH or 1 < len(columns) != width:
         raise CDSRError(
