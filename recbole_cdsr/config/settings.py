@@ -32,6 +32,8 @@ RANK_METRICS = ("Hit", "Recall", "NDCG", "MRR", "Precision", "MAP")
 # These describe the top items. Lower is better in the first two.
 LIST_METRICS = ("AveragePopularity", "GiniIndex", "ItemCoverage", "ShannonEntropy", "TailPercentage")
 METRICS = (*RANK_METRICS, "GAUC", *LIST_METRICS)
+Signal = Literal["trend", "repeats", "neighbours"]
+SIGNALS = get_args(Signal)
 METRIC_SPELLING = {metric.lower(): metric for metric in METRICS}
 
 
@@ -158,6 +160,8 @@ class RunSettings(Settings):
     """How many of the latest events a model sees."""
     history: Literal["merged", "own_domain"]
     """`own_domain` gives the model only the events of the domain that it predicts."""
+    blend: bool | Annotated[ListOf[Signal], Field(min_length=1)]
+    """Weigh the model's scores with what is known at the request's time: all signals, or those that are listed."""
     eval_args: EvalArgs
     exclude_seen: bool | dict[str, bool] | None
     """Leave a history's items out of its candidates, in all domains or by domain. Unset: where repeats are rare."""

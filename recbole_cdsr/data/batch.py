@@ -115,6 +115,7 @@ class TrainBatch(Histories):
 
     targets: Tensor  # [T]
     target_domains: Tensor  # [T]
+    target_times: Tensor  # [T]
     sampler: TrainingSampler
 
     def task_stream(self, domain: int) -> Stream:

@@ -28,6 +28,10 @@ def batch_size_for(config: Config, dataset: CDSRDataset) -> int:
     return max(1, min(config["eval_batch_size"], _MAX_SCORES // int(dataset.catalogue.sizes.max())))
 
 
+def uses_signals(config: Config) -> bool:
+    return bool(config["blend"] or config.model_class.live_list)
+
+
 def training_sequences(config: Config, dataset: CDSRDataset) -> Sequences:
     return dataset.train.by_domain(dataset.catalogue) if config["history"] == "own_domain" else dataset.train
 
@@ -55,7 +59,8 @@ class TrainDataLoader(AbstractDataLoader):
     def collate_fn(self, indices: list[int]) -> TrainBatch:
         catalogue, starts, ends = self._dataset.catalogue, self.starts[indices], self.ends[indices]
         inputs = Histories.of(self.sequences.cut(self.rows[indices], starts, ends), catalogue)
-        targets = self.sequences.items[ranges(starts + 1, ends + 1)]
+        events = ranges(starts + 1, ends + 1)
+        targets = self.sequences.items[events]
         return TrainBatch(
             inputs.items,
             inputs.domains,
@@ -64,6 +69,7 @@ class TrainDataLoader(AbstractDataLoader):
             inputs.users,
             torch.from_numpy(targets),
             torch.from_numpy(catalogue.item_domains[targets]),
+            torch.from_numpy(self.sequences.times[events]),
             self._sampler,
         )
 
@@ -83,14 +89,16 @@ class EvalBatch:
 class EvalDataLoader(AbstractDataLoader):
     """Each target once, with its history and, in a sampled mode, its fixed negatives."""
 
-    def __init__(self, config: Config, dataset: CDSRDataset, targets: Targets) -> None:
+    def __init__(self, config: Config, dataset: CDSRDataset, targets: Targets, by_time: bool = False) -> None:
         self.targets, catalogue = targets, dataset.catalogue
         self.domains = catalogue.item_domains[targets.items]
         mode = config["eval_args"]["mode"]
         self.negative_count = None if mode == "full" else int(mode.removeprefix("uni"))
         self.cached: dict[int, EvalBatch] = {}
         # Histories of like length go together, which keeps attention's padded layout small.
-        order, size = np.argsort(targets.history_lengths, kind="stable"), batch_size_for(config, dataset)
+        # Signals gain more from the order of time, in which they carry their counts forward.
+        keys = targets.times if by_time or uses_signals(config) else targets.history_lengths
+        order, size = np.argsort(keys, kind="stable"), batch_size_for(config, dataset)
         self.groups = [
             members[start : start + size]
             for domain in range(len(catalogue.domains))

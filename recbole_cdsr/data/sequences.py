@@ -103,6 +103,12 @@ class Sequences:
         offsets = offsets_of(np.bincount(groups, minlength=len(catalogue.domains) * len(self)))
         return self.select(groups.argsort(kind="stable"), offsets, np.tile(self.users, len(catalogue.domains)))
 
+    def first_times(self, n_items: int) -> np.ndarray:
+        """The time of each item id's first event, or the end of time."""
+        times = np.full(n_items, np.iinfo(np.int64).max)
+        np.minimum.at(times, self.items, self.times)
+        return times
+
     def transitions(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of neighbouring events, as the earlier items and the later ones."""
         rows = self.rows

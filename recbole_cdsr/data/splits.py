@@ -125,9 +125,7 @@ class SplitEvents:
     @cached_property
     def first_times(self) -> np.ndarray:
         """The time of each item id's first event, held-out ones included."""
-        times = np.full(self.catalogue.n_items, np.iinfo(np.int64).max)
-        np.minimum.at(times, self.sequences.items, self.sequences.times)
-        return times
+        return self.sequences.first_times(self.catalogue.n_items)
 
     def targets(self, split: str) -> Targets:
         role = SPLITS.index(split)

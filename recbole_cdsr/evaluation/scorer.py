@@ -12,26 +12,46 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.signals.base import Requests
+from recbole_cdsr.signals.clock import Clock
+from recbole_cdsr.signals.live import Live, SignalState
+
+_BELOW_ANY_SCORE = -1e12
 
 
 class Scorer:
     """`model` was built on `dataset.learned`. Histories and scores are in the ids of `dataset`."""
 
-    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel) -> None:
+    def __init__(
+        self, config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel, serving: bool = False, blended: bool = True
+    ) -> None:
+        """In `serving`, no event is held out any more. Unless `blended`, a trained model stands alone."""
         self.config, self.dataset, self.model, self.catalogue = config, dataset, model, dataset.catalogue
-        self.device, self.untrained_last = config["device"], config["protocol"] > 1
+        self.device, self._untrained_last = config["device"], serving or config["protocol"] > 1
+        self._in_time = serving or dataset.in_time
         spans = [self.catalogue.span(domain) for domain in range(len(self.catalogue.domains))]
-        self._untrained = [self._tensor(np.flatnonzero(dataset.popularity[span] == 0)) for span in spans]
+        self._untrained = [np.flatnonzero(dataset.popularity[span] == 0) for span in spans]
         self._learned = [self._tensor(np.flatnonzero(dataset.learned_ids[1][span])) for span in spans]
+        self.live = None
+        if model.live_list or (blended and config["blend"]):
+            state = model.signal_state or SignalState.unfitted(dataset, config["blend"], not model.live_list)
+            if model.live_list or state.signals:
+                self.live = Live(dataset, state, all_events=self._in_time)
+
+    @property
+    def clock(self) -> Clock | None:
+        """None unless scores depend on the request's time."""
+        return self.live.state.clock if self.live else None
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
 
+    def _shown(self, histories: Sequences, domain: int) -> Sequences:
+        return histories.in_domain(self.catalogue, domain) if self.config["history"] == "own_domain" else histories
+
     def inputs(self, histories: Sequences, domain: int) -> tuple[Histories, np.ndarray]:
         """What the model sees of each history that has anything usable, and which histories those are."""
-        if self.config["history"] == "own_domain":
-            histories = histories.in_domain(self.catalogue, domain)
-        histories = histories.latest(self.config["MAX_ITEM_LIST_LENGTH"])
+        histories = self._shown(histories, domain).latest(self.config["MAX_ITEM_LIST_LENGTH"])
         if self.dataset.in_time:
             users, items = self.dataset.learned_ids
             histories = replace(histories, users=users[histories.users], items=items[histories.items])
@@ -42,30 +62,78 @@ class Scorer:
             histories = histories.take(np.flatnonzero(usable))
         return Histories.of(histories, self.model.catalogue).to(self.device), usable
 
-    @torch.no_grad()
-    def scores(
-        self, histories: Sequences, domain: int, exclude_seen: bool, times: np.ndarray | None = None
-    ) -> tuple[Tensor, np.ndarray]:
-        """[histories, items of the domain] scores, and which rows are the model's. The others are popularity.
+    def requests(
+        self, histories: Sequences, domain: int, times: np.ndarray, with_model: bool, askers: np.ndarray | None = None
+    ) -> Requests:
+        """What signals are given."""
+        scores = self._model_scores(histories, domain)[0].float().cpu() if with_model else None
+        if scores is not None and not scores.sum().isfinite():  # a model may rule items out with minus infinity
+            low, high = scores.nan_to_num(posinf=0, neginf=0).aminmax(dim=1, keepdim=True)
+            scores = scores.clamp(low, high)
+        askers = histories.users if askers is None else askers
+        return Requests(self._shown(histories, domain), times, askers, domain, self.catalogue.span(domain), scores)
 
-        What is no candidate scores minus infinity. `times` are those of the requests.
+    def scores(
+        self,
+        histories: Sequences,
+        domain: int,
+        exclude_seen: bool,
+        times: np.ndarray | None = None,
+        askers: np.ndarray | None = None,
+    ) -> tuple[Tensor, np.ndarray]:
+        """[histories, items of the domain] scores, and which rows are the model's. The others are the fallback's.
+
+        What is no candidate scores minus infinity. `times` are those of the requests, and `askers` their stored users.
         """
+        if self.live:
+            times = np.full(len(histories), self.dataset.sequences.times.max() + 1) if times is None else times
+            requests = self.requests(histories, domain, times, "model" in self.live.state.signals, askers)
+            scores, usable = self._live_scores(self.live, requests)
+        else:
+            scores, usable = self._model_scores(histories, domain)
+            if self._untrained_last and len(self._untrained[domain]):
+                scores[:, self._tensor(self._untrained[domain])] = _below(scores)
+        if not (self.clock or usable.all()):
+            popularity = self.dataset.popularity[self.catalogue.span(domain)]
+            scores[self._tensor(~usable)] = self._tensor(popularity).to(scores.dtype)
+        return self._of_candidates(scores, histories, domain, exclude_seen, times), usable
+
+    def handicap(self, histories: Sequences, requests: Requests) -> Tensor:
+        """What puts the rules for candidates on any of the signals' scores, if it is added to them."""
+        zeros = torch.zeros(len(requests), requests.width)
+        self._lower_unknown(zeros, requests, torch.tensor(_BELOW_ANY_SCORE))
+        exclude_seen = self.dataset.exclude_seen[requests.domain]
+        return self._of_candidates(zeros, histories, requests.domain, exclude_seen, requests.times)
+
+    def _live_scores(self, live: Live, requests: Requests) -> tuple[Tensor, np.ndarray]:
+        scores, usable = live.scores(requests, self.model.live_list == "repeat"), requests.histories.lengths > 0
+        if live.blend:
+            if not usable.all():
+                scores[torch.from_numpy(~usable)] = live.trending(requests.take(np.flatnonzero(~usable)))
+            self._lower_unknown(scores, requests)
+        return scores.to(self.device), usable
+
+    def _lower_unknown(self, scores: Tensor, requests: Requests, value: Tensor | None = None) -> None:
+        """The items with no training event, no event before the request and no place in the history go last."""
+        assert self.live
+        columns = self._untrained[requests.domain]
+        if (unknown := self.live.unmet(columns + requests.span.start, requests.times)).any():
+            unknown = torch.from_numpy(unknown & ~requests.own_items()[:, columns])
+            scores[:, columns] = torch.where(unknown, _below(scores) if value is None else value, scores[:, columns])
+
+    def _of_candidates(
+        self, scores: Tensor, histories: Sequences, domain: int, exclude_seen: bool, times: np.ndarray | None
+    ) -> Tensor:
         span = self.catalogue.span(domain)
-        scores, usable = self._model_scores(histories, domain)
-        if self.untrained_last and len(self._untrained[domain]):
-            lowest = scores.amin(1, keepdim=True)
-            scores[:, self._untrained[domain]] = (lowest - lowest.abs().clamp(min=1)).nan_to_num()
-        if not usable.all():
-            scores[self._tensor(~usable)] = self._tensor(self.dataset.popularity[span]).to(scores.dtype)
-        if self.dataset.in_time and times is not None:
-            scores.masked_fill_(
-                self._tensor(self.dataset.first_times[span]) >= self._tensor(times)[:, None], -torch.inf
-            )
+        if self._in_time and times is not None:
+            late = self.dataset.first_times[span] >= times[:, None]
+            scores.masked_fill_(torch.from_numpy(late).to(scores.device), -torch.inf)
         if exclude_seen:
             seen = histories.in_domain(self.catalogue, domain)
             scores[torch.from_numpy(seen.rows), torch.from_numpy(seen.items - span.start)] = -torch.inf
-        return scores, usable
+        return scores
 
+    @torch.no_grad()
     def _model_scores(self, histories: Sequences, domain: int) -> tuple[Tensor, np.ndarray]:
         """With zeros for the histories and the items that the model cannot take."""
         if self.model.training:
@@ -90,3 +158,8 @@ class Scorer:
             raise CDSRError(f"{self.model.name} gave NaN scores. If training diverged, lower learning_rate.")
         # Masking writes into the scores, and a view may be of the model's own weights.
         return scores.clone(memory_format=torch.contiguous_format) if scores._is_view() else scores
+
+
+def _below(scores: Tensor) -> Tensor:
+    lowest = scores.amin(1, keepdim=True)
+    return (lowest - lowest.abs().clamp(min=1)).nan_to_num()

@@ -1,0 +1,9 @@
+"""Trending: the items with the most events lately."""
+
+from recbole_cdsr.model.recommenders.pop import Pop
+
+
+class Trending(Pop):
+    """A model sees no event after its training, so the scores are those of `signals.lists`."""
+
+    live_list = "trending"

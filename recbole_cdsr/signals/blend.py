@@ -1,0 +1,63 @@
+"""A weighted sum of signals, with weights that depend on the request."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_cdsr.data.sequences import offsets_of
+from recbole_cdsr.signals.base import Evidence, Requests, Signal
+from recbole_cdsr.signals.facts import Facts
+from recbole_cdsr.signals.weights import Weights
+
+_CELLS_AT_ONCE, _STEP_CELLS_AT_ONCE = 2**21, 2**19
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that the signals say of some requests, ready to be weighed."""
+
+    facts: np.ndarray
+    evidence: dict[str, Evidence]
+    places: dict[str, slice]
+    width: int
+
+    def scores(self, weights: Tensor, only: str | None = None) -> Tensor:
+        scores = torch.zeros(len(self.facts), self.width)
+        for name in [only] if only else self.evidence:
+            self.evidence[name].add_to(scores, weights[:, self.places[name]])
+        return scores
+
+    def values(self, columns: Tensor) -> Tensor:
+        return torch.cat([evidence.at(columns) for evidence in self.evidence.values()], dim=1)
+
+
+class Blend:
+    def __init__(self, signals: dict[str, Signal], facts: Facts) -> None:
+        self.signals, self.facts = signals, facts
+        bounds = offsets_of(np.array([len(signal.defaults) for signal in signals.values()])).tolist()
+        self.places = {name: slice(*bounds[index : index + 2]) for index, name in enumerate(signals)}
+        """Each signal's columns among the weights."""
+        self.defaults = np.concatenate([signal.defaults for signal in signals.values()])
+        self.default_weights = Weights.constant(self.defaults, facts.count)
+
+    def cases(self, requests: Requests) -> Iterator[tuple[np.ndarray, Case]]:
+        """Some rows at a time, in order of time, so that their scores and their steps' trends take little memory."""
+        order, timeline = requests.times.argsort(kind="stable"), self.facts.timeline
+        steps = requests.times[order] // timeline.clock.step if timeline else np.zeros(len(order))
+        changes, start = np.cumsum(np.diff(steps, prepend=steps[:1]) != 0), 0
+        while start < len(order):
+            end = changes.searchsorted(changes[start] + _STEP_CELLS_AT_ONCE // requests.width, side="right")
+            rows = order[start : min(end, start + 1 + _CELLS_AT_ONCE // requests.width)]
+            part = requests if len(order) == 1 else requests.take(rows)
+            evidence = {name: signal(part) for name, signal in self.signals.items()}
+            yield rows, Case(self.facts(part), evidence, self.places, requests.width)
+            start += len(rows)
+
+    def scores(self, requests: Requests, weights: Weights) -> Tensor:
+        scores = torch.empty(len(requests), requests.width)
+        for rows, case in self.cases(requests):
+            scores.numpy()[rows] = case.scores(weights.of(case.facts)).numpy()
+        return scores

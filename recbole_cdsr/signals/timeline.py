@@ -1,0 +1,82 @@
+"""The events that signals may count, arranged to find what came before any moment."""
+
+from functools import cached_property
+
+import numpy as np
+
+from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of
+from recbole_cdsr.signals.clock import Clock
+
+
+class Grouped:
+    """Events by group, each group in order of time. `events` are their positions in the timeline's sequences."""
+
+    def __init__(self, groups: np.ndarray, count: int, ticks: np.ndarray, tick_count: int) -> None:
+        self.stride, self.offsets = tick_count + 1, offsets_of(np.bincount(groups, minlength=count))
+        keys = groups * self.stride + ticks
+        self.events = keys.argsort(kind="stable")
+        self.keys = keys[self.events]
+
+    def before(self, groups: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where each group's events before its tick start and end in `events`."""
+        return self.offsets[groups], self.keys.searchsorted(groups * self.stride + ticks)
+
+
+class Timeline:
+    """A tick is the place of a time among the distinct times, so that a group and a time make one sortable number.
+
+    A reading is what the clock shows: the steps gone by, with long silences cut short.
+    """
+
+    def __init__(self, sequences: Sequences, catalogue: Catalogue, clock: Clock) -> None:
+        self.sequences, self.catalogue, self.clock, self.rows = sequences, catalogue, clock, sequences.rows
+        self.moments, self._ticks = np.unique(sequences.times, return_inverse=True)
+        self._steps = self.moments // clock.step
+        self._readings = offsets_of(np.minimum(np.diff(self._steps), clock.silence))
+
+    def ticks(self, times: np.ndarray) -> np.ndarray:
+        """An event is strictly before a time exactly if its tick is lower."""
+        return self.moments.searchsorted(times)
+
+    def readings(self, times: np.ndarray) -> np.ndarray:
+        last = np.maximum(self.ticks(times) - 1, 0)
+        return self._readings[last] + np.clip(times // self.clock.step - self._steps[last], 0, self.clock.silence)
+
+    def readings_of(self, events: np.ndarray) -> np.ndarray:
+        return self._readings[self._ticks[events]]
+
+    def ticks_from(self, readings: np.ndarray) -> np.ndarray:
+        """The first tick with at least this reading."""
+        return self._readings.searchsorted(readings)
+
+    def _grouped(self, groups: np.ndarray, count: int) -> Grouped:
+        return Grouped(groups, count, self._ticks, len(self.moments))
+
+    @cached_property
+    def by_item(self) -> Grouped:
+        return self._grouped(self.sequences.items, self.catalogue.n_items)
+
+    @cached_property
+    def is_first(self) -> np.ndarray:
+        """Marks one event of each item, at its earliest time."""
+        marks, offsets = np.zeros(len(self.rows), dtype=bool), self.by_item.offsets
+        marks[self.by_item.events[offsets[:-1][np.diff(offsets) > 0]]] = True
+        return marks
+
+    @cached_property
+    def first_times(self) -> np.ndarray:
+        return self.sequences.first_times(self.catalogue.n_items)
+
+    @cached_property
+    def by_domain(self) -> Grouped:
+        return self._grouped(self.catalogue.item_domains[self.sequences.items], len(self.catalogue.domains))
+
+    @cached_property
+    def by_sequence(self) -> Grouped:
+        return self._grouped(self.rows, len(self.sequences))
+
+    @cached_property
+    def by_sequence_and_domain(self) -> Grouped:
+        count = len(self.catalogue.domains)
+        groups = self.rows * count + self.catalogue.item_domains[self.sequences.items]
+        return self._grouped(groups, len(self.sequences) * count)
