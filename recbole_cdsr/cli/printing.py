@@ -30,6 +30,33 @@ def metrics(result: dict[str, Any]) -> None:
     print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
     if mark:
         print(KNOWS_TIME_NOTE)
+    if worth := (blend := result.get("blend", {})).get("worth"):
+        domains = blend["cross_validated"]
+        rows = [[signal, *(f"{gain:+.4f}" for gain in gains.values())] for signal, gains in worth.items()]
+        title = f"What each signal adds to all the others: validation {blend['metric']}, cross-validated"
+        print_table(title, ["", *domains], [*rows, ["all together", *domains.values()]])
+    if "baselines" in result:
+        _beside_baselines(result)
+
+
+def _beside_baselines(result: dict[str, Any]) -> None:
+    found = result["baselines"]
+    own, lists = found["model"], found["lists"]
+    rows = [[name, *figures.values()] for name, figures in [(result["model"], own), *lists.items()]]
+    sampled = found["targets"] < sum(domain["targets"] for domain in result["test"].values())
+    title = f"Beside lists that need no model: test {found['metric']}" + f", on {found['targets']:,} targets" * sampled
+    print_table(title, ["", *own], rows)
+    behind = False
+    for domain, value in own.items():
+        best, rival = max(((name, figures[domain]) for name, figures in lists.items()), key=lambda pair: pair[1])
+        verdict = "level with" if value == rival else "ahead of" if value > rival else "BEHIND"
+        behind |= value < rival
+        print(
+            f"In {domain}, {result['model']} is {verdict} the best list, {best}"
+            + (f" ({value / rival - 1:+.0%})." if rival and value != rival else ".")
+        )
+    if behind and "blend" not in result:
+        print("Try --model=ABXILive, which weighs a model with these signals.")
 
 
 def build_steps(name: str, place: str, counts: dict[str, int]) -> None:

@@ -1,6 +1,6 @@
 """A data set's events, split into training sequences and held-out targets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -61,6 +61,9 @@ class Targets:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def take(self, indices: np.ndarray) -> "Targets":
+        return replace(self, rows=self.rows[indices], positions=self.positions[indices])
 
     @cached_property
     def items(self) -> np.ndarray:

@@ -11,16 +11,14 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_cdsr.config.settings import RANK_METRICS
 from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
 from recbole_cdsr.data.splits import Targets
-from recbole_cdsr.evaluation.metrics import per_target
-from recbole_cdsr.evaluation.ranking import ranks_of
+from recbole_cdsr.evaluation.ranking import by_domain, metric_of_ranks, ranks_of
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.signals import repeats
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.blend import Blend, Case
-from recbole_cdsr.signals.lists import with_own_items_first
+from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
 
@@ -53,16 +51,14 @@ class Calibration:
         self.scorer, self.live, self.dataset = scorer, scorer.live, scorer.dataset
         self.targets = self._sample(self.dataset.targets("valid"))
         self.batches = EvalDataLoader(scorer.config, self.dataset, self.targets, by_time=True)
-        metric = scorer.config.run_settings.valid_metric
-        self.metric = metric if metric.partition("@")[0].lower() in map(str.lower, RANK_METRICS) else "MRR"
+        self.metric = metric_of_ranks(scorer.config)
 
     def _sample(self, targets: Targets) -> Targets:
         random = np.random.default_rng(self.scorer.config["eval_args"]["seed"])
         order = random.permutation(len(targets))
         order = order[pd.Series(order).groupby(targets.users[order]).cumcount() < _MOST_OF_ONE_USER]
         widest = int(self.dataset.learned.catalogue.sizes.max())
-        chosen = np.sort(order[: np.clip(_MOST_CELLS // widest, MOST_TARGETS // 4, MOST_TARGETS)])
-        return replace(targets, rows=targets.rows[chosen], positions=targets.positions[chosen])
+        return targets.take(np.sort(order[: np.clip(_MOST_CELLS // widest, MOST_TARGETS // 4, MOST_TARGETS)]))
 
     def _parts(self, with_model: bool) -> Iterator[_Part]:
         for index in range(len(self.batches)):
@@ -71,35 +67,38 @@ class Calibration:
             yield _Part(batch, requests, self.scorer.handicap(batch.histories, requests))
 
     def _by_domain(self, ranks: np.ndarray) -> dict[str, float]:
-        means = pd.Series(per_target(self.metric, ranks)).groupby(self.batches.domains).mean()
-        return {self.dataset.catalogue.domains[domain]: float(mean) for domain, mean in means.items()}
+        return by_domain(self.metric, ranks, self.targets, self.dataset.catalogue)
 
     def _best(self, choices: np.ndarray, ranks: np.ndarray) -> float:
         return float(choices[np.argmax([np.mean([*self._by_domain(each).values()]) for each in ranks])])
 
-    def with_half_lives(self, state: SignalState, repeat: bool) -> SignalState:
-        """`Trending`'s half-life, and with `repeat` also `Repeat`'s."""
-        if len(self.targets) < FEWEST_TARGETS:
+    def with_trend_half_life(self) -> SignalState:
+        state = self.live.state
+        if not state.clock or len(self.targets) < FEWEST_TARGETS:
             return state
-        if state.clock:
-            choices = state.clock.half_lives(_TREND_HALF_LIVES)
-            lists, ranks = [*map(self.live.trending_list, choices)], np.empty((len(choices), len(self.targets)))
-            for part in self._parts(with_model=False):
-                ranks[:, part.batch.indices] = [part.ranks(each(part.requests)) for each in lists]
-            state = replace(state, trend_half_life=self._best(choices, ranks))
-        if repeat and not all(self.dataset.exclude_seen):
-            choices, trending = repeats.HALF_LIVES, self.live.trending_list(state.trend_half_life)
-            ranks = np.empty((len(choices), len(self.targets)))
-            for part in self._parts(with_model=False):
-                scores = trending(part.requests)
-                for own, choice in zip(ranks, choices, strict=True):
-                    own[part.batch.indices] = part.ranks(with_own_items_first(scores.clone(), part.requests, choice))
-            state = replace(state, repeat_half_life=self._best(choices, ranks))
-        return state
+        choices = state.clock.half_lives(_TREND_HALF_LIVES)
+        lists, ranks = [*map(self.live.trending_list, choices)], np.empty((len(choices), len(self.targets)))
+        for part in self._parts(with_model=False):
+            ranks[:, part.batch.indices] = [part.ranks(each(part.requests)) for each in lists]
+        return replace(state, trend_half_life=self._best(choices, ranks))
+
+    def with_repeat_half_life(self, state: SignalState) -> SignalState:
+        if all(self.dataset.exclude_seen) or len(self.targets) < FEWEST_TARGETS:
+            return state
+        choices, trending = repeats.HALF_LIVES, self.live.trending_list(state.trend_half_life)
+        ranks = np.empty((len(choices), len(self.targets)))
+        for part in self._parts(with_model=False):
+            scores = trending(part.requests)
+            for own, choice in zip(ranks, choices, strict=True):
+                own[part.batch.indices] = part.ranks(with_own_items_first(scores.clone(), part.requests, choice))
+        return replace(state, repeat_half_life=self._best(choices, ranks))
 
     def with_weights(self, state: SignalState, each_signal: bool) -> tuple[SignalState, dict[str, Any]]:
-        """The blend's weights, and figures for result.json: with `each_signal`, also those without each."""
-        if not (blend := self.live.blend) or not len(self.targets):
+        """The blend's weights, and figures for result.json: with `each_signal`, also what each one adds."""
+        if not (blend := self.live.blend):
+            return state, {}
+        state = replace(state, weights=blend.default_weights)
+        if not len(self.targets):
             return state, {}
         examples, indices = self._examples(blend)
         halves = np.array([zlib.crc32(user.encode()) % 2 for user in self.dataset.user_ids[self.targets.users]])
@@ -112,17 +111,25 @@ class Calibration:
         else:
             variants = {name: [blend.default_weights.without(columns)] * 2 for name, columns in left_out.items()}
         del examples
-        figures = {name: self._by_domain(ranks) for name, ranks in self._crossed(blend, variants, halves).items()}
-        fitted_on = len(indices) if enough else 0
-        return state, {"fitted_on": fitted_on, "metric": self.metric, "all": figures.pop(""), "without": figures}
+        crossed = self._crossed(blend, self.live.trending_list(state.trend_half_life), variants, halves)
+        whole, *parts = (self._by_domain(crossed[name]) for name in variants)
+        worth = [{domain: whole[domain] - own[domain] for domain in whole} for own in parts]
+        return state, {
+            "fitted_on": len(indices) if enough else 0,
+            "metric": self.metric,
+            "cross_validated": whole,
+            "worth": dict(zip(blend.signals, worth, strict=False)),
+        }
 
-    def _crossed(self, blend: Blend, variants: dict[str, list[Weights]], halves: np.ndarray) -> dict[str, np.ndarray]:
+    def _crossed(
+        self, blend: Blend, trending: TrendingList, variants: dict[str, list[Weights]], halves: np.ndarray
+    ) -> dict[str, np.ndarray]:
         """Each variant's ranks, where a user's targets get the weights that were fitted on the other half of users."""
         ranks = defaultdict[str, np.ndarray](lambda: np.empty(len(self.targets)))
         for part in self._parts(with_model="model" in blend.signals):
             for rows, case in blend.cases(part.requests):
                 indices, empty = part.batch.indices[rows], part.requests.histories.lengths[rows] == 0
-                fallback = self.live.trending(part.requests.take(rows[empty]))
+                fallback = trending(part.requests.take(rows[empty]))
                 for name, (first, second) in variants.items():
                     in_second = torch.from_numpy(halves[indices] == 1)[:, None]
                     scores = case.scores(torch.where(in_second, second.of(case.facts), first.of(case.facts)))
@@ -139,7 +146,9 @@ class Calibration:
         uniform = torch.from_numpy(np.random.default_rng(0).random((count, _UNIFORM)))
         size, found = 1 + _BEST_OVERALL + _BEST_BY_SIGNAL * len(blend.signals) + _UNIFORM, np.zeros(count, dtype=bool)
         whole = Examples(
-            torch.empty(count, blend.facts.count), torch.empty(count, len(blend.defaults), size), torch.empty(count, size)
+            torch.empty(count, blend.facts.count),
+            torch.empty(count, len(blend.defaults), size),
+            torch.empty(count, size),
         )
         for part in self._parts(with_model="model" in blend.signals):
             span, targets = part.requests.span, torch.from_numpy(part.batch.columns)
@@ -149,7 +158,9 @@ class Calibration:
                     own = part.requests.take(rows).own_items()
                     allowed &= torch.from_numpy(learnable[span] | own)
                 pool = torch.from_numpy(np.flatnonzero(learnable[span] | (not dataset.in_time)))
-                found[indices] = allowed[range(len(rows)), targets[rows]].numpy() & (part.requests.histories.lengths[rows] > 0)
+                found[indices] = allowed[range(len(rows)), targets[rows]].numpy() & (
+                    part.requests.histories.lengths[rows] > 0
+                )
                 if len(pool):
                     columns, offsets = _rivals(blend, case, allowed, pool, targets[rows], uniform[indices])
                     whole.facts[indices], whole.offsets[indices] = torch.from_numpy(case.facts), offsets
@@ -179,8 +190,13 @@ def _rivals(
     return torch.cat([targets[:, None], pool[torch.cat(chosen, dim=1)]], dim=1), torch.cat(offsets, dim=1)
 
 
-def calibrated(scorer: Scorer, each_signal: bool = True) -> tuple[SignalState, dict[str, Any]]:
+def calibrate(scorer: Scorer, each_signal: bool = True) -> dict[str, Any]:
+    """Leave the fitted state in the scorer's model, and give the blend's figures. A new Scorer will use it."""
+    if not scorer.live:
+        return {}
     calibration = Calibration(scorer)
-    state = calibration.with_half_lives(calibration.live.state, repeat=scorer.model.live_list == "repeat")
-    calibration.live.trending = calibration.live.trending_list(state.trend_half_life)
-    return calibration.with_weights(state, each_signal)
+    state = calibration.with_trend_half_life()
+    if scorer.model.live_list == "repeat":
+        state = calibration.with_repeat_half_life(state)
+    scorer.model.signal_state, figures = calibration.with_weights(state, each_signal)
+    return figures

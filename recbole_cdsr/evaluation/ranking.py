@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.config.settings import LIST_METRICS, metric_names
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.config.settings import LIST_METRICS, METRIC_SPELLING, RANK_METRICS, metric_names
 from recbole_cdsr.data.dataloader import EvalBatch
+from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.data.splits import Targets
-from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, rank_metrics
+from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, per_target, rank_metrics
 from recbole_cdsr.evaluation.scorer import Scorer
 
 
@@ -22,6 +24,18 @@ def ranks_of(scores: Tensor, targets: Tensor, negatives: Tensor | None = None) -
     else:
         ranks = 1 + ((scores.gather(1, negatives) >= wanted) & (negatives != targets[:, None])).sum(1)
     return ranks.double().masked_fill(wanted[:, 0] == -torch.inf, torch.inf)
+
+
+def metric_of_ranks(config: LayeredConfig) -> str:
+    """`valid_metric` if it is a mean over targets, or else MRR."""
+    metric = config.run_settings.valid_metric
+    return metric if METRIC_SPELLING[metric.lower().partition("@")[0]] in RANK_METRICS else "MRR"
+
+
+def by_domain(metric: str, ranks: np.ndarray, targets: Targets, catalogue: Catalogue) -> dict[str, float]:
+    """The metric in each domain that has targets."""
+    values, domains = per_target(metric, ranks), catalogue.item_domains[targets.items]
+    return {catalogue.domains[domain]: float(values[domains == domain].mean()) for domain in np.unique(domains)}
 
 
 def scores_of(scorer: Scorer, batch: EvalBatch) -> tuple[Tensor, np.ndarray]:

@@ -1,6 +1,7 @@
 """The one path from histories to scores, which evaluation and recommendation share."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -42,6 +43,16 @@ class Scorer:
     def clock(self) -> Clock | None:
         """None unless scores depend on the request's time."""
         return self.live.state.clock if self.live else None
+
+    def present(self, histories: Sequences) -> np.ndarray:
+        """For each history, the first moment at which its events and all those of the data set count."""
+        latest = np.full(len(histories), self._last_time)
+        np.maximum.at(latest, histories.rows, histories.times)
+        return self.clock.after(latest) if self.clock else latest + 1
+
+    @cached_property
+    def _last_time(self) -> int:
+        return int(self.dataset.sequences.times.max())
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -86,7 +97,7 @@ class Scorer:
         What is no candidate scores minus infinity. `times` are those of the requests, and `askers` their stored users.
         """
         if self.live:
-            times = np.full(len(histories), self.dataset.sequences.times.max() + 1) if times is None else times
+            times = self.present(histories) if times is None else times
             requests = self.requests(histories, domain, times, "model" in self.live.state.signals, askers)
             scores, usable = self._live_scores(self.live, requests)
         else:
@@ -125,9 +136,13 @@ class Scorer:
         self, scores: Tensor, histories: Sequences, domain: int, exclude_seen: bool, times: np.ndarray | None
     ) -> Tensor:
         span = self.catalogue.span(domain)
-        if self._in_time and times is not None:
-            late = self.dataset.first_times[span] >= times[:, None]
-            scores.masked_fill_(torch.from_numpy(late).to(scores.device), -torch.inf)
+        if self._in_time and times is not None and len(times):
+            firsts = self.dataset.first_times[span]
+            if len(late := np.flatnonzero(firsts >= times.min())):
+                columns, absent = (
+                    torch.from_numpy(x).to(scores.device) for x in (late, firsts[late] >= times[:, None])
+                )
+                scores[:, columns] = scores[:, columns].masked_fill_(absent, -torch.inf)
         if exclude_seen:
             seen = histories.in_domain(self.catalogue, domain)
             scores[torch.from_numpy(seen.rows), torch.from_numpy(seen.items - span.start)] = -torch.inf

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import safetensors.numpy
 
 from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
@@ -27,6 +28,7 @@ from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.runs.protocol import protocol_of
 from recbole_cdsr.runs.weights import deserialised
+from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
 
@@ -44,12 +46,29 @@ def _training_checksum(settings: Mapping[str, Any]) -> str:
     return _checksum({key: value for key, value in settings.items() if key not in INCIDENTAL_SETTINGS})
 
 
+def _save(path: Path, content: bytes) -> str:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _checked(path: Path, checksum: str | None) -> bytes:
+    try:
+        content = path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != checksum:
+            raise OSError("it does not match the checksum in result.json")
+    except OSError as error:
+        raise CDSRError(f"{path} is damaged: {error}") from None
+    return content
+
+
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.manifest_file, self.settings_file = self.path / "run.json", self.path / "config.yaml"
         self.weights_file, self.checkpoint_file = self.path / "weights.safetensors", self.path / "checkpoint.pt"
         self.result_file, self.ranks_file = self.path / "result.json", self.path / "ranks.csv"
+        self.signals_file, self.vectors_file = self.path / "signals.json", self.path / "data" / "vectors.safetensors"
 
     @property
     def table_files(self) -> list[Path]:
@@ -111,7 +130,7 @@ class RunFolder:
     def settings_checksum(self) -> str:
         return _checksum(self._stored_settings)
 
-    def start(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
+    def start(self, config: LayeredConfig, dataset: CDSRDataset, inherited: SignalState | None = None) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
         tables, fingerprint = dataset.tables, dataset.tables.fingerprint()
         settings = {"model": config["model"], "dataset": config["dataset"], **config.settings, "run_dir": None}
@@ -134,7 +153,7 @@ class RunFolder:
                 "exclude_seen": protocol_of(config, dataset)["exclude_seen"],
                 "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
             }
-            write_json(self.manifest_file, manifest)
+            write_json(self.manifest_file, manifest | ({"signals": inherited.as_json()} if inherited else {}))
         if not self.settings_file.exists():
             if not self._began_with(settings):
                 raise CDSRError(
@@ -152,6 +171,8 @@ class RunFolder:
         for name, frame in frames.items():
             with replacing(self.path / "data" / f"{name}.parquet") as scratch:
                 frame.to_parquet(scratch, compression="zstd")
+        if tables.vectors is not None:
+            _save(self.vectors_file, safetensors.numpy.save({"vectors": tables.vectors}))
 
     def check_same(self, config: LayeredConfig, fingerprint: str) -> None:
         advice = "Use another run_dir for a new run."
@@ -166,9 +187,23 @@ class RunFolder:
             )
 
     def save_weights(self, content: bytes) -> str:
-        with replacing(self.weights_file) as scratch:
-            scratch.write_bytes(content)
-        return hashlib.sha256(content).hexdigest()
+        return _save(self.weights_file, content)
+
+    def save_signal_state(self, state: SignalState) -> str:
+        return _save(self.signals_file, json.dumps(state.as_json()).encode())
+
+    @property
+    def signal_state(self) -> SignalState | None:
+        checksum = self.result.get("signals_sha256")
+        return SignalState.from_json(json.loads(_checked(self.signals_file, checksum))) if checksum else None
+
+    @property
+    def inherited_signal_state(self) -> SignalState | None:
+        """It is in run.json, so that a refit that is resumed still has it."""
+        try:
+            return SignalState.from_json(self.manifest["signals"]) if "signals" in self.manifest else None
+        except ValueError:
+            raise CDSRError(f"{self.manifest_file} is damaged: its signals cannot be read.") from None
 
     def tables(self) -> Tables:
         manifest = self.manifest
@@ -176,10 +211,11 @@ class RunFolder:
             users, items, events = (
                 pd.read_parquet(self.path / "data" / f"{name}.parquet") for name in ("users", "items", "events")
             )
-            tables = Tables(manifest["domains"], pd.Index(users["user_id"]), items, events, manifest["data"])
+            vectors = safetensors.numpy.load_file(self.vectors_file)["vectors"] if self.vectors_file.exists() else None
+            tables = Tables(manifest["domains"], pd.Index(users["user_id"]), items, events, manifest["data"], vectors)
             if tables.fingerprint() != manifest["data_fingerprint"]:
                 raise ValueError("it does not match the fingerprint in run.json")
-        except (OSError, ValueError, KeyError, pa.ArrowException) as error:
+        except (OSError, ValueError, KeyError, pa.ArrowException, safetensors.SafetensorError) as error:
             raise CDSRError(f"{self.path / 'data'} is damaged: {error}") from None
         return tables
 
@@ -210,19 +246,15 @@ class RunFolder:
     def config(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> LayeredConfig:
         return LayeredConfig(self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides))
 
-    def load(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> Scorer:
+    def load(self, model: ModelRef | None, overrides: Mapping[str, Any], serving: bool = False) -> Scorer:
         """The trained model with its data, ready to score."""
         checksum = self.result.get("weights_sha256")
         config = self.config(model, {"use_gpu": True, "exclude_seen": self.seen_rule, **overrides})
         dataset = CDSRDataset(config, self.tables())
         network = new_model(config, dataset)
         try:
-            content = self.weights_file.read_bytes()
-            if hashlib.sha256(content).hexdigest() != checksum:
-                raise OSError("it does not match the checksum in result.json")
-            network.load_state_dict(deserialised(content, config.model_class))
-        except OSError as error:
-            raise CDSRError(f"{self.weights_file} is damaged: {error}") from None
+            network.load_state_dict(deserialised(_checked(self.weights_file, checksum), config.model_class))
         except RuntimeError as error:
             raise CDSRError(f"The weights in {self.path} do not fit its config.yaml or its model: {error}") from None
-        return Scorer(config, dataset, network.eval())
+        network.signal_state = self.signal_state
+        return Scorer(config, dataset, network.eval(), serving)

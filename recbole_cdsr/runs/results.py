@@ -17,6 +17,7 @@ from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import protocol_of
+from recbole_cdsr.runs.signal_report import signal_summary
 from recbole_cdsr.storage import PathLike, csv_text, is_unused, write_json, write_text
 
 _RESCORING_SETTINGS = (
@@ -32,7 +33,7 @@ _MANY_TARGETS = 20
 _CAVEATS = {
     "repeated_misses": "repeat an item of their history and count as misses, since exclude_seen is on",
     "unknown_targets": "are items with no earlier event, and count as misses",
-    "without_history": "have no history and are ranked by popularity",
+    "without_history": "have no history and are ranked by the fallback for new users",
     "short_of_negatives": "are ranked among all unseen items of their domain, fewer than the negatives asked",
 }
 
@@ -72,6 +73,7 @@ def summary(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
         "test": {},
         **{evaluation.targets.split: evaluation.metrics for evaluation in evaluations},
         "protocol": protocol_of(config, scorer.dataset),
+        **signal_summary(scorer),
     }
 
 

@@ -24,10 +24,19 @@ class Request:
     sequences: Sequences
     rows: np.ndarray
     skipped: dict[str, int]
+    askers: np.ndarray
+    """The stored user of each id, or 0."""
+    at: int | None
+    """The moment that is asked about. A history has no event after it, and a stored one none at it either."""
 
     def batch(self, part: slice) -> Sequences:
         rows, offsets = self.rows[part], self.sequences.offsets
-        return self.sequences.cut(rows, offsets[rows] * (rows >= 0), offsets[rows + 1])
+        histories = self.sequences.cut(rows, offsets[rows] * (rows >= 0), offsets[rows + 1])
+        return (
+            histories
+            if self.at is None
+            else histories.keep((histories.times < self.at) | (histories.users == 0)[histories.rows])
+        )
 
 
 class StoredUsers:
@@ -38,17 +47,22 @@ class StoredUsers:
         by_end = np.argsort(dataset.tables.events["time"].to_numpy()[self.sequences.offsets[1:] - 1], kind="stable")
         self.rows = pd.Series(by_end).groupby(self.sequences.users[by_end]).last().to_numpy()
 
-    def request(self, users: Iterable[object] | None) -> Request:
+    def numbers(self, names: np.ndarray) -> np.ndarray:
+        return self._index.find(names) + 1
+
+    def request(self, users: Iterable[object] | None, at: int | None) -> Request:
         if users is None:
-            return Request(self.ids, self.sequences, self.rows, {})
+            return Request(self.ids, self.sequences, self.rows, {}, np.arange(1, len(self.ids) + 1), at)
         asked = read_user_list(users, self._index).names
         found = self._index.find(asked)
         names = np.where(found >= 0, self.ids[found], asked)
         rows = np.where(found >= 0, self.rows[found], -1)
-        return Request(names, self.sequences, rows, {"unknown_users": int((found < 0).sum())})
+        return Request(names, self.sequences, rows, {"unknown_users": int((found < 0).sum())}, found + 1, at)
 
 
-def new_histories(dataset: CDSRDataset, log: Log, options: LogOptions) -> Request:
+def new_histories(
+    dataset: CDSRDataset, users_stored: StoredUsers, log: Log, options: LogOptions, at: int | None
+) -> Request:
     """Each user's known events, ordered as the data set's own are. Users stay in order of first appearance."""
     catalogue, stored, rows_skipped = dataset.catalogue, StoredItems(dataset.catalogue), Counter[str]()
     needed, optional = (["domain"], []) if len(catalogue.domains) > 1 else ([], ["domain"])
@@ -65,4 +79,6 @@ def new_histories(dataset: CDSRDataset, log: Log, options: LogOptions) -> Reques
     offsets = offsets_of(np.bincount(users, minlength=len(user_ids)))
     sequences = Sequences(items[order], times[order], offsets, np.zeros(len(user_ids), dtype=np.int64))
     skipped = {"unknown_items": int((~known).sum()), "incomplete_rows": rows_skipped[INCOMPLETE]}
-    return Request(user_ids, sequences, np.arange(len(user_ids)), skipped)
+    skipped["later_events"] = 0 if at is None else int((times > at).sum())
+    sequences = sequences if at is None else sequences.keep(sequences.times <= at)
+    return Request(user_ids, sequences, np.arange(len(user_ids)), skipped, users_stored.numbers(user_ids), at)

@@ -13,9 +13,10 @@ from torch import Tensor
 
 from recbole_cdsr.config.settings import Count, validated
 from recbole_cdsr.data.dataloader import batch_size_for
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.logs.reading import Log, LogOptions
+from recbole_cdsr.logs.times import TimeOptions, parse_moment
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
@@ -25,15 +26,24 @@ from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
 _NOTICES = {
     "unknown_items": "Skipped %s events whose items the model does not know.",
+    "later_events": "Skipped %s events that are later than the moment asked about.",
     "incomplete_rows": "Skipped %s rows with a missing value.",
-    "unknown_users": "%s of the users asked for are not stored in the run, and get popular items.",
+    "unknown_users": "%s of the users asked for are not stored in the run, and get the list for new users.",
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
 }
+_UNBLENDED = (
+    "These are the vectors of the model inside this %s run. Their dot products leave out its signals (%s), which "
+    "change with each request and have no vectors, so they do not give the lists or the accuracy of recommend."
+)
 
 logger = logging.getLogger(__name__)
 
 
-class _Options(LogOptions):
+class _RequestOptions(LogOptions):
+    at: Any = None
+
+
+class _Options(_RequestOptions):
     top_k: Count = 10
     exclude_seen: bool | None = None
 
@@ -42,14 +52,13 @@ class Recommender:
     def __init__(self, scorer: Scorer, run_files: Iterable[Path] = ()) -> None:
         self._run_files = [path.resolve() for path in run_files]
         self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
-        scorer.untrained_last = True  # whatever rules an old run was tested under
         self._batch_size = batch_size_for(scorer.config, scorer.dataset)
 
     @classmethod
     def load(cls, run_dir: PathLike, model: ModelRef | None = None, use_gpu: bool = True) -> "Recommender":
         """Open a finished run. `model` is needed only for a model of your own, as its class or its file."""
         folder = RunFolder(run_dir)
-        return cls(folder.load(model, {"use_gpu": use_gpu}), folder.table_files)
+        return cls(folder.load(model, {"use_gpu": use_gpu}, serving=True), folder.table_files)
 
     @property
     def domains(self) -> list[str]:
@@ -69,7 +78,8 @@ class Recommender:
         """The top items of one domain, or of each, as `user_id, domain, rank, item_id, score, source`.
 
         They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
-        hold item ids or (domain, item id) pairs. `options` are `exclude_seen` and those for reading a log.
+        hold item ids or (domain, item id) pairs. `options` are `exclude_seen`, `at` and those for reading a log.
+        `at` is the moment of the request, by default the first at which every known event counts.
         The frame's `attrs` count what was skipped.
         """
         frames, skipped = self._stream(domain, top_k, users, history, allow, block, **options)
@@ -106,7 +116,7 @@ class Recommender:
     ) -> pd.DataFrame:
         """`user_id, domain, v0, v1, …`, for each history that has anything usable."""
         model, frames = self._vector_model(), []
-        request = self._request(users, history, validated(LogOptions, options))
+        request = self._request(users, history, validated(_RequestOptions, options))
         _report(request.skipped)
         for part in self._parts(request):
             histories = request.batch(part)
@@ -120,14 +130,16 @@ class Recommender:
         return pd.concat(frames, ignore_index=True)
 
     def export(self, output: PathLike | None, domain: str | None = None, queries: bool = False, **whose: Any) -> None:
-        """Write `item_vectors`, or `query_vectors` if `queries`, `users` or `history` asks for them."""
+        """Write `item_vectors`, or `query_vectors` if `queries`, `users`, `history` or `at` asks for them."""
         refuse_overwriting(output, [whose.get("history"), *self._run_files])
-        of_users = queries or whose.keys() & {"history", "users"}
+        of_users = queries or whose.keys() & {"history", "users", "at"}
         write_table([self.query_vectors(domain, **whose) if of_users else self.item_vectors(domain)], output)
 
     def _vector_model(self) -> VectorModel:
         if not isinstance(self._scorer.model, VectorModel):
             raise CDSRError(f"{self._scorer.model.name} has no vectors to export. Use recommend.")
+        if self._scorer.live:
+            logger.warning(_UNBLENDED, self._scorer.model.name, ", ".join(self._scorer.live.state.signals[1:]))
         return self._scorer.model
 
     @cached_property
@@ -137,14 +149,20 @@ class Recommender:
     def _domain_indices(self, domain: str | None) -> list[int]:
         return list(range(len(self.domains))) if domain is None else [self._catalogue.domain_index(str(domain))]
 
-    def _request(self, users: Iterable[str] | None, history: Log | None, options: LogOptions) -> Request:
+    def _request(self, users: Iterable[str] | None, history: Log | None, options: _RequestOptions) -> Request:
+        at = None if options.at is None else self._moment(options)
         if history is None:
-            return self._stored.request(users)
+            return self._stored.request(users, at)
         if users is not None:
             raise CDSRError("Give stored users or a history, not both.")
         if not self._scorer.model.takes_new_histories:
             raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
-        return new_histories(self._dataset, history, options)
+        return new_histories(self._dataset, self._stored, history, options, at)
+
+    def _moment(self, options: _RequestOptions) -> int:
+        """A date that names no zone is in that of the history, or else in that of the data set's logs."""
+        zone = options.timezone or self._dataset.tables.manifest.get("choices", {}).get("timezone")
+        return parse_moment(options.at, TimeOptions(timezone=zone, time_unit=options.time_unit), option("at"))
 
     def _parts(self, request: Request) -> Iterator[slice]:
         # One part even for no users, so that the result has its columns.
@@ -186,9 +204,10 @@ class Recommender:
         barred: np.ndarray | None,
     ) -> pd.DataFrame:
         histories, blocks = request.batch(part), []
+        times = self._scorer.present(histories) if request.at is None else np.full(len(histories), request.at)
         for domain in domains:
             span = self._catalogue.span(domain)
-            scores, usable = self._scorer.scores(histories, domain, exclude_seen[domain])
+            scores, usable = self._scorer.scores(histories, domain, exclude_seen[domain], times, request.askers[part])
             if barred is not None:
                 scores.masked_fill_(torch.from_numpy(barred[span]).to(scores.device), -torch.inf)
             best, columns = (tensor.cpu().numpy() for tensor in scores.topk(min(top_k, scores.shape[1])))
@@ -203,7 +222,7 @@ class Recommender:
                 "rank": ranks[order],
                 "item_id": _text(self._catalogue.item_ids[items[order]]),
                 "score": values[order].astype(np.float32),
-                "source": _text(np.where(usable[order], "model", "popular")),
+                "source": _text(np.where(usable[order], "model", "trending" if self._scorer.clock else "popular")),
             },
             copy=False,
         )

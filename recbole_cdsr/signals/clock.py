@@ -45,6 +45,10 @@ class Clock:
         """In steps, from the shortest to half the span, in equal ratios."""
         return np.geomspace(self.shortest, max(self.span / 2, self.shortest), count)
 
+    def after(self, times: np.ndarray) -> np.ndarray:
+        """The first moments at which events at these times count in every signal."""
+        return (times // self.step + 1) * self.step
+
     def in_words(self, steps: float) -> str:
         seconds = steps * self.step / SECOND
         unit = next((unit for unit, size in _UNITS.items() if seconds >= size), "second")

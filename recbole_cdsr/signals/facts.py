@@ -23,7 +23,11 @@ class Facts:
     def __call__(self, requests: Requests) -> np.ndarray:
         """[B, count]"""
         histories, recent = requests.histories, np.flatnonzero(requests.steps_back < _RECENT_EVENTS)
-        rows, items, weights = requests.rows[recent], histories.items[recent], _STEP_DECAY ** requests.steps_back[recent]
+        rows, items, weights = (
+            requests.rows[recent],
+            histories.items[recent],
+            _STEP_DECAY ** requests.steps_back[recent],
+        )
         totals = np.maximum(np.bincount(rows, weights, len(requests)), 1)
 
         def mean(values: np.ndarray) -> np.ndarray:
@@ -35,7 +39,9 @@ class Facts:
         own[:2] = np.log1p(np.minimum(histories.lengths, HISTORY_REACH)), mean(self.trained[items])
         if timeline := self.timeline:
             clock, newest = timeline.clock, requests.steps_back == 0
-            gaps = np.bincount(requests.rows[newest], requests.times[requests.rows[newest]] - histories.times[newest], len(requests))
+            gaps = np.bincount(
+                requests.rows[newest], requests.times[requests.rows[newest]] - histories.times[newest], len(requests)
+            )
             starts, ends = timeline.by_item.before(items, timeline.ticks(requests.times)[rows])
             lately = timeline.ticks_from(timeline.readings(requests.times) - np.sqrt(clock.shortest * clock.span))
             older = np.minimum(timeline.by_item.before(items, lately[rows])[1], ends)

@@ -26,6 +26,10 @@ NEED_A_CALENDAR = ("trend", "neighbours")
 _TIMELINES: WeakKeyDictionary[CDSRDataset, dict[tuple[Clock, bool], Timeline]] = WeakKeyDictionary()
 
 
+def signals_asked(blend: bool | list[str]) -> list[str]:
+    return [name for name in SIGNALS if blend is True or name in (blend or [])]
+
+
 @dataclass(frozen=True)
 class SignalState:
     """All that is chosen or fitted. Counts are not stored: they follow from the events."""
@@ -37,16 +41,19 @@ class SignalState:
     """In events."""
     signals: tuple[str, ...]
     """Those of the blend, if there is one."""
+    exclude_seen: tuple[bool, ...]
+    """For each domain, the rule under which the blend was fitted."""
     weights: Weights | None = None
     """None stands for the defaults."""
 
     @staticmethod
     def unfitted(dataset: CDSRDataset, blend: bool | list[str], with_model: bool) -> "SignalState":
         clock = Clock.of(dataset.train.times)
-        asked = [name for name in SIGNALS if blend is True or name in (blend or [])]
-        usable = [name for name in asked if clock or name not in NEED_A_CALENDAR]
+        usable = [name for name in signals_asked(blend) if clock or name not in NEED_A_CALENDAR]
         signals = (*["model"] * with_model, *usable) if usable else ()
-        return SignalState(clock, float(clock.half_lives(4)[1]) if clock else 0.0, 16.0, signals)
+        return SignalState(
+            clock, float(clock.half_lives(4)[1]) if clock else 0.0, 16.0, signals, tuple(dataset.exclude_seen)
+        )
 
     def as_json(self) -> dict[str, Any]:
         return TypeAdapter(SignalState).dump_python(self, mode="json")
@@ -59,7 +66,9 @@ class SignalState:
 def _timeline(dataset: CDSRDataset, clock: Clock, all_events: bool) -> Timeline:
     built = _TIMELINES.setdefault(dataset, {})
     if (clock, all_events) not in built:
-        built[clock, all_events] = Timeline(dataset.sequences if all_events else dataset.train, dataset.catalogue, clock)
+        built[clock, all_events] = Timeline(
+            dataset.sequences if all_events else dataset.train, dataset.catalogue, clock
+        )
     return built[clock, all_events]
 
 
@@ -83,7 +92,7 @@ class Live:
         if name == "model":
             return ModelScore(self.dataset.popularity > 0)
         if name == "repeats":
-            return Repeats(self.timeline, self.dataset.exclude_seen)
+            return Repeats(self.timeline, self.state.exclude_seen)
         assert self.timeline
         return Trend(self.timeline) if name == "trend" else Neighbours(self.timeline)
 

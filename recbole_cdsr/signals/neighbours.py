@@ -44,7 +44,10 @@ class Neighbours:
     def __call__(self, requests: Requests) -> Evidence:
         ticks = self.timeline.ticks(requests.times)
         links = self._links(requests, ticks)
-        (first_cells, alike), (second_cells, beside) = self._alike(requests, ticks, links), self._beside(requests, links)
+        (first_cells, alike), (second_cells, beside) = (
+            self._alike(requests, ticks, links),
+            self._beside(requests, links),
+        )
         weights = np.zeros((len(self.defaults), len(first_cells) + len(second_cells)))
         weights[: len(alike), : len(first_cells)], weights[len(alike) :, len(first_cells) :] = alike, beside
         cells, sums = sums_by_cell(np.concatenate([first_cells, second_cells]), weights)
@@ -87,6 +90,9 @@ class Neighbours:
         link, events, items = link[kept], events[kept], items[kept]
         shared, back = links.events[link], links.steps_back[link]
         closeness = 1 / (np.minimum(links.item_events[link], EVENTS_PER_ITEM) * np.abs(events - shared) * BESIDE_FLOOR)
-        soon = np.abs(sequences.times[events] - sequences.times[shared]) < self.half_lives[0] * self.timeline.clock.step / 2
+        soon = (
+            np.abs(sequences.times[events] - sequences.times[shared])
+            < self.half_lives[0] * self.timeline.clock.step / 2
+        )
         weights = closeness * np.array([BESIDE_DECAYS[0] ** back, BESIDE_DECAYS[1] ** back * soon])
         return requests.cells(links.requests[link], items), weights

@@ -20,10 +20,12 @@ class Repeats:
     moment. That matters in a log of orders, where an item is seldom in one basket twice.
     """
 
-    def __init__(self, timeline: Timeline | None, exclude_seen: list[bool]) -> None:
+    def __init__(self, timeline: Timeline | None, exclude_seen: tuple[bool, ...]) -> None:
         self.timeline, self.exclude_seen = timeline, exclude_seen
         self.half_lives = timeline.clock.half_lives(3) if timeline else np.empty(0)
-        self.defaults = np.array([3.0, *[0.5] * len(HALF_LIVES), *[0.0] * (len(self.half_lives) + 2 if timeline else 0)])
+        self.defaults = np.array(
+            [3.0, *[0.5] * len(HALF_LIVES), *[0.0] * (len(self.half_lives) + 2 if timeline else 0)]
+        )
 
     def __call__(self, requests: Requests) -> SparseEvidence:
         # Where seen items are excluded, no weight has been fitted on one.
@@ -33,7 +35,10 @@ class Repeats:
         columns = [earlier, *by_recency(back, HALF_LIVES) * earlier]
         if timeline:
             ages, recent = (requests.times[rows] - times) / timeline.clock.step, back < HISTORY_REACH
-            columns += [*np.exp2(-np.maximum(ages, 0) / self.half_lives[:, None]) * (earlier & recent), ~earlier & recent]
+            columns += [
+                *np.exp2(-np.maximum(ages, 0) / self.half_lives[:, None]) * (earlier & recent),
+                ~earlier & recent,
+            ]
         cells, sums = sums_by_cell(requests.cells(rows, requests.histories.items[events]), np.array(columns))
         values = np.vstack([sums[0] > 0, np.log1p(sums[1:])])
         if timeline:

@@ -81,7 +81,9 @@ class Trend:
         self._latest: dict[int, tuple[int, Tensor]] = {}
 
     def __call__(self, requests: Requests) -> SharedEvidence:
-        return SharedEvidence([(rows, self._at(requests.domain, step)) for rows, step in stretches(requests, self.step)])
+        return SharedEvidence(
+            [(rows, self._at(requests.domain, step)) for rows, step in stretches(requests, self.step)]
+        )
 
     def _at(self, domain: int, step: int) -> Tensor:
         latest = self._latest.get(domain)

@@ -59,7 +59,9 @@ class SoftmaxFit:
         facts = np.clip(facts, self.low, self.high)
         self.centre, self.scale = facts.mean(0), np.where(self.low < self.high, facts.std(0), np.inf)
         self.centre[0], self.scale[0] = 0, 1
-        self.examples = Examples(torch.from_numpy((facts - self.centre) / self.scale).float(), examples.values, examples.offsets)
+        self.examples = Examples(
+            torch.from_numpy((facts - self.centre) / self.scale).float(), examples.values, examples.offsets
+        )
         self._start = torch.from_numpy(Weights.constant(defaults, len(self.low)).matrix)
 
     def __call__(self, rows: Tensor | None = None, without: slice = slice(0)) -> Weights:
@@ -71,7 +73,11 @@ class SoftmaxFit:
         blocks = (torch.arange(len(self.examples.facts)) if rows is None else rows).split(_ROWS_PER_BLOCK)
 
         def terms(point: Tensor) -> tuple[float, Tensor, Tensor]:
-            total = [(precision * (point - prior) ** 2).sum() / 2, precision * (point - prior), precision.flatten().diag()]
+            total = [
+                (precision * (point - prior) ** 2).sum() / 2,
+                precision * (point - prior),
+                precision.flatten().diag(),
+            ]
             for block in blocks:
                 for index, term in enumerate(_loss_terms(self.examples.take(block), point.float())):
                     total[index] += term

@@ -17,7 +17,9 @@ from recbole_cdsr.console import log_file, logging_to
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.named import NAMED
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
+from recbole_cdsr.evaluation.calibration import calibrate
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.isolation import isolated, new_model
@@ -27,8 +29,11 @@ from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
+from recbole_cdsr.runs.signal_report import signals_in_words
 from recbole_cdsr.runs.weights import serialised
+from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
+from recbole_cdsr.training.baselines import beside_baselines
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
 from recbole_cdsr.training.runtime import keep_freed_memory
 from recbole_cdsr.training.tracking import wandb_run
@@ -60,7 +65,8 @@ def train(
         # A run resumes from its own settings, whatever the defaults have become.
         values = layered(folder.settings, values)
     config = CDSRConfig(model, dataset, config_dict=values)
-    return run(config, None, Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"])))
+    path = Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"]))
+    return run(config, None, path, with_baselines=config["dataset"] not in NAMED)
 
 
 def refit(
@@ -74,7 +80,10 @@ def refit(
         "exclude_seen": source.seen_rule,
     }
     config = source.config(model, layered(on_everything, settings))
-    return run(config, source.tables(), Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit")))
+    path = Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit"))
+    return run(
+        config, source.tables(), path, source.signal_state if config["blend"] == source.settings["blend"] else None
+    )
 
 
 def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset:
@@ -101,7 +110,14 @@ def new_trainer(
     )
 
 
-def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, Any]:
+def run(
+    config: LayeredConfig,
+    tables: Tables | None,
+    path: Path,
+    inherited: SignalState | None = None,
+    with_baselines: bool = False,
+) -> dict[str, Any]:
+    """The signals keep an `inherited` state, where they would otherwise be fitted."""
     folder = RunFolder(path)
     _check_usable(folder)
     if ON_COMMAND_LINE.get():
@@ -110,9 +126,9 @@ def run(config: LayeredConfig, tables: Tables | None, path: Path) -> dict[str, A
         dataset = checked_dataset(config, tables)
         with exclusive(path):
             _check_usable(folder)
-            folder.start(config, dataset)
+            folder.start(config, dataset, inherited)
             with logging_to(_own_log(path / "train.log")), wandb_run(config, path) as wandb:
-                result = finish(folder, *_fitted(config, dataset, folder))
+                result = finish(folder, *_fitted(config, dataset, folder), with_baselines)
                 for domain, metrics in result["test"].items():
                     wandb.log_eval_metrics(metrics, head=f"test/{domain}")
                 return result
@@ -138,7 +154,7 @@ def _fitted(config: LayeredConfig, dataset: CDSRDataset, folder: RunFolder) -> t
         for record in trainer.history:
             _add_to_board(board, record)
         trainer.after_epoch = lambda record: _add_to_board(board, record)
-        trainer.fit(train_data, valid_data, show_progress=config["show_progress"])
+        trainer.fit_weights(train_data, valid_data, show_progress=config["show_progress"])
     return Scorer(config, dataset, trainer.model), trainer.history
 
 
@@ -170,21 +186,48 @@ def finish_from_weights(
         return finish(folder, Scorer(config, dataset, model), history)
 
 
-def finish(folder: RunFolder, scorer: Scorer, history: list[EpochRecord]) -> dict[str, Any]:
-    """Save and test the trained model. result.json comes last, and marks the run as finished."""
+def _with_signals(folder: RunFolder, scorer: Scorer) -> tuple[Scorer, dict[str, Any]]:
+    """The scorer with its signals fitted and saved, and what result.json says of them."""
+    model, extras = scorer.model, dict[str, Any]()
+    if scorer.live:
+        model.signal_state = folder.inherited_signal_state or model.signal_state
+        figures = {} if model.signal_state else calibrate(scorer)
+        scorer = Scorer(scorer.config, scorer.dataset, model)
+        assert model.signal_state
+        extras["signals_sha256"] = folder.save_signal_state(model.signal_state)
+        if model.signal_state.signals:
+            extras["blend"] = {"signals": list(model.signal_state.signals), **figures}
+        if figures.get("fitted_on") == 0:
+            logger.warning("There are too few validation targets to fit the blend on, so it has its default weights.")
+    for sentence in signals_in_words(scorer):
+        logger.info(sentence)
+    return scorer, extras
+
+
+def finish(
+    folder: RunFolder, scorer: Scorer, history: list[EpochRecord], with_baselines: bool = False
+) -> dict[str, Any]:
+    """Fit any signals, and save and test the model. result.json comes last, and marks the run as finished."""
+    scorer, extras = _with_signals(folder, scorer)
     checksum = folder.save_weights(serialised(scorer.model.state_dict()))
     evaluations = evaluate_splits(scorer)
     write_ranks(folder.ranks_file, scorer, evaluations)
-    result = summary(scorer, evaluations) | {
-        "best_epoch": best_epoch_of(history),
-        "epoch_seconds": [record["seconds"] for record in history],
-        "history": history,
-        "device": str(scorer.config["device"]),
-        "threads": torch.get_num_threads(),
-        "weights_sha256": checksum,
-        "ranks_sha256": folder.ranks_checksum(),
-        "settings_sha256": folder.settings_checksum(),
-    }
+    if with_baselines and evaluations and evaluations[1].targets:
+        extras["baselines"] = beside_baselines(scorer, evaluations[1])
+    result = (
+        summary(scorer, evaluations)
+        | extras
+        | {
+            "best_epoch": best_epoch_of(history),
+            "epoch_seconds": [record["seconds"] for record in history],
+            "history": history,
+            "device": str(scorer.config["device"]),
+            "threads": torch.get_num_threads(),
+            "weights_sha256": checksum,
+            "ranks_sha256": folder.ranks_checksum(),
+            "settings_sha256": folder.settings_checksum(),
+        }
+    )
     write_text(folder.path / "curves.svg", learning_curves(result, scorer.config.run_settings.valid_metric))
     write_json(folder.result_file, result)
     folder.checkpoint_file.unlink(missing_ok=True)

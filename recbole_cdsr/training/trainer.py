@@ -18,6 +18,7 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.console import track
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.evaluation.calibration import calibrate
 from recbole_cdsr.evaluation.metrics import mean_over_domains
 from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
@@ -105,13 +106,36 @@ class CDSRTrainer(Trainer):
         show_progress: bool = False,
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> tuple[float, dict[str, float] | None]:
-        """Train until done, and leave the best weights in the model. The score is the mean over domains.
+        """Train until done, and leave the best weights in the model, and any blend's. The score is the mean over domains."""
+        self.fit_weights(train_data, valid_data, verbose, saved, show_progress, callback_fn)
+        self.best_valid_score = self.history[self.best_epoch - 1].get("score", -np.inf)
+        with isolated(self.device):
+            if valid_data and self.config["blend"]:
+                self.best_valid_result = None
+                if figures := calibrate(Scorer(self.config, valid_data.dataset, self.model), each_signal=False):
+                    self.best_valid_score = float(np.mean([*figures["cross_validated"].values()]))
+            if self.best_valid_result is None:  # or the best epoch came before a resumption
+                self.best_valid_result = self.evaluate(valid_data, load_best_model=False)
+        return self.best_valid_score, self.best_valid_result
+
+    def fit_weights(
+        self,
+        train_data: Any,
+        valid_data: HeldOutDataLoader | None,
+        verbose: bool = True,
+        saved: bool = True,
+        show_progress: bool = False,
+        callback_fn: Callable[[int, float], None] | None = None,
+    ) -> None:
+        """The epochs, in which the model is validated without any blend.
 
         The parent's loop counts a tie as a gain, may never validate the last epoch, and cannot resume exactly.
         """
         self._wrap_bare_model(train_data.dataset)
         folder = Path(self.saved_model_file).parent if self.saved_model_file else None
         with isolated(self.device), wandb_run(self.config, folder) as wandb:
+            if valid_data and self.model.live_list and not self.config["blend"]:
+                calibrate(Scorer(self.config, valid_data.dataset, self.model))
             while not self.is_done:
                 record = self._run_epoch(train_data, valid_data, show_progress)
                 if saved:
@@ -127,10 +151,6 @@ class CDSRTrainer(Trainer):
                     if callback_fn:
                         callback_fn(record["epoch"] - 1, record["score"])
             self.model.load_state_dict(self.best_weights)
-            self.best_valid_score = self.history[self.best_epoch - 1].get("score", -np.inf)
-            if self.best_valid_result is None:  # the best epoch came before a resumption
-                self.best_valid_result = self.evaluate(valid_data, load_best_model=False)
-        return self.best_valid_score, self.best_valid_result
 
     def _run_epoch(self, train_data: Any, valid_data: HeldOutDataLoader | None, show_progress: bool) -> EpochRecord:
         settings, epoch, started = self.settings, len(self.history) + 1, time.perf_counter()
@@ -141,7 +161,7 @@ class CDSRTrainer(Trainer):
         with self.average.applied():
             due = epoch % settings.eval_step == 0 and epoch > self.model.pretraining_epochs(self.epochs)
             if valid_data and (due or epoch == self.last_epoch):
-                found = self._evaluation(valid_data, show_progress)
+                found = self._evaluation(valid_data, show_progress, blended=False)
                 record["valid"] = {name: own[settings.valid_metric.lower()] for name, own in found.metrics.items()}
                 record["score"] = mean_over_domains(found.metrics, settings.valid_metric)
                 if self.best_epoch == epoch:
@@ -215,8 +235,8 @@ class CDSRTrainer(Trainer):
             self.model.load_state_dict(self.best_weights)
         return self._evaluation(eval_data, show_progress).in_recbole_form(self.config["metric_decimal_place"])
 
-    def _evaluation(self, eval_data: HeldOutDataLoader, show_progress: bool) -> Evaluation:
-        scorer, targets = Scorer(self.config, eval_data.dataset, self.model), eval_data.batches.targets
+    def _evaluation(self, eval_data: HeldOutDataLoader, show_progress: bool, blended: bool = True) -> Evaluation:
+        scorer, targets = Scorer(self.config, eval_data.dataset, self.model, blended=blended), eval_data.batches.targets
         return evaluate_targets(scorer, targets, track(eval_data.batches, targets.split, show_progress))
 
     def _describe(self, record: EpochRecord) -> str:
@@ -225,7 +245,9 @@ class CDSRTrainer(Trainer):
         if "score" in record:
             scores = ", ".join(f"{name} {value:.4f}" for name, value in record["valid"].items() if value is not None)
             mark = " *" if self.best_epoch == record["epoch"] else ""
-            parts.append(f"valid {self.settings.valid_metric}: {scores}{mark}")
+            parts.append(
+                f"valid {self.settings.valid_metric}{' before the blend' * bool(self.config['blend'])}: {scores}{mark}"
+            )
         return "  ".join(parts)
 
     def _save_checkpoint(self, epoch: int, verbose: bool = True, **kwargs: Any) -> None:

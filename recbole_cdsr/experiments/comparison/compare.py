@@ -28,8 +28,8 @@ from recbole_cdsr.experiments.comparison.plan import (
 from recbole_cdsr.experiments.comparison.studies import check_comparable, existing_runs, gather
 from recbole_cdsr.experiments.report.markup import latex, markdown
 from recbole_cdsr.experiments.report.page import html_report
-from recbole_cdsr.experiments.report.statistics import Study, results_table, transfer_table
-from recbole_cdsr.experiments.report.tables import results_cells, transfer_cells
+from recbole_cdsr.experiments.report.statistics import Study, results_table, transfer_table, worth_table
+from recbole_cdsr.experiments.report.tables import results_cells, transfer_cells, worth_cells
 from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
@@ -41,6 +41,8 @@ from recbole_cdsr.storage import (
     write_text,
 )
 from recbole_cdsr.training.run import checked_dataset, new_run_dir
+
+_CELLS = results_cells, transfer_cells, worth_cells
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +67,7 @@ def compare(
     """Train `models` or an `experiment`'s variants, or take existing `runs`, and write the tables and the report.
 
     `settings` are the comparison's options (CompareOptions) and settings for every run. The same call resumes.
-    It returns `results` and `transfer` (DataFrames), `tables` and `run_dir`.
+    It returns `results`, `transfer` and `signals` (DataFrames), `tables` and `run_dir`.
     """
     asked = {key: settings.pop(key) for key in CompareOptions.model_fields if key in settings}
     options = validated(CompareOptions, plain(asked))
@@ -129,14 +131,17 @@ def _checked_data(plan: list[PlannedRun], folder: ComparisonFolder) -> dict[str,
 
 def _write(studies: list[Study], columns: list[str], path: Path) -> dict[str, Any]:
     columns = list(dict.fromkeys(columns))
-    results = [results_table(study, columns) for study in studies]
-    gains = [transfer_table(study, columns[0]) for study in studies]
+    frames = {
+        "results": [results_table(study, columns) for study in studies],
+        "transfer": [transfer_table(study, columns[0]) for study in studies],
+        "signals": [worth_table(study) for study in studies],
+    }
     sections = [
-        (study, [results_cells(study.title, result), *([transfer_cells(study.title, gain)] if len(gain) else [])])
-        for study, result, gain in zip(studies, results, gains, strict=True)
+        (study, [cells(study.title, frame) for cells, frame in zip(_CELLS, own, strict=True) if len(frame)])
+        for study, *own in zip(studies, *frames.values(), strict=True)
     ]
     tables = [table for _, own in sections for table in own]
-    outcome = {"results": pd.concat(results, ignore_index=True), "transfer": pd.concat(gains, ignore_index=True)}
+    outcome = {name: pd.concat(parts, ignore_index=True) for name, parts in frames.items()}
     for name, frame in outcome.items():
         if len(frame):
             write_text(path / f"{name}.csv", csv_text(frame))

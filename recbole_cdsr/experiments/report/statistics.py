@@ -121,3 +121,16 @@ def transfer_table(study: Study, metric: str) -> pd.DataFrame:
             }
             rows.append(study.row(variant, domain, metric) | figures | study.caveats(*pair))
     return pd.DataFrame(rows)
+
+
+def worth_table(study: Study) -> pd.DataFrame:
+    """What each signal adds to each blend, over its seeds. It was measured in the runs' own mode."""
+    rows = []
+    for variant, results in study.results.items():
+        blend, own_mode = results[0].get("blend", {}), results[0]["protocol"]["mode"] == study.protocol["mode"]
+        for signal, gains in blend.get("worth", {}).items() if own_mode else []:
+            for domain in gains:
+                by_seed = pd.Series([result["blend"]["worth"][signal][domain] for result in results])
+                figures = {"signal": signal, "mean": by_seed.mean(), "std": by_seed.std(), "seeds": len(by_seed)}
+                rows.append(study.row(variant, domain, blend["metric"]) | figures | study.caveats(variant))
+    return pd.DataFrame(rows)

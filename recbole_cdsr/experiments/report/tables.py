@@ -17,6 +17,10 @@ _UNTESTED_NOTE = (
     "Where either model has one seed, it is unknown whether a difference is more than the choice of seed, and no test "
     "is made: use three seeds or more."
 )
+_WORTH_NOTE = (
+    "What the blend loses on validation targets when it is fitted without the signal. Each half of the users is scored "
+    "with the other half's weights. Signals overlap, so the figures do not add up."
+)
 _TRANSFER_NOTE = (
     "The same model with all of a user's history, and with only the target domain's. "
     "The 95% confidence interval covers the choice of users and of seeds."
@@ -71,6 +75,18 @@ def results_cells(title: str, results: pd.DataFrame) -> Table:
     return Table(
         _key("results", results), title, note, [("", "Model"), *metrics, ("", "Seeds"), ("", "Training (s)")], rows
     )
+
+
+def worth_cells(title: str, worth: pd.DataFrame) -> Table:
+    """`worth` has a row for each blended variant, signal and domain."""
+    rows, domains = [], list(worth["domain"].unique())
+    for (model, signal), own in worth.groupby(["model", "signal"], sort=False):
+        figures = [Cell(f"{row.mean:+.4f}", spread=f"{row.std:.4f}" * (row.seeds > 1)) for row in own.itertuples()]
+        name = Cell(str(model), mark=KNOWS_TIME_MARK * bool(own["knows_request_time"].any()))
+        rows.append([name, Cell(str(signal)), Cell(own["metric"].iloc[0]), *figures])
+    columns = [("", name) for name in ("Model", "Signal", "Metric", *domains)]
+    note = " ".join([_WORTH_NOTE, *[KNOWS_TIME_NOTE] * bool(worth["knows_request_time"].any())])
+    return Table(_key("signals", worth), f"What is each signal worth? {title}", note, columns, rows, labels=3)
 
 
 def transfer_cells(title: str, transfer: pd.DataFrame) -> Table:

@@ -40,20 +40,21 @@ def _trial(config: Point, job: Job, space: Space, tables: Tables, outcomes: Queu
     def report(epoch_idx: int, score: float) -> None:
         # The last report waits for the weights to be posted, since ASHA may end the trial at any report.
         if not trainer.is_done:
-            tune.report({"epoch": epoch_idx + 1, "score": score, "history": trainer.history})
+            tune.report({"epoch": epoch_idx + 1, "score": score, "final": score, "history": trainer.history})
 
     trial_id = tune.get_context().get_trial_id()
     try:
         run_config = job.start(space.settings(config.get("point", config)))
         trainer, train_data, valid_data = new_trainer(run_config, checked_dataset(run_config, tables))
-        trainer.fit(train_data, valid_data, callback_fn=report)
+        score = trainer.fit(train_data, valid_data, callback_fn=report)[0]
     except Exception as error:  # raised to Tune, it would be taken for a lost worker and tried again
         outcomes.put((trial_id, {"error": worker_failure(error)}))
-        tune.report({"epoch": 0, "score": math.nan})
+        tune.report({"epoch": 0, "score": math.nan, "final": math.nan})
         return
-    outcomes.put((trial_id, {"weights": serialised(trainer.best_weights)}))
+    outcomes.put((trial_id, {"weights": serialised(trainer.best_weights), "score": score}))
+    # ASHA compares models before any blend.
     best = trainer.history[trainer.best_epoch - 1]["score"]
-    tune.report({"epoch": len(trainer.history), "score": best, "history": trainer.history})
+    tune.report({"epoch": len(trainer.history), "score": best, "final": score, "history": trainer.history})
 
 
 class _Recorder(tune.Callback):
@@ -85,7 +86,7 @@ class _Recorder(tune.Callback):
             "status": "failed" if "error" in outcome else "finished" if "weights" in outcome else "stopped",
             "point": point,
             "settings": self.space.settings(point),
-            "score": max((epoch["score"] for epoch in history if "score" in epoch), default=None),
+            "score": outcome.get("score", max((epoch["score"] for epoch in history if "score" in epoch), default=None)),
             "error": outcome.get("error", ""),
             "history": history,
         }
@@ -123,7 +124,7 @@ def run_trials(
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         scores = [trial["score"] for trial in folder.trials]
         seed = job.settings["seed"] + len(done)
-        search = OptunaSearch(metric="score", mode="max", seed=seed, points_to_evaluate=done, evaluated_rewards=scores)
+        search = OptunaSearch(metric="final", mode="max", seed=seed, points_to_evaluate=done, evaluated_rewards=scores)
         param_space, total, samples = space.domains(), plan, plan - len(done)
     else:
         points = [point for point in plan if point not in done]

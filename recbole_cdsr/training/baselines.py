@@ -1,0 +1,57 @@
+"""How the lists that need no model do on a run's test targets."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.data.dataloader import EvalDataLoader
+from recbole_cdsr.evaluation.calibration import Calibration
+from recbole_cdsr.evaluation.ranking import Evaluation, by_domain, evaluate_targets, metric_of_ranks
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.registry import builtin_model
+
+_MOST_CELLS, _FEWEST_TARGETS = 2**30, 4096
+_SHARED = (
+    "eval_args",
+    "protocol",
+    "history",
+    "eval_batch_size",
+    "MAX_ITEM_LIST_LENGTH",
+    "metrics",
+    "topk",
+    "valid_metric",
+)
+
+
+def beside_baselines(scorer: Scorer, test: Evaluation) -> dict[str, Any]:
+    """The figures of the model and of each list, on all test targets or, where that would be slow, on a sample."""
+    dataset, metric = scorer.dataset, metric_of_ranks(scorer.config)
+    count = max(_MOST_CELLS // int(scorer.catalogue.sizes.max()), _FEWEST_TARGETS)
+    chosen = np.sort(np.random.default_rng(0).permutation(len(test.targets))[:count])
+    targets, ranks = test.targets.take(chosen), {}
+
+    def scorer_of(name: str, state: Any = None) -> Scorer:
+        settings = {key: scorer.config.settings[key] for key in _SHARED} | {"use_gpu": False}
+        config = LayeredConfig(builtin_model(name), scorer.config["dataset"], settings)
+        model = config.model_class(config, dataset.learned)
+        model.signal_state = state
+        return Scorer(config, dataset, model)
+
+    calibration = Calibration(scorer_of("Repeat"))
+    # A run with signals has chosen the trend's half-life in the same way.
+    state = replace(scorer.live.state, signals=(), weights=None) if scorer.live else calibration.with_trend_half_life()
+    state = calibration.with_repeat_half_life(state)
+    batches = EvalDataLoader(calibration.scorer.config, dataset, targets)
+    for name in ("Trending", "Repeat", "Pop"):
+        is_trending = name == "Repeat" and all(dataset.exclude_seen)
+        ranks[name] = (
+            ranks["Trending"] if is_trending else evaluate_targets(scorer_of(name, state), targets, batches).ranks
+        )
+    return {
+        "metric": metric,
+        "targets": len(targets),
+        "model": by_domain(metric, test.ranks[chosen], targets, scorer.catalogue),
+        "lists": {name: by_domain(metric, own, targets, scorer.catalogue) for name, own in ranks.items()},
+    }
