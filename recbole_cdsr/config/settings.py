@@ -32,7 +32,7 @@ RANK_METRICS = ("Hit", "Recall", "NDCG", "MRR", "Precision", "MAP")
 # These describe the top items. Lower is better in the first two.
 LIST_METRICS = ("AveragePopularity", "GiniIndex", "ItemCoverage", "ShannonEntropy", "TailPercentage")
 METRICS = (*RANK_METRICS, "GAUC", *LIST_METRICS)
-Signal = Literal["trend", "repeats", "neighbours"]
+Signal = Literal["trend", "repeats", "neighbours", "text"]
 SIGNALS = get_args(Signal)
 METRIC_SPELLING = {metric.lower(): metric for metric in METRICS}
 
@@ -162,6 +162,10 @@ class RunSettings(Settings):
     """`own_domain` gives the model only the events of the domain that it predicts."""
     blend: bool | Annotated[ListOf[Signal], Field(min_length=1)]
     """Weigh the model's scores with what is known at the request's time: all signals, or those that are listed."""
+    use_text: bool | Literal["auto"]
+    """Give items' text to the model, and to any blend. `auto` does so where the data set has text."""
+    text_encoder: Annotated[str, Field(min_length=1)] | None
+    """`tfidf`, `vectors` (your own) or a sentence-transformers model. Unset: your vectors if any, or `tfidf`."""
     eval_args: EvalArgs
     exclude_seen: bool | dict[str, bool] | None
     """Leave a history's items out of its candidates, in all domains or by domain. Unset: where repeats are rare."""

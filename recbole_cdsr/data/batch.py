@@ -1,6 +1,6 @@
 """What a model is given: sequences packed end to end, with no padding."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -74,18 +74,20 @@ class Histories:
     times: Tensor  # [T], in nanoseconds
     lengths: Tensor  # [B]
     users: Tensor  # [B], 0 for a history that is no stored user's
+    types: Tensor | None = field(default=None, kw_only=True)  # [T], where the data set has event types
 
     @staticmethod
     def of(sequences: Sequences, catalogue: Catalogue) -> "Histories":
         domains = catalogue.item_domains[sequences.items]
         arrays = sequences.items, domains, sequences.times, sequences.lengths, sequences.users
-        return Histories(*(torch.from_numpy(array) for array in arrays))
+        types = None if sequences.types is None else torch.from_numpy(sequences.types).long()
+        return Histories(*(torch.from_numpy(array) for array in arrays), types=types)
 
     def __len__(self) -> int:
         return len(self.lengths)
 
     def to(self, device: torch.device) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        values = {each.name: getattr(self, each.name) for each in fields(self)}
         return replace(self, **{name: value.to(device) for name, value in values.items() if torch.is_tensor(value)})
 
     @cached_property
@@ -111,7 +113,7 @@ class Histories:
 
 @dataclass(frozen=True)
 class TrainBatch(Histories):
-    """Histories in which every position has the next event as its target."""
+    """Histories in which every position has the next event of a target type as its target."""
 
     targets: Tensor  # [T]
     target_domains: Tensor  # [T]

@@ -36,17 +36,30 @@ def training_sequences(config: Config, dataset: CDSRDataset) -> Sequences:
     return dataset.train.by_domain(dataset.catalogue) if config["history"] == "own_domain" else dataset.train
 
 
+def _windows(sequences: Sequences, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each window's sequence, its first input and its last target.
+
+    They are cut from the end, so that the newest window is a full one, as it is in evaluation.
+    """
+    latest_target = np.maximum.accumulate(np.where(sequences.can_be_target, np.arange(len(sequences.items)), -1))
+    rows = np.flatnonzero(sequences.lengths)
+    starts, found = sequences.offsets[rows + 1] - 1, [np.empty((3, 0), dtype=np.int64)]
+    while len(rows):
+        ends = latest_target[starts]
+        rows, ends = (array[ends > sequences.offsets[rows]] for array in (rows, ends))
+        starts = np.maximum(ends - limit, sequences.offsets[rows])
+        found.append(np.stack([rows, starts, ends]))
+    rows, starts, ends = np.concatenate(found, axis=1)
+    order = rows.argsort(kind="stable")
+    return rows[order], starts[order], ends[order]
+
+
 class TrainDataLoader(AbstractDataLoader):
-    """A row is a window of at most MAX_ITEM_LIST_LENGTH inputs. Every event but a sequence's first is a target once."""
+    """A row is a window of at most MAX_ITEM_LIST_LENGTH inputs, each with the next target as its own."""
 
     def __init__(self, config: Config, dataset: CDSRDataset) -> None:
         self.sequences = training_sequences(config, dataset)
-        limit, offsets = config["MAX_ITEM_LIST_LENGTH"], self.sequences.offsets
-        windows = -(-np.maximum(self.sequences.lengths - 1, 0) // limit)
-        self.rows = np.repeat(np.arange(len(self.sequences)), windows)
-        # Cut from the end, so that the newest window is a full one, as it is in evaluation.
-        self.ends = offsets[self.rows + 1] - 1 - limit * ranges(np.zeros_like(windows), windows)
-        self.starts = np.maximum(self.ends - limit, offsets[self.rows])
+        self.rows, self.starts, self.ends = _windows(self.sequences, config["MAX_ITEM_LIST_LENGTH"])
         self.sample_size = len(self.rows)
         super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
 
@@ -60,6 +73,9 @@ class TrainDataLoader(AbstractDataLoader):
         catalogue, starts, ends = self._dataset.catalogue, self.starts[indices], self.ends[indices]
         inputs = Histories.of(self.sequences.cut(self.rows[indices], starts, ends), catalogue)
         events = ranges(starts + 1, ends + 1)
+        if self.sequences.is_target is not None:
+            chosen = np.flatnonzero(self.sequences.is_target[events])
+            events = events[chosen[chosen.searchsorted(np.arange(len(events)))]]
         targets = self.sequences.items[events]
         return TrainBatch(
             inputs.items,
@@ -71,6 +87,7 @@ class TrainDataLoader(AbstractDataLoader):
             torch.from_numpy(catalogue.item_domains[targets]),
             torch.from_numpy(self.sequences.times[events]),
             self._sampler,
+            types=inputs.types,
         )
 
 
@@ -128,13 +145,14 @@ class EvalDataLoader(AbstractDataLoader):
 
     def _negatives(self, batch: EvalBatch, count: int) -> np.ndarray:
         dataset, targets = self._dataset, self.targets
-        span, seen = dataset.catalogue.span(batch.domain), batch.histories.in_domain(dataset.catalogue, batch.domain)
+        span = dataset.catalogue.span(batch.domain)
+        seen = batch.histories.of_target_types().in_domain(dataset.catalogue, batch.domain)
         # The candidates of a request are the first so many columns of `order`.
         order = np.arange(span.stop - span.start)
         sizes, keys = np.full(len(batch.indices), len(order)), targets.rows[batch.indices]
         if dataset.in_time:
-            order = dataset.first_times[span].argsort(kind="stable")
-            sizes = dataset.first_times[span][order].searchsorted(batch.times)
+            order = dataset.exists_after[span].argsort(kind="stable")
+            sizes = dataset.exists_after[span][order].searchsorted(batch.times)
             # A user's row would depend on who joins later.
             keys = np.array([zlib.crc32(user.encode()) for user in dataset.user_ids[batch.histories.users]])
         places = order.argsort()

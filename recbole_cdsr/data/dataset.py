@@ -14,8 +14,10 @@ from recbole_cdsr.data.recbole_fields import RecBoleFields
 from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import SplitEvents, Targets
+from recbole_cdsr.data.text import OWN_VECTORS, ItemText, has_content
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.named import open_dataset
+from recbole_cdsr.errors import CDSRError, option
 
 
 class CDSRDataset(SplitEvents, RecBoleFields):
@@ -27,7 +29,48 @@ class CDSRDataset(SplitEvents, RecBoleFields):
         SplitEvents.__init__(self, tables, split)
         Dataset.__init__(self, config)
         self.in_time = isinstance(split, dict) and config["protocol"] > 1
-        """Whether an item exists only after its first event."""
+        """Whether an item exists only from its launch, or after its first event."""
+        self._whole: CDSRDataset | None = None  # of which this is the past
+
+    @cached_property
+    def _has_text(self) -> bool:
+        return bool((has_content(self.tables, self.config["text_encoder"]) & (self.popularity[1:] > 0)).any())
+
+    @property
+    def _text_is_asked_for(self) -> bool:
+        blend = self.config["blend"]
+        return self.config["use_text"] is True or (isinstance(blend, list) and "text" in blend)
+
+    def check_text(self) -> None:
+        model, encoder = self.config.model_class, self.config["text_encoder"]
+        if self._text_is_asked_for and not self._has_text:
+            cure = option("item_vectors") if encoder == OWN_VECTORS else option("items")
+            raise CDSRError(
+                f"Text is asked for, and no item with a training event has any. Build the data set with {cure}."
+            )
+        if self.config["use_text"] is True and not (model.takes_text or self.config["blend"]):
+            raise CDSRError(f"{model.name} takes no text. With {option('blend', True)}, text is a signal beside it.")
+
+    @property
+    def uses_text(self) -> bool:
+        return bool(self._text_is_asked_for or self.config["use_text"]) and self._has_text
+
+    @property
+    def model_reads_text(self) -> bool:
+        return bool(self.config["use_text"] and self.config.model_class.takes_text) and self._has_text
+
+    @cached_property
+    def item_text(self) -> ItemText | None:
+        if not self.uses_text:
+            return None
+        if self._whole is None:
+            return ItemText.fitted(self.tables, self.config["text_encoder"], self.popularity[1:] > 0)
+        text = self._whole.item_text
+        return text and replace(text, vectors=text.vectors[self._whole.ids_of_learned])
+
+    @cached_property
+    def has_text_vector(self) -> np.ndarray:
+        return self.item_text.vectors.any(1) if self.item_text else np.zeros(self.item_num, dtype=bool)
 
     @cached_property
     def exclude_seen(self) -> list[bool]:
@@ -57,6 +100,11 @@ class CDSRDataset(SplitEvents, RecBoleFields):
             items[firsts] |= np.add.reduceat(items, firsts) == 0  # no model takes an empty domain
         return users.cumsum() * users, items.cumsum() * items
 
+    @cached_property
+    def ids_of_learned(self) -> np.ndarray:
+        """The id here of each item id in `learned`."""
+        return np.append(0, np.flatnonzero(self.learned_ids[1]))
+
     @property
     def learned(self) -> "CDSRDataset":
         """What a model is built and trained on. In a time split that is the past alone, with ids of its own.
@@ -71,9 +119,11 @@ class CDSRDataset(SplitEvents, RecBoleFields):
         events = tables.events[self.roles == TRAIN].reset_index(drop=True)
         events = events.assign(user=users[events["user"] + 1] - 1, item=items[events["item"] + 1] - 1)
         known = tables.items[items[1:] > 0].reset_index(drop=True)
-        return CDSRDataset(
-            self.config, replace(tables, users=tables.users[users[1:] > 0], items=known, events=events), "none"
-        )
+        vectors = None if tables.vectors is None else tables.vectors[items[1:] > 0]
+        tables = replace(tables, users=tables.users[users[1:] > 0], items=known, events=events, vectors=vectors)
+        past = CDSRDataset(self.config, tables, "none")
+        past._whole = self
+        return past
 
     def build(self) -> tuple[Sequences, Targets, Targets]:
         """The training sequences, the validation targets and the test targets."""

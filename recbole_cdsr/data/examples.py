@@ -33,7 +33,7 @@ def usual_negatives(config: Config) -> Negatives:
 def example_batch_size(config: Config, dataset: CDSRDataset) -> int:
     if config["train_batch_size"] != "auto":
         return int(config["train_batch_size"])
-    lengths = training_sequences(config, dataset).lengths
+    lengths = training_sequences(config, dataset).of_target_types().lengths
     count = np.maximum(lengths - (config["MODEL_TYPE"] == ModelType.SEQUENTIAL), 0).sum()
     return int(np.clip(count // _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST))
 
@@ -59,7 +59,7 @@ class ExampleDataLoader(AbstractDataLoader):
     def __init__(self, config: Config, dataset: CDSRDataset, negatives: Negatives) -> None:
         self.sequences, self.negatives = training_sequences(config, dataset), negatives
         self.rows = self.sequences.rows
-        self.events = np.arange(len(self.rows))
+        self.events = np.flatnonzero(self.sequences.can_be_target)
         if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
             self.events = self.events[self.events > self.sequences.offsets[self.rows]]
         self.sample_size = len(self.events)

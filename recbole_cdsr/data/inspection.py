@@ -43,7 +43,8 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
     domains = catalogue.item_domains[sequences.items]
     follows = np.diff(rows, prepend=-1) == 0
     tied = follows & (np.diff(tables.events["time"], prepend=0) == 0)
-    repeats = sequences.repeats()
+    repeats = sequences.repeats() & sequences.can_be_target
+    valid, test = ((roles == role) & sequences.can_be_target for role in (VALID, TEST))
     unseen = events.popularity[sequences.items] == 0
     present = np.zeros((len(names), len(tables.users)), dtype=bool)
     present[domains, tables.events["user"]] = True
@@ -66,10 +67,10 @@ def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]
             "history length, median": float(np.median(lengths)),
             "history length, longest": int(lengths.max()),
             "training events": int((own & (roles == TRAIN)).sum()),
-            "validation targets": int((own & (roles == VALID)).sum()),
-            "test targets": int((own & (roles == TEST)).sum()),
-            "validation targets never seen in training": int((own & (roles == VALID) & unseen).sum()),
-            "test targets never seen in training": int((own & (roles == TEST) & unseen).sum()),
+            "validation targets": int((own & valid).sum()),
+            "test targets": int((own & test).sum()),
+            "validation targets never seen in training": int((own & valid & unseen).sum()),
+            "test targets never seen in training": int((own & test & unseen).sum()),
             "share tied in time with the event before": float((own & tied).sum() / max(1, (own & follows).sum())),
             "repeats of an earlier item": int((own & repeats).sum()),
         }

@@ -17,7 +17,7 @@ class TrainingSampler:
     """Draws uniformly, with replacement, from a domain's items that are not among a user's training events."""
 
     def __init__(self, train: Sequences, catalogue: Catalogue) -> None:
-        self.catalogue = catalogue
+        self.catalogue, train = catalogue, train.of_target_types()
         keys = np.sort(train.users[train.rows] * catalogue.n_items + train.items)
         users, self.items = np.divmod(keys[np.diff(keys, prepend=-1) > 0], catalogue.n_items)
         self.offsets = offsets_of(np.bincount(users, minlength=train.users.max() + 1))

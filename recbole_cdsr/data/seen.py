@@ -10,11 +10,12 @@ _EVENTS_COUNTED_PER_USER = 200
 
 
 def repeat_shares(train: Sequences, catalogue: Catalogue) -> np.ndarray:
-    """For each domain, the share of training events whose user already had the item.
+    """For each domain, the share of training targets whose user already had the item.
 
     No accident may decide for everyone. So a row that is logged twice is no repeat, one repeat is passed over,
     and a bot weighs no more than a busy person.
     """
+    train = train.of_target_types()
     copies = (np.diff(train.items, prepend=0) == 0) & (np.diff(train.times, prepend=0) == 0)
     weights = np.minimum(1, _EVENTS_COUNTED_PER_USER / train.lengths[train.rows])
     domains, count = catalogue.item_domains[train.items], len(catalogue.domains)

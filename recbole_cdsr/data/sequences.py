@@ -63,6 +63,9 @@ class Sequences:
     times: np.ndarray  # of each event, in nanoseconds
     offsets: np.ndarray
     users: np.ndarray
+    # Of each event, where the data set has event types.
+    types: np.ndarray | None = None
+    is_target: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.users)
@@ -77,7 +80,16 @@ class Sequences:
         return np.repeat(np.arange(len(self)), self.lengths)
 
     def select(self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
-        return Sequences(self.items[events], self.times[events], offsets, users)
+        typed = (None if column is None else column[events] for column in (self.types, self.is_target))
+        return Sequences(self.items[events], self.times[events], offsets, users, *typed)
+
+    @property
+    def can_be_target(self) -> np.ndarray:
+        return np.ones(len(self.items), dtype=bool) if self.is_target is None else self.is_target
+
+    def of_target_types(self) -> "Sequences":
+        """The events that count as seen, and as repeats."""
+        return self if self.is_target is None else self.keep(self.is_target)
 
     def keep(self, mask: np.ndarray) -> "Sequences":
         """The same sequences with only the marked events. Some may become empty."""
@@ -116,5 +128,6 @@ class Sequences:
         return self.items[:-1][together], self.items[1:][together]
 
     def repeats(self) -> np.ndarray:
-        """Whether each event's item came earlier in its sequence."""
-        return pd.Series(self.rows * (self.items.max(initial=0) + 1) + self.items).duplicated().to_numpy()
+        """Whether each event's item came earlier in its sequence. Target types and the others are counted apart."""
+        keys = self.rows * (self.items.max(initial=0) + 1) + self.items
+        return pd.Series(2 * keys + self.can_be_target).duplicated().to_numpy()

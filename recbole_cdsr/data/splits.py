@@ -8,10 +8,10 @@ import numpy as np
 
 from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of, ranges
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.event_types import is_target
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.logs.item_files import NO_LAUNCH
 from recbole_cdsr.logs.times import parse_moment
-
-MIN_EVENTS_TO_HOLD_OUT = 3
 
 
 def _sequences_of(tables: Tables) -> Sequences:
@@ -23,7 +23,26 @@ def _sequences_of(tables: Tables) -> Sequences:
         events["time"].to_numpy(np.int64),
         np.append(starts, len(events)),
         events["user"].to_numpy(np.int64)[starts] + 1,
+        is_target=is_target(events["event"].to_numpy(), tables.manifest) if "event" in events else None,
     )
+
+
+def _last_two_held_out(sequences: Sequences) -> np.ndarray:
+    """The roles under leave-one-out, which holds out the last two targets of whoever has an event before them."""
+    roles, targets = np.full(len(sequences.items), TRAIN, dtype=np.int8), np.flatnonzero(sequences.can_be_target)
+    bounds = targets.searchsorted(sequences.offsets)
+    rows = np.flatnonzero(np.diff(bounds) >= 2)
+    valid, test, starts = targets[bounds[rows + 1] - 2], targets[bounds[rows + 1] - 1], sequences.offsets[rows]
+    cuts = valid
+    if len(targets) < len(roles):  # a view in the very moment of a purchase gives it away
+        moments = np.flatnonzero(
+            np.diff(sequences.times, prepend=-1).astype(bool) | np.diff(sequences.rows, prepend=-1)
+        )
+        cuts = moments[moments.searchsorted(valid, side="right") - 1]
+    held = valid > starts
+    roles[ranges(cuts[held], sequences.offsets[rows[held] + 1])] = CONTEXT
+    roles[valid[held]], roles[test[held]] = VALID, TEST
+    return roles
 
 
 def _roles_of(tables: Tables, sequences: Sequences, split: Any) -> np.ndarray:
@@ -38,9 +57,7 @@ def _roles_of(tables: Tables, sequences: Sequences, split: Any) -> np.ndarray:
     if "sequence" in tables.events:
         raise CDSRError("This data set is made of overlapping windows, so any split but its given one would leak.")
     if split == "leave_one_out":
-        ends = sequences.offsets[1:][sequences.lengths >= MIN_EVENTS_TO_HOLD_OUT]
-        roles[ends - 2], roles[ends - 1] = VALID, TEST
-        return roles
+        return _last_two_held_out(sequences)
     valid_from, test_from = (parse_moment(date) for date in split["TS"])
     if valid_from >= test_from:
         raise CDSRError(f"The first date of a time split must be before the second: {', '.join(split['TS'])}.")
@@ -118,6 +135,13 @@ class SplitEvents:
     def __init__(self, tables: Tables, split: Any) -> None:
         self.tables, self.catalogue, self.sequences = tables, Catalogue(tables), _sequences_of(tables)
         self.roles = _roles_of(tables, self.sequences, split)
+        self.event_types: list[str] = []
+        """By their numbers in `Sequences.types`. Those of training come first, so that no later one moves them."""
+        if "event" in tables.events:
+            codes, names = tables.events["event"].to_numpy(), tables.manifest["event_types"]
+            order = np.argsort(np.bincount(codes[self.roles == TRAIN], minlength=len(names)) == 0, kind="stable")
+            self.event_types, self.type_numbers = [names[code] for code in order], order.argsort().astype(np.int8)
+            self.sequences = replace(self.sequences, types=self.type_numbers[codes])
         self.train = self.sequences.keep(self.roles == TRAIN)
 
     @cached_property
@@ -126,14 +150,22 @@ class SplitEvents:
         return np.bincount(self.train.items, minlength=self.catalogue.n_items)
 
     @cached_property
-    def first_times(self) -> np.ndarray:
-        """The time of each item id's first event, held-out ones included."""
-        return self.sequences.first_times(self.catalogue.n_items)
+    def exists_after(self) -> np.ndarray:
+        """For each item id, the last moment at which it is not yet a candidate.
+
+        That is just before its launch, or else its first event, held-out ones included. Once all events are past,
+        every listed item exists.
+        """
+        times = np.minimum(self.sequences.first_times(self.catalogue.n_items), self.sequences.times.max())
+        if "available_from" in self.tables.items:
+            launches = self.tables.items["available_from"].to_numpy()
+            times[1:] = np.where(launches == NO_LAUNCH, times[1:], launches - 1)
+        return times
 
     def targets(self, split: str) -> Targets:
         role = SPLITS.index(split)
         # A ready-made split may put a test event before a validation one. It must not steer model selection.
         shown = (self.roles <= role) | (self.roles == CONTEXT)
         visible = self.sequences.keep(shown)
-        positions = np.flatnonzero(self.roles[shown] == role)
+        positions = np.flatnonzero((self.roles[shown] == role) & visible.can_be_target)
         return Targets(split, visible, visible.rows[positions], positions, self.catalogue.item_domains)

@@ -142,7 +142,7 @@ class Calibration:
         dataset, count = self.dataset, len(self.targets)
         # An item with no training event is in the catalogue only because it is held out, which the fit must not learn.
         # In a time split, items yet to come must not so much as move the columns.
-        learnable = dataset.first_times <= self.targets.times.max() if dataset.in_time else dataset.popularity > 0
+        learnable = dataset.exists_after < self.targets.times.max() if dataset.in_time else dataset.popularity > 0
         uniform = torch.from_numpy(np.random.default_rng(0).random((count, _UNIFORM)))
         size, found = 1 + _BEST_OVERALL + _BEST_BY_SIGNAL * len(blend.signals) + _UNIFORM, np.zeros(count, dtype=bool)
         whole = Examples(

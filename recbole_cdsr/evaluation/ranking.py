@@ -110,7 +110,7 @@ def evaluate_targets(scorer: Scorer, targets: Targets, batches: Iterable[EvalBat
             drawn = (batch.negatives != batch.columns[:, None]).sum(1)
             flags["short_of_negatives"][batch.indices] = drawn < int(mode.removeprefix("uni"))
         flags["without_history"][batch.indices] = ~usable
-    unknown = dataset.first_times[targets.items] >= targets.times if dataset.in_time else np.zeros(len(targets), bool)
+    unknown = dataset.exists_after[targets.items] >= targets.times if dataset.in_time else np.zeros(len(targets), bool)
     flags |= {"repeated_misses": np.isinf(tally.ranks) & ~unknown, "unknown_targets": unknown}
     metrics: DomainMetrics = {}
     for domain, name in enumerate(catalogue.domains):

@@ -13,6 +13,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.model.growth import grown
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.live import Live, SignalState
@@ -30,14 +31,37 @@ class Scorer:
         self.config, self.dataset, self.model, self.catalogue = config, dataset, model, dataset.catalogue
         self.device, self._untrained_last = config["device"], serving or config["protocol"] > 1
         self._in_time = serving or dataset.in_time
-        spans = [self.catalogue.span(domain) for domain in range(len(self.catalogue.domains))]
-        self._untrained = [np.flatnonzero(dataset.popularity[span] == 0) for span in spans]
-        self._learned = [self._tensor(np.flatnonzero(dataset.learned_ids[1][span])) for span in spans]
+        reads_new_items = model.scores_new_items and dataset.model_reads_text
+        self._grows = reads_new_items and dataset.in_time
+        self.known_to_model = known = dataset.popularity > 0
+        """For each item id. The others come last, unless signals know them."""
+        if reads_new_items:
+            self.known_to_model = known = known | dataset.has_text_vector
         self.live = None
         if model.live_list or (blended and config["blend"]):
             state = model.signal_state or SignalState.unfitted(dataset, config["blend"], not model.live_list)
             if model.live_list or state.signals:
-                self.live = Live(dataset, state, all_events=self._in_time)
+                self.live = Live(dataset, state, self._in_time, self.known_to_model)
+                known = known | dataset.has_text_vector if "text" in state.signals else known
+        spans = [self.catalogue.span(domain) for domain in range(len(self.catalogue.domains))]
+        self._untrained = [np.flatnonzero(~known[span]) for span in spans]
+        self._learned = [self._tensor(np.flatnonzero(dataset.learned_ids[1][span])) for span in spans]
+
+    @property
+    @torch.no_grad()
+    def network(self) -> CDSRModel:
+        """The model that scores. One that can read new items has them added, where it was built on the past alone."""
+        if self.model.training:
+            self.model.eval()
+        if not self._grows:
+            return self.model
+        ids = self.dataset.ids_of_learned
+        return self.model.once_per_evaluation("grown", lambda: grown(self.model, self.config, self.dataset, ids))
+
+    @property
+    def network_ids(self) -> np.ndarray:
+        """The data set's id of each of the network's item ids."""
+        return np.arange(self.catalogue.n_items) if self._grows else self.dataset.ids_of_learned
 
     @property
     def clock(self) -> Clock | None:
@@ -46,13 +70,18 @@ class Scorer:
 
     def present(self, histories: Sequences) -> np.ndarray:
         """For each history, the first moment at which its events and all those of the data set count."""
-        latest = np.full(len(histories), self._last_time)
+        if not len(histories.times) or histories.times.max() < self.now:
+            return np.full(len(histories), self.now)
+        latest = np.zeros(len(histories), dtype=np.int64)
         np.maximum.at(latest, histories.rows, histories.times)
-        return self.clock.after(latest) if self.clock else latest + 1
+        return np.maximum(self._after(latest), self.now)
 
     @cached_property
-    def _last_time(self) -> int:
-        return int(self.dataset.sequences.times.max())
+    def now(self) -> int:
+        return int(self._after(self.dataset.sequences.times.max()))
+
+    def _after(self, times: np.ndarray) -> np.ndarray:
+        return self.clock.after(times) if self.clock else times + 1
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -63,7 +92,9 @@ class Scorer:
     def inputs(self, histories: Sequences, domain: int) -> tuple[Histories, np.ndarray]:
         """What the model sees of each history that has anything usable, and which histories those are."""
         histories = self._shown(histories, domain).latest(self.config["MAX_ITEM_LIST_LENGTH"])
-        if self.dataset.in_time:
+        if self._grows:
+            histories = histories.keep(self.known_to_model[histories.items])
+        elif self.dataset.in_time:
             users, items = self.dataset.learned_ids
             histories = replace(histories, users=users[histories.users], items=items[histories.items])
             known_user = self.model.takes_new_histories | (histories.users > 0)
@@ -71,7 +102,7 @@ class Scorer:
         usable = histories.lengths > 0
         if not usable.all():
             histories = histories.take(np.flatnonzero(usable))
-        return Histories.of(histories, self.model.catalogue).to(self.device), usable
+        return Histories.of(histories, self.network.catalogue).to(self.device), usable
 
     def requests(
         self, histories: Sequences, domain: int, times: np.ndarray, with_model: bool, askers: np.ndarray | None = None
@@ -125,7 +156,7 @@ class Scorer:
         return scores.to(self.device), usable
 
     def _lower_unknown(self, scores: Tensor, requests: Requests, value: Tensor | None = None) -> None:
-        """The items with no training event, no event before the request and no place in the history go last."""
+        """Items with no training event, no text, no event before the request and no place in the history go last."""
         assert self.live
         columns = self._untrained[requests.domain]
         if (unknown := self.live.unmet(columns + requests.span.start, requests.times)).any():
@@ -137,22 +168,20 @@ class Scorer:
     ) -> Tensor:
         span = self.catalogue.span(domain)
         if self._in_time and times is not None and len(times):
-            firsts = self.dataset.first_times[span]
+            firsts = self.dataset.exists_after[span]
             if len(late := np.flatnonzero(firsts >= times.min())):
                 columns, absent = (
                     torch.from_numpy(x).to(scores.device) for x in (late, firsts[late] >= times[:, None])
                 )
                 scores[:, columns] = scores[:, columns].masked_fill_(absent, -torch.inf)
         if exclude_seen:
-            seen = histories.in_domain(self.catalogue, domain)
+            seen = histories.of_target_types().in_domain(self.catalogue, domain)
             scores[torch.from_numpy(seen.rows), torch.from_numpy(seen.items - span.start)] = -torch.inf
         return scores
 
     @torch.no_grad()
     def _model_scores(self, histories: Sequences, domain: int) -> tuple[Tensor, np.ndarray]:
         """With zeros for the histories and the items that the model cannot take."""
-        if self.model.training:
-            self.model.eval()
         inputs, usable = self.inputs(histories, domain)
         shape = (len(histories), int(self.catalogue.sizes[domain]))
         if not usable.any():
@@ -165,8 +194,8 @@ class Scorer:
         return scores, usable
 
     def _predict(self, inputs: Histories, domain: int) -> Tensor:
-        scores = self.model.full_sort_predict(inputs, domain)
-        expected = (len(inputs), int(self.model.catalogue.sizes[domain]))
+        scores = self.network.full_sort_predict(inputs, domain)
+        expected = (len(inputs), int(self.network.catalogue.sizes[domain]))
         if scores.shape != expected:
             raise CDSRError(f"{self.model.name} gave scores of shape {tuple(scores.shape)}, not {expected}.")
         if scores.amax().isnan():

@@ -75,6 +75,10 @@ class CDSRModel(SequentialRecommender):
     """False for a model that is complete once it is built. It needs no parameter and no loss."""
     depends_on_seed: ClassVar[bool] = True
     """False for a model that comes out the same under every seed."""
+    takes_text: ClassVar[bool] = False
+    """True for a model whose ItemEncoders may read items' text."""
+    scores_new_items: ClassVar[bool] = False
+    """True if its scores also come from them, so that text alone gives an item a place."""
     domain_count: ClassVar[int | None] = None
     """Set by a model that takes exactly so many domains."""
     train_loader: ClassVar[type[Any]] = TrainDataLoader

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_cdsr.config.configurator import LayeredConfig
@@ -10,13 +9,17 @@ from recbole_cdsr.data.batch import Histories, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.heads import Heads
+from recbole_cdsr.model.item_encoder import EventEncoder
 
 
 class DualStreamModel(VectorModel):
+    takes_text = True
+
     def __init__(
         self, config: LayeredConfig, dataset: CDSRDataset, encoder: Callable[[], nn.Module], bias: bool
     ) -> None:
         super().__init__(config, dataset)
+        self.events = EventEncoder(dataset, self.settings.embedding_size)
         self.merged_encoder = encoder()
         self.domain_encoders = nn.ModuleList(encoder() for _ in range(self.n_domains))
         self.heads = Heads(self.catalogue, self.settings.embedding_size, bias)
@@ -32,8 +35,8 @@ class DualStreamModel(VectorModel):
 
         That successor is the target at the stream's slot.
         """
-        merged = self.merged_encoder(F.embedding(batch.items, merged_table), batch.packing)
-        vectors, local = F.embedding(batch.items, local_table), []
+        merged = self.merged_encoder(self.events(batch, merged_table), batch.packing)
+        vectors, local = self.events(batch, local_table), []
         for domain, encoder in enumerate(self.domain_encoders):
             stream = batch.task_stream(domain)
             local.append((stream, encoder(vectors.index_select(0, stream.tokens), stream.packing)))
@@ -41,9 +44,9 @@ class DualStreamModel(VectorModel):
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
         merged_table, local_table = self.once_per_evaluation("tables", self.input_tables)
-        queries = self.merged_encoder(F.embedding(histories.items, merged_table), histories.packing, last_only=True)
+        queries = self.merged_encoder(self.events(histories, merged_table), histories.packing, last_only=True)
         stream = histories.domain_stream(domain)
-        vectors = F.embedding(histories.items[stream.tokens], local_table)
+        vectors = self.events(histories, local_table).index_select(0, stream.tokens)
         local = self.domain_encoders[domain](vectors, stream.packing, last_only=True)
         return self.heads.queries(queries.index_add(0, stream.owners, local))
 

@@ -15,7 +15,10 @@ from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.footprint import Footprint, footprint_of
 from recbole_cdsr.model.graph import shared_graphs
 
-_ABILITIES = ("takes_new_histories", "needs_training", "depends_on_seed", "domain_count", "train_loader")
+_ABILITIES = (
+    *("takes_new_histories", "needs_training", "depends_on_seed", "domain_count", "train_loader"),
+    *("takes_text", "scores_new_items"),
+)
 
 
 class EnsembleSettings(Settings):

@@ -1,9 +1,14 @@
 """Where a model's item vectors come from, and which of its weights belong to single items."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.data.batch import Histories
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.model.kernels import Linear
+
+_SHARE_TAKEN_AS_NEW = 0.1
 
 
 class ItemWeights(nn.Embedding):
@@ -17,16 +22,60 @@ class ItemWeights(nn.Embedding):
         self.span = span
 
 
-class ItemEncoder(nn.Module):
-    """An item's vector is that of its id, passed through `smoothing`, which maps a table to a table."""
+class TextPart(nn.Module):
+    """A linear map of an item's text that joins its id, and another that stands alone for an item with no event."""
 
-    def __init__(self, catalogue: Catalogue, width: int, smoothing: nn.Module | None = None) -> None:
+    vectors: Tensor
+    chances: Tensor
+
+    def __init__(self, dataset: CDSRDataset, width: int) -> None:
         super().__init__()
-        self.ids, self.smoothing = ItemWeights(slice(0, catalogue.n_items), width), smoothing
+        assert dataset.item_text
+        vectors = torch.from_numpy(dataset.item_text.vectors)
+        chances = torch.where(torch.from_numpy(dataset.popularity > 0), _SHARE_TAKEN_AS_NEW, 1.0) * vectors.any(1)
+        self.register_buffer("vectors", vectors, persistent=False)
+        self.register_buffer("chances", chances, persistent=False)
+        self.beside_id, self.alone = (Linear(vectors.shape[1], width, bias=False) for _ in range(2))
+        for layer in (self.beside_id, self.alone):
+            nn.init.normal_(layer.weight, std=0.02)
+
+    def with_new_items(self, table: Tensor) -> Tensor:
+        """Each training step takes some items as if they were new, and so teaches the second map."""
+        draws = torch.rand_like(self.chances) if self.training else _SHARE_TAKEN_AS_NEW * 2
+        rows = (draws < self.chances).nonzero().squeeze(1)
+        return table.index_copy(0, rows, self.alone(self.vectors[rows]))
+
+
+class ItemEncoder(nn.Module):
+    """An item's vector is that of its id plus that of its text, passed through `smoothing`, from table to table."""
+
+    def __init__(self, dataset: CDSRDataset, width: int, smoothing: nn.Module | None = None) -> None:
+        super().__init__()
+        self.ids, self.smoothing = ItemWeights(slice(0, dataset.catalogue.n_items), width), smoothing
+        self.text = TextPart(dataset, width) if dataset.model_reads_text else None
 
     def forward(self) -> Tensor:
         """[items, d], by item id. Call it once for a batch."""
-        return self.ids.weight if self.smoothing is None else self.smoothing(self.ids.weight)
+        table = self.ids.weight if self.text is None else self.ids.weight + self.text.beside_id(self.text.vectors)
+        table = table if self.smoothing is None else self.smoothing(table)
+        return table if self.text is None else self.text.with_new_items(table)
+
+
+class EventEncoder(nn.Module):
+    """An event's vector is its item's, plus its type's where the data set has types."""
+
+    def __init__(self, dataset: CDSRDataset, width: int) -> None:
+        super().__init__()
+        self.types = nn.Parameter(torch.zeros(len(dataset.event_types), width)) if dataset.event_types else None
+
+    def forward(self, histories: Histories, table: Tensor) -> Tensor:
+        """[T, d]"""
+        vectors = F.embedding(histories.items, table)
+        return (
+            vectors
+            if self.types is None or histories.types is None
+            else vectors + F.embedding(histories.types, self.types)
+        )
 
 
 def item_weights(model: nn.Module) -> dict[str, slice]:

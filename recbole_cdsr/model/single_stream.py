@@ -4,7 +4,6 @@ With `history: own_domain` each domain has its own encoder, so that the domains 
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_cdsr.config.configurator import LayeredConfig
@@ -12,7 +11,7 @@ from recbole_cdsr.config.settings import Positive, Settings
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import NegativeSampling, VectorModel
-from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.losses import sampled_softmax
 
 
@@ -23,9 +22,12 @@ class SampledLossSettings(Settings):
 
 
 class SingleStreamModel(VectorModel):
+    takes_text = scores_new_items = True
+
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
-        self.item_encoder = ItemEncoder(self.catalogue, self.settings.embedding_size)
+        self.item_encoder = ItemEncoder(dataset, self.settings.embedding_size)
+        self.events = EventEncoder(dataset, self.settings.embedding_size)
         copies = self.n_domains if config["history"] == "own_domain" else 1
         self.encoders = nn.ModuleList(self.new_encoder() for _ in range(copies))
 
@@ -48,16 +50,16 @@ class SingleStreamModel(VectorModel):
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
         table = self.item_encoder()
-        states = self(F.embedding(batch.items, table), batch.packing, batch.domains[batch.packing.last])
+        states = self(self.events(batch, table), batch.packing, batch.domains[batch.packing.last])
         negatives = batch.negatives(self.settings.train_neg_sample_args.sample_num)
         return self.losses(states, table, batch.targets, negatives).mean()
 
-    def last_states(self, items: Tensor, packing: Packing, domain: int) -> Tensor:
-        vectors = F.embedding(items, self.once_per_evaluation("table", self.item_encoder))
+    def last_states(self, vectors: Tensor, packing: Packing, domain: int) -> Tensor:
         return self.encoders[domain % len(self.encoders)](vectors, packing, last_only=True)
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        return self.last_states(histories.items, histories.packing, domain)
+        vectors = self.events(histories, self.once_per_evaluation("table", self.item_encoder))
+        return self.last_states(vectors, histories.packing, domain)
 
     def item_vectors(self, domain: int) -> Tensor:
         return self.once_per_evaluation("table", self.item_encoder)[self.catalogue.span(domain)]

@@ -19,6 +19,7 @@ from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.scorer import Scorer
@@ -68,6 +69,7 @@ class RunFolder:
         self.manifest_file, self.settings_file = self.path / "run.json", self.path / "config.yaml"
         self.weights_file, self.checkpoint_file = self.path / "weights.safetensors", self.path / "checkpoint.pt"
         self.result_file, self.ranks_file = self.path / "result.json", self.path / "ranks.csv"
+        self.text_file = self.path / "text.safetensors"
         self.signals_file, self.vectors_file = self.path / "signals.json", self.path / "data" / "vectors.safetensors"
 
     @property
@@ -189,6 +191,9 @@ class RunFolder:
     def save_weights(self, content: bytes) -> str:
         return _save(self.weights_file, content)
 
+    def save_text(self, text: ItemText) -> str:
+        return _save(self.text_file, text.serialised())
+
     def save_signal_state(self, state: SignalState) -> str:
         return _save(self.signals_file, json.dumps(state.as_json()).encode())
 
@@ -251,6 +256,8 @@ class RunFolder:
         checksum = self.result.get("weights_sha256")
         config = self.config(model, {"use_gpu": True, "exclude_seen": self.seen_rule, **overrides})
         dataset = CDSRDataset(config, self.tables())
+        if text_checksum := self.result.get("text_sha256"):
+            dataset.item_text = ItemText.deserialised(_checked(self.text_file, text_checksum))
         network = new_model(config, dataset)
         try:
             network.load_state_dict(deserialised(_checked(self.weights_file, checksum), config.model_class))

@@ -27,7 +27,7 @@ def _settings_at_2(model: str, settings: Values) -> Values:
 
 
 def _settings_at_3(model: str, settings: Values) -> Values:
-    return {"protocol": 1, "blend": False} | settings
+    return {"protocol": 1, "blend": False, "use_text": False, "text_encoder": None} | settings
 
 
 _ITEM_WEIGHTS_AT_3 = {

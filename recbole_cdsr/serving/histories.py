@@ -9,6 +9,7 @@ import pandas as pd
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences, offsets_of
+from recbole_cdsr.datasets.event_types import is_target, type_codes
 from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.logs.ids import IdIndex
 from recbole_cdsr.logs.item_lists import read_user_list
@@ -66,6 +67,12 @@ def new_histories(
     """Each user's known events, ordered as the data set's own are. Users stay in order of first appearance."""
     catalogue, stored, rows_skipped = dataset.catalogue, StoredItems(dataset.catalogue), Counter[str]()
     needed, optional = (["domain"], []) if len(catalogue.domains) > 1 else ([], ["domain"])
+    manifest = dataset.tables.manifest
+    if dataset.event_types:
+        options = options.model_copy(
+            update={"event_column": options.event_column or manifest["choices"].get("event_column")}
+        )
+        needed = [*needed, "event"]
     events = read_log(log, options, needed, rows_skipped, optional, stored)
     domains = np.zeros(len(events["time"]), dtype=np.int64)
     if "domain" in events:
@@ -75,9 +82,13 @@ def new_histories(
     users, items, times = events["user"].codes[known], items[known], events["time"][known]
     codes, distinct = pd.factorize(items)
     named = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in distinct)
-    order = event_order(dataset.tables.manifest["ties"], (users, user_ids), (codes, named), times)
+    types = type_codes(events["event"], manifest)[known] if dataset.event_types else None
+    order = event_order(
+        manifest["ties"], (users, user_ids), (codes, named), times, types=None if types is None else (types, manifest)
+    )
     offsets = offsets_of(np.bincount(users, minlength=len(user_ids)))
-    sequences = Sequences(items[order], times[order], offsets, np.zeros(len(user_ids), dtype=np.int64))
+    typed = () if types is None else (dataset.type_numbers[types[order]], is_target(types[order], manifest))
+    sequences = Sequences(items[order], times[order], offsets, np.zeros(len(user_ids), dtype=np.int64), *typed)
     skipped = {"unknown_items": int((~known).sum()), "incomplete_rows": rows_skipped[INCOMPLETE]}
     skipped["later_events"] = 0 if at is None else int((times > at).sum())
     sequences = sequences if at is None else sequences.keep(sequences.times <= at)

@@ -40,13 +40,20 @@ class StoredItems:
         return found
 
 
-def listed_items(catalogue: Catalogue, items: Items, options: LogOptions) -> tuple[np.ndarray, int]:
-    """Which item ids are in the list, and how many of its entries are unknown. A bare id is of any domain."""
+def entries_found(
+    catalogue: Catalogue, items: Items, options: LogOptions | None = None, domain: str | None = None
+) -> tuple[list[tuple[str | None, str]], np.ndarray, np.ndarray]:
+    """A list's entries, and for each match its entry and its item id. A bare id is of `domain`, or else of any."""
     stored = StoredItems(catalogue)
-    entries = read_item_list(items, options, stored)
-    named = {name: catalogue.domain_index(name) for name in {domain for domain, _ in entries} if name is not None}
-    domains = np.array([-1 if domain is None else named[domain] for domain, _ in entries], dtype=np.int64)
+    entries = [(domain if place is None else place, item) for place, item in read_item_list(items, options, stored)]
+    named = {name: catalogue.domain_index(name) for name in {place for place, _ in entries} if name is not None}
+    domains = np.array([-1 if place is None else named[place] for place, _ in entries], dtype=np.int64)
     rows, searched = np.nonzero((domains[:, None] < 0) | (domains[:, None] == np.arange(len(catalogue.domains))))
     found = stored.find(searched, objects([item for _, item in entries])[rows])
-    listed = np.bincount(found, minlength=catalogue.n_items) > 0
-    return listed, len(entries) - len(np.unique(rows[found > 0]))
+    return entries, rows[found > 0], found[found > 0]
+
+
+def listed_items(catalogue: Catalogue, items: Items, options: LogOptions) -> tuple[np.ndarray, int]:
+    """Which item ids are in the list, and how many of its entries are unknown."""
+    entries, rows, found = entries_found(catalogue, items, options)
+    return np.bincount(found, minlength=catalogue.n_items) > 0, len(entries) - len(np.unique(rows))

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recbole_cdsr.config.settings import Count, validated
+from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
 from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
@@ -20,8 +20,10 @@ from recbole_cdsr.logs.times import TimeOptions, parse_moment
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.serving.frames import ItemColumns, best_of, text, vector_frame
 from recbole_cdsr.serving.histories import Request, StoredUsers, new_histories
 from recbole_cdsr.serving.item_lists import Items, listed_items
+from recbole_cdsr.serving.similar import SimilarItems
 from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
 _NOTICES = {
@@ -43,8 +45,12 @@ class _RequestOptions(LogOptions):
     at: Any = None
 
 
-class _Options(_RequestOptions):
+class _ListOptions(Settings):
     top_k: Count = 10
+    item_columns: ListOf[str] = []  # noqa: RUF012
+
+
+class _Options(_RequestOptions, _ListOptions):
     exclude_seen: bool | None = None
 
 
@@ -78,8 +84,8 @@ class Recommender:
         """The top items of one domain, or of each, as `user_id, domain, rank, item_id, score, source`.
 
         They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
-        hold item ids or (domain, item id) pairs. `options` are `exclude_seen`, `at` and those for reading a log.
-        `at` is the moment of the request, by default the first at which every known event counts.
+        hold item ids or (domain, item id) pairs. `options` are `exclude_seen`, `at`, `item_columns` and those for
+        reading a log. `at` is the moment of the request, by default the first at which every known event counts.
         The frame's `attrs` count what was skipped.
         """
         frames, skipped = self._stream(domain, top_k, users, history, allow, block, **options)
@@ -93,17 +99,41 @@ class Recommender:
         refuse_overwriting(output, [*map(arguments.get, ("history", "allow", "block")), *self._run_files])
         write_table(self._stream(domain, top_k, **arguments)[0], output)
 
+    def similar(
+        self, item: Items, item_domain: str | None = None, domain: str | None = None, top_k: int = 10, **options: Any
+    ) -> pd.DataFrame:
+        """The items of one domain, or of each, that are most like an item, or like each of several.
+
+        The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
+        """
+        return pd.concat(self._similar(item, item_domain, domain, top_k=top_k, **options), ignore_index=True)
+
+    def write_similar(self, output: PathLike | None, item: Items, **arguments: Any) -> None:
+        """As `similar`, to a CSV or Parquet file, or with None to standard output."""
+        refuse_overwriting(output, [item, *self._run_files])
+        write_table(self._similar(item, **arguments), output)
+
+    def _similar(
+        self, item: Items, item_domain: str | None = None, domain: str | None = None, **options: Any
+    ) -> Iterator[pd.DataFrame]:
+        checked, items = validated(_ListOptions, options), self._similar_items.asked(item, item_domain)
+        columns = ItemColumns(self._dataset.tables, checked.item_columns)
+        return self._similar_items.frames(items, self._domain_indices(domain), checked.top_k, columns)
+
+    @cached_property
+    def _similar_items(self) -> SimilarItems:
+        return SimilarItems(self._scorer)
+
     def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
-        """`domain, item_id, v0, v1, …`, for each item that the model trained on. Scores are dot products."""
+        """`domain, item_id, v0, v1, …`, for each item that the model knows. Scores are dot products."""
         model, frames = self._vector_model(), []
         for index in self._domain_indices(domain):
-            learned = self._dataset.learned
-            span = learned.catalogue.span(index)
+            items = self._scorer.network_ids[model.catalogue.span(index)]
             # A run of the first protocol keeps the index that it had.
-            trained = np.flatnonzero((learned.popularity[span] > 0) | (self._scorer.config["protocol"] == 1))
-            ids = {"domain": self.domains[index], "item_id": learned.catalogue.item_ids[span][trained]}
+            trained = np.flatnonzero(self._scorer.known_to_model[items] | (self._scorer.config["protocol"] == 1))
+            ids = {"domain": self.domains[index], "item_id": self._catalogue.item_ids[items[trained]]}
             with torch.no_grad():
-                frames.append(_vector_frame(ids, model.item_vectors(index)[trained]))
+                frames.append(vector_frame(ids, model.item_vectors(index)[trained]))
         return pd.concat(frames, ignore_index=True)
 
     def query_vectors(
@@ -125,7 +155,7 @@ class Recommender:
                 with torch.no_grad():
                     vectors = model.query_vectors(inputs, index) if usable.any() else model.item_vectors(index)[:0]
                 frames.append(
-                    _vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors)
+                    vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors)
                 )
         return pd.concat(frames, ignore_index=True)
 
@@ -136,11 +166,11 @@ class Recommender:
         write_table([self.query_vectors(domain, **whose) if of_users else self.item_vectors(domain)], output)
 
     def _vector_model(self) -> VectorModel:
-        if not isinstance(self._scorer.model, VectorModel):
+        if not isinstance(network := self._scorer.network, VectorModel):
             raise CDSRError(f"{self._scorer.model.name} has no vectors to export. Use recommend.")
         if self._scorer.live:
             logger.warning(_UNBLENDED, self._scorer.model.name, ", ".join(self._scorer.live.state.signals[1:]))
-        return self._scorer.model
+        return network
 
     @cached_property
     def _stored(self) -> StoredUsers:
@@ -188,9 +218,11 @@ class Recommender:
                 listed, unknown = listed_items(self._catalogue, items, checked)
                 barred = (listed != wanted) if barred is None else barred | (listed != wanted)
                 skipped["unknown_listed"] += unknown
+        columns = ItemColumns(self._dataset.tables, checked.item_columns)
         _report(skipped)
         frames = (
-            self._top(request, part, domains, checked.top_k, exclude_seen, barred) for part in self._parts(request)
+            self._top(request, part, domains, checked.top_k, exclude_seen, barred, columns)
+            for part in self._parts(request)
         )
         return frames, skipped
 
@@ -202,39 +234,32 @@ class Recommender:
         top_k: int,
         exclude_seen: list[bool],
         barred: np.ndarray | None,
+        columns: ItemColumns,
     ) -> pd.DataFrame:
-        histories, blocks = request.batch(part), []
+        histories, catalogue = request.batch(part), self._catalogue
         times = self._scorer.present(histories) if request.at is None else np.full(len(histories), request.at)
-        for domain in domains:
-            span = self._catalogue.span(domain)
-            scores, usable = self._scorer.scores(histories, domain, exclude_seen[domain], times, request.askers[part])
+        usable = np.zeros((len(catalogue.domains), len(histories)), dtype=bool)
+
+        def scored(domain: int) -> tuple[Tensor, slice]:
+            span = catalogue.span(domain)
+            scores, usable[domain] = self._scorer.scores(
+                histories, domain, exclude_seen[domain], times, request.askers[part]
+            )
             if barred is not None:
                 scores.masked_fill_(torch.from_numpy(barred[span]).to(scores.device), -torch.inf)
-            best, columns = (tensor.cpu().numpy() for tensor in scores.topk(min(top_k, scores.shape[1])))
-            rows, places = np.nonzero(best > -np.inf)
-            blocks.append((rows, places + 1, columns[rows, places] + span.start, best[rows, places], usable[rows]))
-        rows, ranks, items, values, usable = (np.concatenate(column) for column in zip(*blocks, strict=True))
-        order = np.argsort(rows, kind="stable")
-        return pd.DataFrame(
-            {
-                "user_id": _text(request.user_ids[part][rows[order]]),
-                "domain": _text(np.array(self.domains)[self._catalogue.item_domains[items[order]]]),
-                "rank": ranks[order],
-                "item_id": _text(self._catalogue.item_ids[items[order]]),
-                "score": values[order].astype(np.float32),
-                "source": _text(np.where(usable[order], "model", "trending" if self._scorer.clock else "popular")),
-            },
-            copy=False,
-        )
+            return scores, span
 
-
-def _text(values: np.ndarray) -> Any:
-    return pd.array(values.tolist(), dtype="str")
-
-
-def _vector_frame(ids: dict[str, Any], vectors: Tensor) -> pd.DataFrame:
-    values = pd.DataFrame(vectors.detach().cpu().numpy()).add_prefix("v")
-    return pd.concat([pd.DataFrame(ids, index=values.index, dtype="str"), values], axis=1)
+        rows, ranks, items, values = best_of(map(scored, domains), top_k)
+        fallback, item_domains = "trending" if self._scorer.clock else "popular", catalogue.item_domains[items]
+        own = {
+            "user_id": text(request.user_ids[part][rows]),
+            "domain": text(np.array(self.domains)[item_domains]),
+            "rank": ranks,
+            "item_id": text(catalogue.item_ids[items]),
+            "score": values,
+            "source": text(np.where(usable[item_domains, rows], "model", fallback)),
+        }
+        return columns.frame(own, items)
 
 
 def _report(skipped: dict[str, int]) -> None:

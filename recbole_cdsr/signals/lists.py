@@ -31,6 +31,7 @@ class TrendingList:
 def with_own_items_first(trending: Tensor, requests: Requests, half_life: float) -> Tensor:
     """Each history's items go above all others, by their count, which halves over so many of the history's events."""
     events, back = requests.in_domain
+    events, back = (array[requests.histories.can_be_target[events]] for array in (events, back))
     cells = requests.cells(requests.rows[events], requests.histories.items[events])
     cells, (counts,) = sums_by_cell(cells, by_recency(back, np.array([half_life])))
     trending.numpy().reshape(-1)[cells] = _ABOVE_ANY_TREND + np.log1p(counts * 2.0**32)

@@ -18,16 +18,28 @@ from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.model_score import ModelScore
 from recbole_cdsr.signals.neighbours import Neighbours
 from recbole_cdsr.signals.repeats import Repeats
+from recbole_cdsr.signals.text import TextLikeness
 from recbole_cdsr.signals.timeline import Timeline
 from recbole_cdsr.signals.trend import Trend
 from recbole_cdsr.signals.weights import Weights
 
 NEED_A_CALENDAR = ("trend", "neighbours")
+_MOST_OTHER_TYPES = 4
 _TIMELINES: WeakKeyDictionary[CDSRDataset, dict[tuple[Clock, bool], Timeline]] = WeakKeyDictionary()
 
 
 def signals_asked(blend: bool | list[str]) -> list[str]:
     return [name for name in SIGNALS if blend is True or name in (blend or [])]
+
+
+def _other_types(dataset: CDSRDataset) -> tuple[str, ...]:
+    train = dataset.train
+    if train.types is None:
+        return ()
+    counts = np.bincount(train.types[~train.can_be_target])
+    return tuple(
+        dataset.event_types[kind] for kind in np.argsort(-counts, kind="stable")[:_MOST_OTHER_TYPES] if counts[kind]
+    )
 
 
 @dataclass(frozen=True)
@@ -43,16 +55,23 @@ class SignalState:
     """Those of the blend, if there is one."""
     exclude_seen: tuple[bool, ...]
     """For each domain, the rule under which the blend was fitted."""
+    other_types: tuple[str, ...]
+    """The event types beside the targets' that have weights of their own."""
     weights: Weights | None = None
     """None stands for the defaults."""
 
     @staticmethod
     def unfitted(dataset: CDSRDataset, blend: bool | list[str], with_model: bool) -> "SignalState":
         clock = Clock.of(dataset.train.times)
-        usable = [name for name in signals_asked(blend) if clock or name not in NEED_A_CALENDAR]
-        signals = (*["model"] * with_model, *usable) if usable else ()
+        off = (() if clock else NEED_A_CALENDAR) + (() if dataset.uses_text else ("text",))
+        usable = [name for name in signals_asked(blend) if name not in off]
         return SignalState(
-            clock, float(clock.half_lives(4)[1]) if clock else 0.0, 16.0, signals, tuple(dataset.exclude_seen)
+            clock=clock,
+            trend_half_life=float(clock.half_lives(4)[1]) if clock else 0.0,
+            repeat_half_life=16.0,
+            signals=(*["model"] * with_model, *usable) if usable else (),
+            exclude_seen=tuple(dataset.exclude_seen),
+            other_types=_other_types(dataset),
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -75,8 +94,8 @@ def _timeline(dataset: CDSRDataset, clock: Clock, all_events: bool) -> Timeline:
 class Live:
     """Signals count training events alone, or with `all_events` the held-out ones too."""
 
-    def __init__(self, dataset: CDSRDataset, state: SignalState, all_events: bool) -> None:
-        self.state, self.dataset = state, dataset
+    def __init__(self, dataset: CDSRDataset, state: SignalState, all_events: bool, known_to_model: np.ndarray) -> None:
+        self.state, self.dataset, self._known_to_model = state, dataset, known_to_model
         self.timeline = state.clock and _timeline(dataset, state.clock, all_events)
         self.trending = self.trending_list(state.trend_half_life)
         self.blend = None
@@ -90,9 +109,14 @@ class Live:
 
     def _signal(self, name: str) -> Signal:
         if name == "model":
-            return ModelScore(self.dataset.popularity > 0)
+            return ModelScore(self.dataset.popularity > 0, self._known_to_model)
+        if name == "text":
+            assert self.dataset.item_text
+            return TextLikeness(self.dataset.item_text.vectors)
         if name == "repeats":
-            return Repeats(self.timeline, self.state.exclude_seen)
+            return Repeats(
+                self.timeline, self.state.exclude_seen, [*map(self.dataset.event_types.index, self.state.other_types)]
+            )
         assert self.timeline
         return Trend(self.timeline) if name == "trend" else Neighbours(self.timeline)
 

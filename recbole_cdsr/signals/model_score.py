@@ -16,13 +16,14 @@ class ModelScore:
 
     defaults = np.array([0.8, 0.0])
 
-    def __init__(self, known: np.ndarray) -> None:
-        self.known = torch.from_numpy(known).float()
+    def __init__(self, trained: np.ndarray, known: np.ndarray) -> None:
+        """The mean and the deviation are those of the `trained` items, which no item yet to come can move."""
+        self.trained, self.known = torch.from_numpy(trained).float(), torch.from_numpy(known).float()
 
     def __call__(self, requests: Requests) -> DenseEvidence:
         assert requests.model_scores is not None
-        known = self.known[requests.span]
-        count = known.sum().clamp(min=1)
-        standard = requests.model_scores.sub((requests.model_scores @ known / count)[:, None]).mul_(known)
-        standard /= standard.norm(dim=1, keepdim=True).div(count.sqrt()).clamp(min=1e-12)
+        trained = self.trained[requests.span]
+        shares = trained / trained.sum().clamp(min=1)
+        standard = requests.model_scores - (requests.model_scores @ shares)[:, None]
+        standard.mul_(self.known[requests.span]).div_((standard.square() @ shares).sqrt().clamp(min=1e-6)[:, None])
         return DenseEvidence([standard, standard.sub(_HINGE).relu_()])

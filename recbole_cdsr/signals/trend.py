@@ -16,8 +16,9 @@ _FLOOR, _HALF_LIVES = 0.1, 5
 class DecayedCounts:
     """Over the events of earlier steps. It carries its counts forward, so requests in order of time are quickest."""
 
-    def __init__(self, timeline: Timeline, half_lives: np.ndarray, firsts_only: bool = False) -> None:
-        self.timeline, self.firsts_only = timeline, firsts_only
+    def __init__(self, timeline: Timeline, half_lives: np.ndarray, counted: np.ndarray | None = None) -> None:
+        """Of all the timeline's events, or of those marked as `counted`."""
+        self.timeline, self.counted = timeline, counted
         self.rates = torch.from_numpy(1 / half_lives)[:, None]
         # By domain: where the counted events end, the last one's reading, and the counts at that reading.
         self._held: dict[int, tuple[int, int, Tensor]] = {}
@@ -34,7 +35,7 @@ class DecayedCounts:
         if counted < end:
             events = timeline.by_domain.events[counted:end]
             earlier, reading = reading, int(timeline.readings_of(events[-1]))
-            events = events[timeline.is_first[events]] if self.firsts_only else events
+            events = events if self.counted is None else events[self.counted[events]]
             ages = torch.from_numpy(reading - timeline.readings_of(events))
             columns = torch.from_numpy(timeline.sequences.items[events] - span.start)
             counts = (counts * self._decay(reading - earlier)).index_add_(1, columns, self._decay(ages))
@@ -66,18 +67,24 @@ class SharedEvidence:
         return torch.cat([values[:, columns[rows]].transpose(0, 1) for rows, values in self.parts])
 
 
+def _write_levels(levels: Tensor, counts: Tensor, decay: Tensor) -> None:
+    levels.copy_(torch.addcmul(counts.new_ones(()), counts, decay / _FLOOR)).log_()
+
+
 class Trend:
     """Levels, log(1 + count / 0.1), at five half-lives; their squares; bursts; and how new the item is.
 
-    A burst is how near a level comes to the one two half-lives longer.
+    A burst is how near a level comes to the one two half-lives longer. With event types, two more levels count
+    targets alone.
     """
-
-    defaults = np.array([*[0.12] * _HALF_LIVES, *[0.0] * (2 * _HALF_LIVES)])
 
     def __init__(self, timeline: Timeline) -> None:
         half_lives, self.step = timeline.clock.half_lives(_HALF_LIVES), timeline.clock.step
         self.counts = DecayedCounts(timeline, half_lives)
-        self.newness = DecayedCounts(timeline, half_lives[[1, 3]], firsts_only=True)
+        self.newness = DecayedCounts(timeline, half_lives[[1, 3]], timeline.is_first)
+        is_target = timeline.sequences.is_target
+        self.of_targets = None if is_target is None else DecayedCounts(timeline, half_lives[[2, 4]], is_target)
+        self.defaults = np.array([*[0.12] * _HALF_LIVES, *[0.0] * (2 * _HALF_LIVES + 2 * bool(self.of_targets))])
         self._latest: dict[int, tuple[int, Tensor]] = {}
 
     def __call__(self, requests: Requests) -> SharedEvidence:
@@ -91,8 +98,12 @@ class Trend:
             return latest[1]
         counts, decay = self.counts.at(domain, step)
         values = torch.empty(len(self.defaults), counts.shape[1])
-        levels, squares, bursts, newness = values.split([_HALF_LIVES, _HALF_LIVES, _HALF_LIVES - 2, 2])
-        levels.copy_(torch.addcmul(counts.new_ones(()), counts, decay / _FLOOR)).log_()
+        levels, squares, bursts, newness = values[: 3 * _HALF_LIVES].split(
+            [_HALF_LIVES, _HALF_LIVES, _HALF_LIVES - 2, 2]
+        )
+        _write_levels(levels, counts, decay)
+        if self.of_targets:
+            _write_levels(values[3 * _HALF_LIVES :], *self.of_targets.at(domain, step))
         torch.mul(levels, levels, out=squares).mul_(0.125)
         torch.sub(levels[:-2], levels[2:], out=bursts).add_(1).relu_().mul_(levels[:-2].clamp(max=1))
         # Tiny numbers would be denormal, and slow in every product.

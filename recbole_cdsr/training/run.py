@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
@@ -90,8 +91,11 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset
     """The data set, once it is clear that this model can train on it."""
     dataset = CDSRDataset(config, tables)
     config.model_class.check(config, dataset.catalogue.domains)
-    if training_sequences(config, dataset).lengths.max() < 2:
-        raise CDSRError("There is nothing to learn from: no history has two training events.")
+    sequences = training_sequences(config, dataset)
+    if not (sequences.can_be_target[1:] & (np.diff(sequences.rows) == 0)).any():
+        cause = "a target that follows another event" if dataset.event_types else "two training events"
+        raise CDSRError(f"There is nothing to learn from: no history has {cause}.")
+    dataset.check_text()
     config.model_class.check_data(config, dataset.learned)
     refuse_unless_it_fits(config, dataset)
     return dataset
@@ -124,6 +128,8 @@ def run(
         keep_freed_memory()
     with isolated(config["device"]), explaining_lack_of_memory(config):
         dataset = checked_dataset(config, tables)
+        if text := dataset.item_text:  # before the folder, which a missing sentence model would leave behind
+            logger.info("%s items have text, encoded by %s.", f"{dataset.has_text_vector.sum():,}", text.encoder.name)
         with exclusive(path):
             _check_usable(folder)
             folder.start(config, dataset, inherited)
@@ -209,6 +215,8 @@ def finish(
 ) -> dict[str, Any]:
     """Fit any signals, and save and test the model. result.json comes last, and marks the run as finished."""
     scorer, extras = _with_signals(folder, scorer)
+    if text := scorer.dataset.item_text:
+        extras |= {"text_encoder": text.encoder.name, "text_sha256": folder.save_text(text)}
     checksum = folder.save_weights(serialised(scorer.model.state_dict()))
     evaluations = evaluate_splits(scorer)
     write_ranks(folder.ranks_file, scorer, evaluations)

@@ -106,7 +106,7 @@ class CDSRTrainer(Trainer):
         show_progress: bool = False,
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> tuple[float, dict[str, float] | None]:
-        """Train until done, and leave the best weights in the model, and any blend's. The score is the mean over domains."""
+        """Train until done, keep the best weights, and fit any blend. The score is the mean over domains."""
         self.fit_weights(train_data, valid_data, verbose, saved, show_progress, callback_fn)
         self.best_valid_score = self.history[self.best_epoch - 1].get("score", -np.inf)
         with isolated(self.device):

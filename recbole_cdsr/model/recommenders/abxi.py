@@ -6,7 +6,6 @@ Stream 0 is the paper's X, the merged sequence. Stream 1 + D is domain D's.
 from typing import ClassVar, Literal
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from recbole_cdsr.config.configurator import LayeredConfig
@@ -16,7 +15,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
-from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
 from recbole_cdsr.model.losses import mean_per_user, sampled_softmax
 
@@ -110,6 +109,7 @@ class Block(nn.Module):
 
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
+    takes_text = scores_new_items = True
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
@@ -125,7 +125,8 @@ class ABXI(VectorModel):
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, smoothing: nn.Module | None = None) -> None:
         super().__init__(config, dataset)
         settings, width, domains = self.settings, self.settings.embedding_size, range(self.n_domains)
-        self.item_encoder = ItemEncoder(self.catalogue, width, smoothing)
+        self.item_encoder = ItemEncoder(dataset, width, smoothing)
+        self.events = EventEncoder(dataset, width)
         self.position_embedding = nn.Embedding(self.max_seq_length, width)
         self.dropout = Dropout(settings.dropout_prob)
         self.blocks = nn.ModuleList(Block(settings, 1 + self.n_domains) for _ in range(settings.n_layers))
@@ -149,7 +150,7 @@ class ABXI(VectorModel):
     def forward(self, batch: TrainBatch, table: Tensor) -> Tensor:
         """H^rec [T, d]: each position's representation for its target's domain (Eq. 6)."""
         align = batch.task_stream if self.settings.alignment == "task" else batch.domain_stream
-        vectors = F.embedding(batch.items, table)
+        vectors = self.events(batch, table)
         merged = self.encode(vectors, batch.packing, 0)
         by_domain = batch.target_domains.argsort(stable=True)
         counts = batch.target_domains.bincount(minlength=self.n_domains).tolist()
@@ -181,10 +182,11 @@ class ABXI(VectorModel):
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
         table = self.once_per_evaluation("table", self.item_encoder)
-        merged = self.encode(F.embedding(histories.items, table), histories.packing, 0, last_only=True)
+        vectors = self.events(histories, table)
+        merged = self.encode(vectors, histories.packing, 0, last_only=True)
         queries = self.ilora[domain](merged, self.invariant_projector)
         if stream := histories.domain_stream(domain):
-            vectors = F.embedding(histories.items[stream.tokens], table)
+            vectors = vectors.index_select(0, stream.tokens)
             queries = queries.index_add(0, stream.owners, self._specific(vectors, stream, domain, last_only=True))
         return queries
 

@@ -3,12 +3,12 @@
 from typing import Annotated
 
 import torch
-import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
 from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
@@ -31,6 +31,7 @@ class BERT4Rec(SingleStreamModel):
     """The mask token is item 0, which the packed path has no other use for."""
 
     Settings = BERT4RecSettings
+    target_types: Tensor
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
@@ -43,6 +44,14 @@ class BERT4Rec(SingleStreamModel):
             per_pair=attention_per_pair(config),
         )
 
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
+        super().__init__(config, dataset)
+        is_target = [name in dataset.tables.manifest["target_events"] for name in dataset.event_types]
+        self.register_buffer("target_types", torch.tensor(is_target, dtype=torch.bool), persistent=False)
+
+    def _with_mask_at_end(self, histories: Histories, table: Tensor) -> tuple[Tensor, Packing]:
+        return _appended(self.events(histories, table), histories.packing, table[0].expand(len(histories), -1))
+
     def new_encoder(self) -> nn.Module:
         return SASEncoder(self.settings, self.max_seq_length + 1, causal=False)
 
@@ -52,12 +61,14 @@ class BERT4Rec(SingleStreamModel):
         domains, _ = _appended(batch.domains, batch.packing, batch.target_domains[last])
         # The last event is always hidden, as it is at inference.
         hidden = (torch.rand(len(items), device=items.device) < self.settings.mask_ratio) | (packing.from_end == 0)
-        states = self(F.embedding(items.masked_fill(hidden, 0), table), packing, domains[packing.last])
+        if batch.types is not None:
+            hidden &= _appended(self.target_types[batch.types], batch.packing, hidden.new_ones(len(batch)))[0]
+        vectors = self._with_mask_at_end(batch, table)[0]
+        states = self(torch.where(hidden[:, None], table[0], vectors), packing, domains[packing.last])
         count = self.settings.train_neg_sample_args.sample_num
         negatives = batch.negatives(count, last[packing.rows[hidden]], domains[hidden])
         return self.losses(states[hidden], table, items[hidden], negatives).mean()
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        return self.last_states(
-            *_appended(histories.items, histories.packing, histories.items.new_zeros(len(histories))), domain
-        )
+        table = self.once_per_evaluation("table", self.item_encoder)
+        return self.last_states(*self._with_mask_at_end(histories, table), domain)

@@ -1,5 +1,7 @@
 """C2DSR: Contrastive Cross-Domain Sequential Recommendation (CIKM 2022)."""
 
+from dataclasses import replace
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -70,7 +72,7 @@ class C2DSR(DualStreamModel):
         domains = torch.from_numpy(self.catalogue.item_domains).clamp(min=0)
         width = settings.embedding_size
         self.merged_items, self.local_items = (
-            ItemEncoder(self.catalogue, width, BiasedSmoothing(settings, graph, branches))
+            ItemEncoder(dataset, width, BiasedSmoothing(settings, graph, branches))
             for graph, branches in ((merged_graph, torch.zeros_like(domains)), (domain_graph, domains))
         )
         self.scorers = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(2))
@@ -103,7 +105,7 @@ class C2DSR(DualStreamModel):
             return merged.new_zeros(())
         span = self.catalogue.span(domain)
         corrupted = torch.randint_like(batch.items, span.start, span.stop).where(batch.domains == domain, batch.items)
-        fake = self.merged_encoder(F.embedding(corrupted, table), batch.packing)
+        fake = self.merged_encoder(self.events(replace(batch, items=corrupted), table), batch.packing)
         summary = self.scorers[domain](_pooled(states, stream, len(batch)))
         real_score, fake_score = (
             (summary * _pooled(hidden.index_select(0, other.tokens), other, len(batch))).sum(1)[rows]

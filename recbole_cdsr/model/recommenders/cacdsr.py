@@ -48,7 +48,7 @@ class CACDSR(DualStreamModel):
             return SASEncoder(settings, config["MAX_ITEM_LIST_LENGTH"])
 
         super().__init__(config, dataset, encoder, bias=False)
-        self.item_encoder = ItemEncoder(self.catalogue, settings.embedding_size)
+        self.item_encoder = ItemEncoder(dataset, settings.embedding_size)
         graphs = item_graphs(config, dataset, counted=False)
         self.alignment = ItemAlignment(settings, settings.embedding_size, self.n_domains, graphs)
         self.eta = 0.5

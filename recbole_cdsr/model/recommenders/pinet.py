@@ -12,7 +12,7 @@ from recbole_cdsr.model.base import EmbeddingSettings, VectorModel, rows_or_zero
 from recbole_cdsr.model.encoders import GRU, scan
 from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.heads import Heads
-from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear
 
 
@@ -50,7 +50,7 @@ class SharedAccountFilter(nn.Module):
 
 class PiNet(VectorModel):
     Settings = PiNetSettings
-    domain_count = 2
+    domain_count, takes_text = 2, True
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
@@ -60,7 +60,8 @@ class PiNet(VectorModel):
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         settings, width = self.settings, self.settings.embedding_size
-        self.item_encoder, self.dropout = ItemEncoder(self.catalogue, width), Dropout(settings.dropout_prob)
+        self.item_encoder, self.dropout = ItemEncoder(dataset, width), Dropout(settings.dropout_prob)
+        self.events = EventEncoder(dataset, width)
         self.encoders, self.transfers = (
             nn.ModuleList(GRU(width, settings.state_dropout_prob) for _ in range(2)) for _ in range(2)
         )
@@ -69,7 +70,7 @@ class PiNet(VectorModel):
 
     def forward(self, batch: Histories, wanted: dict[int, Tensor]) -> dict[int, Tensor]:
         """[z; h] for each domain at its wanted positions. Every part is causal, so one pass serves all prefixes."""
-        vectors = self.dropout(F.embedding(batch.items, self.once_per_evaluation("table", self.item_encoder)))
+        vectors = self.dropout(self.events(batch, self.once_per_evaluation("table", self.item_encoder)))
         streams, latest = [batch.domain_stream(domain) for domain in range(2)], [batch.latest_of(d) for d in range(2)]
         states = [
             self.dropout(encoder(vectors.index_select(0, stream.tokens), stream.packing))

@@ -15,11 +15,10 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import ListOf, Positive, Rate, Weight
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.model.base import NegativeSampling, VectorModel, rows_or_zero
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.footprint import Footprint, negatives_per_token
-from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Linear
 from recbole_cdsr.model.losses import pair_loss, sampled_softmax
 
@@ -83,10 +82,11 @@ def symmetric_info_nce(first: Tensor, second: Tensor) -> Tensor:
 
 
 class Tower(nn.Module):
-    def __init__(self, settings: TriCDRSettings, catalogue: Catalogue, max_length: int, target: int) -> None:
+    def __init__(self, settings: TriCDRSettings, dataset: CDSRDataset, max_length: int, target: int) -> None:
         super().__init__()
         self.target, width = target, settings.embedding_size
-        self.merged_items, self.local_items = ItemEncoder(catalogue, width), ItemEncoder(catalogue, width)
+        self.merged_items, self.local_items = ItemEncoder(dataset, width), ItemEncoder(dataset, width)
+        self.events = EventEncoder(dataset, width)
         self.encoders = nn.ModuleList(SASEncoder(settings, max_length) for _ in range(3))
         self.attention = TripleAttention(width)
         self.fuse = nn.Sequential(Linear(3 * width, width), nn.LeakyReLU(), Linear(width, width))
@@ -99,9 +99,9 @@ class Tower(nn.Module):
 
     def encode(self, batch: Histories, tables: ItemTables) -> list[tuple[Tensor, Packing, Tensor]]:
         """For each of the three sequences: its states, its packing, and its newest token at each position."""
-        merged = self.encoders[0](F.embedding(batch.items, tables[0]), batch.packing)
+        merged = self.encoders[0](self.events(batch, tables[0]), batch.packing)
         encoded = [(merged, batch.packing, torch.arange(len(merged), device=merged.device))]
-        vectors = F.embedding(batch.items, tables[1])
+        vectors = self.events(batch, tables[1])
         for encoder, domain in ((self.encoders[1], 1 - self.target), (self.encoders[2], self.target)):
             stream = batch.domain_stream(domain)
             states = encoder(vectors.index_select(0, stream.tokens), stream.packing)
@@ -125,6 +125,7 @@ class TriCDR(VectorModel):
     towers: Any  # a ModuleList, whose type cannot say that it holds Towers
     Settings = TriCDRSettings
     domain_count = 2
+    takes_text = scores_new_items = True
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
@@ -140,7 +141,7 @@ class TriCDR(VectorModel):
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
-        self.towers = nn.ModuleList(Tower(self.settings, self.catalogue, self.max_seq_length, d) for d in range(2))
+        self.towers = nn.ModuleList(Tower(self.settings, dataset, self.max_seq_length, d) for d in range(2))
         self.item_loss = {"pair": pair_loss, "softmax": sampled_softmax}[self.settings.loss_type]
         self.pretraining = False
 

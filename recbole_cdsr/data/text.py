@@ -1,0 +1,158 @@
+"""Items' text, or a user's own vectors, as short unit vectors."""
+
+import html
+import json
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.errors import CDSRError, option
+
+WIDTH, TFIDF, OWN_VECTORS = 128, "tfidf", "vectors"
+_SVD_WIDTH, _MOST_TERMS, _MOST_FITTED, _FEW_TEXTS, _ROWS_AT_ONCE = 192, 2**16, 100_000, 1000, 20_000
+_MOST_CHARACTERS = 2000
+_TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
+# Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words, so each character is a token.
+_UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+# \w leaves out the vowel signs of Indic scripts.
+_TOKEN = rf"[{_UNSPACED}]|(?:[^\W{_UNSPACED}]|[\u0900-\u0dff])+"
+
+
+def _cleaned(text: str) -> str:
+    return unicodedata.normalize("NFKC", html.unescape(_TAG.sub(" ", text[:_MOST_CHARACTERS]))).casefold()
+
+
+def _tfidf(**options: Any) -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer  # slow to import
+
+    common = {"preprocessor": _cleaned, "token_pattern": _TOKEN, "ngram_range": (1, 2), "sublinear_tf": True}
+    return TfidfVectorizer(dtype=np.float32, **common, **options)
+
+
+def _sentence_model(name: str) -> Any:
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError:
+        raise CDSRError(
+            f"{option('text_encoder', name)} names a sentence model, which needs: pip install 'recbole-cdsr[text]'. "
+            f"The built-in encoder is {TFIDF}."
+        ) from None
+    try:
+        return SentenceTransformer(name)
+    except (OSError, ValueError) as error:
+        raise CDSRError(f"Cannot load the sentence model '{name}': {str(error).splitlines()[0]}") from None
+
+
+def has_content(tables: Tables, encoder: str | None) -> np.ndarray:
+    """For each row of `tables.items`, whether this encoder has anything to read."""
+    if encoder_for(tables, encoder) == OWN_VECTORS:
+        return np.zeros(len(tables.items), bool) if tables.vectors is None else tables.vectors.any(1)
+    return (tables.items["text"] != "").to_numpy() if "text" in tables.items else np.zeros(len(tables.items), bool)
+
+
+def encoder_for(tables: Tables, chosen: str | None) -> str:
+    return chosen or (TFIDF if tables.vectors is None else OWN_VECTORS)
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    """A vector is `features @ projection - offset`, at length 1. The features are TF-IDF's, a model's or the user's."""
+
+    name: str
+    terms: list[str]
+    idf: np.ndarray
+    projection: np.ndarray
+    offset: np.ndarray
+
+    def encode(self, texts: list[str]) -> np.ndarray:
+        if self.name != TFIDF:
+            return self.of_features(_sentence_model(self.name).encode(texts, normalize_embeddings=True))
+        tfidf = _tfidf(vocabulary=self.terms)
+        tfidf.idf_ = self.idf
+        parts = (texts[start : start + _ROWS_AT_ONCE] for start in range(0, len(texts), _ROWS_AT_ONCE))
+        return np.concatenate([self.of_features(tfidf.transform(part)) for part in parts])
+
+    def of_features(self, features: Any) -> np.ndarray:
+        """Zeros where nothing in the text is known."""
+        projected = features @ self.projection.astype(np.float32)
+        vectors = (projected - self.offset) * projected.any(1, keepdims=True)
+        return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-6)).astype(np.float16)
+
+
+def _whitening(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The projection to the main components, each scaled by its variance to the power −¼, and the mean's."""
+    mean = features.mean(0, dtype=np.float64)
+    variances, directions = np.linalg.eigh((features - mean).T @ (features - mean) / len(features))
+    kept = np.flatnonzero(variances > max(variances[-1] * 1e-6, 1e-12 * (mean @ mean)))[::-1][:WIDTH]
+    projection = np.zeros((features.shape[1], max(len(kept), 1)))
+    projection[:, : len(kept)] = directions[:, kept] * (variances[kept] / variances[-1]) ** -0.25
+    return projection, (mean @ projection).astype(np.float32)
+
+
+def _fitted_tfidf(texts: list[str]) -> tuple[TextEncoder, Any]:
+    """The encoder, and the features of these texts."""
+    from sklearn.utils.extmath import randomized_svd
+
+    try:
+        tfidf = _tfidf(min_df=1 + (len(texts) > _FEW_TEXTS), max_features=_MOST_TERMS)
+        features = tfidf.fit_transform(texts)
+    except ValueError:  # no word, or in a large catalogue none that two items share
+        tfidf = _tfidf(vocabulary=[" "])
+        features = tfidf.fit_transform(texts)
+    components = randomized_svd(features, min(_SVD_WIDTH, *features.shape), n_iter=2, random_state=0)[2].T
+    projection, offset = _whitening(features @ components)
+    terms = tfidf.get_feature_names_out().tolist()
+    return TextEncoder(TFIDF, terms, tfidf.idf_, (components @ projection).astype(np.float16), offset), features
+
+
+@dataclass(frozen=True)
+class ItemText:
+    encoder: TextEncoder
+    vectors: np.ndarray
+    """By item id. An item without text has zeros."""
+
+    @staticmethod
+    def fitted(tables: Tables, chosen: str | None, trained: np.ndarray) -> "ItemText":
+        """The encoder is fitted on the items marked `trained` alone, and gives vectors to all."""
+        name, rows = encoder_for(tables, chosen), np.flatnonzero(has_content(tables, chosen))
+        fitted = np.flatnonzero(trained[rows])
+        fitted = fitted[:: -(-len(fitted) // _MOST_FITTED)]
+        if name == TFIDF:
+            texts = tables.items["text"].take(rows)
+            encoder, features = _fitted_tfidf(texts.take(fitted).tolist())
+            encoded, others = np.empty((len(rows), len(encoder.offset)), np.float16), np.ones(len(rows), bool)
+            encoded[fitted], others[fitted] = encoder.of_features(features), False
+            if others.any():
+                encoded[others] = encoder.encode(texts[others].tolist())
+        else:
+            if name == OWN_VECTORS:
+                assert tables.vectors is not None
+                features = tables.vectors[rows]
+            else:
+                features = _sentence_model(name).encode(
+                    tables.items["text"].take(rows).tolist(), normalize_embeddings=True
+                )
+            projection, offset = _whitening(features[fitted])
+            encoder = TextEncoder(name, [], np.empty(0), projection.astype(np.float32), offset)
+            encoded = encoder.of_features(features)
+        vectors = np.zeros((len(tables.items) + 1, encoded.shape[1]), np.float32)
+        vectors[rows + 1] = encoded
+        return ItemText(encoder, vectors)
+
+    def serialised(self) -> bytes:
+        encoder = self.encoder
+        words = np.frombuffer(json.dumps([encoder.name, encoder.terms]).encode(), np.uint8)
+        arrays = {"words": words, "idf": encoder.idf, "projection": encoder.projection, "offset": encoder.offset}
+        arrays["vectors"] = self.vectors.astype(np.float16)
+        return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
+
+    @staticmethod
+    def deserialised(content: bytes) -> "ItemText":
+        arrays = safetensors.numpy.load(content)
+        (name, terms), vectors = json.loads(arrays.pop("words").tobytes()), arrays.pop("vectors")
+        return ItemText(TextEncoder(name, terms, **arrays), vectors.astype(np.float32))
