@@ -117,7 +117,6 @@ class TrainBatch(Histories):
 
     targets: Tensor  # [T]
     target_domains: Tensor  # [T]
-    target_times: Tensor  # [T]
     sampler: TrainingSampler
 
     def task_stream(self, domain: int) -> Stream:

@@ -85,7 +85,6 @@ class TrainDataLoader(AbstractDataLoader):
             inputs.users,
             torch.from_numpy(targets),
             torch.from_numpy(catalogue.item_domains[targets]),
-            torch.from_numpy(self.sequences.times[events]),
             self._sampler,
             types=inputs.types,
         )
