@@ -87,10 +87,9 @@ def test_what_is_in_the_cart_is_recommended_and_what_was_bought_is_not():
     build("shop", log=funnel(), **TYPES)
     result = train("ABXILive", "shop", run_dir="run", **QUICK)
     assert result["protocol"]["exclude_seen"] is True and min(own["mrr"] for own in result["test"].values()) > 0.8
-    history = pd.DataFrame(
-        {"item_id": ["a1", "a2", "a3", "a1", "a4"], "event": ["cart", "Cart", "view", "buy", "view"]}
-    )
-    history = history.assign(user_id="new", domain="a", timestamp=pd.date_range("2024-01-29", periods=5, freq="10min"))
+    steps = "view a3, view a1, cart a1, buy a1, view a4, view a2, Cart a2"
+    history = pd.DataFrame([step.split() for step in steps.split(",")], columns=["event", "item_id"])
+    history = history.assign(user_id="new", domain="a", timestamp=pd.date_range("2024-01-29", periods=7, freq="10min"))
     found = Recommender.load("run").recommend("a", 100, history=history)["item_id"].tolist()
     assert found[0] == "a2" and "a1" not in found and {"a3", "a4"} < set(found)
     with pytest.raises(CDSRError, match="event"):

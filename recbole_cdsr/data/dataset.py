@@ -70,7 +70,7 @@ class CDSRDataset(SplitEvents, RecBoleFields):
 
     @cached_property
     def has_text_vector(self) -> np.ndarray:
-        return self.item_text.vectors.any(1) if self.item_text else np.zeros(self.item_num, dtype=bool)
+        return np.asarray(self.item_text.vectors.any(1)) if self.item_text else np.zeros(self.item_num, dtype=bool)
 
     @cached_property
     def exclude_seen(self) -> list[bool]:

@@ -61,7 +61,7 @@ class ExampleDataLoader(AbstractDataLoader):
         self.rows = self.sequences.rows
         self.events = np.flatnonzero(self.sequences.can_be_target)
         if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
-            self.events = self.events[self.events > self.sequences.offsets[self.rows]]
+            self.events = self.events[self.events > self.sequences.offsets[self.rows[self.events]]]
         self.sample_size = len(self.events)
         super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
 

@@ -51,7 +51,7 @@ def _sentence_model(name: str) -> Any:
 def has_content(tables: Tables, encoder: str | None) -> np.ndarray:
     """For each row of `tables.items`, whether this encoder has anything to read."""
     if encoder_for(tables, encoder) == OWN_VECTORS:
-        return np.zeros(len(tables.items), bool) if tables.vectors is None else tables.vectors.any(1)
+        return np.zeros(len(tables.items), bool) if tables.vectors is None else np.asarray(tables.vectors.any(1))
     return (tables.items["text"] != "").to_numpy() if "text" in tables.items else np.zeros(len(tables.items), bool)
 
 

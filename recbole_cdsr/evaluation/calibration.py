@@ -20,11 +20,12 @@ from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.blend import Blend, Case
 from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.live import SignalState
+from recbole_cdsr.signals.trend import DecayedCounts, stretches
 from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
 
 MOST_TARGETS, FEWEST_TARGETS = 8192, 100
 _MOST_CELLS, _MOST_OF_ONE_USER = 2**30, 200
-_TREND_HALF_LIVES = 11
+_TREND_HALF_LIVES, _CELLS_AT_ONCE = 11, 2**20
 # A target's rivals in the fit: the best by the default weights, the best by each signal, and uniform ones for the rest.
 _BEST_OVERALL, _BEST_BY_SIGNAL, _UNIFORM = 96, 32, 64
 
@@ -38,9 +39,10 @@ class _Part:
     handicap: Tensor
 
     def ranks(self, scores: Tensor, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Of scores [..., rows, items]."""
         columns, negatives = self.batch.columns[rows], self.batch.negatives
         rivals = None if negatives is None else torch.from_numpy(negatives[rows]).long()
-        return ranks_of(scores.add_(self.handicap[rows]), torch.from_numpy(columns), rivals).numpy()
+        return ranks_of(scores + self.handicap[rows], torch.from_numpy(columns), rivals).numpy()
 
 
 class Calibration:
@@ -73,13 +75,18 @@ class Calibration:
         return float(choices[np.argmax([np.mean([*self._by_domain(each).values()]) for each in ranks])])
 
     def with_trend_half_life(self) -> SignalState:
-        state = self.live.state
-        if not state.clock or len(self.targets) < FEWEST_TARGETS:
+        state, timeline = self.live.state, self.live.timeline
+        if not (state.clock and timeline) or len(self.targets) < FEWEST_TARGETS:
             return state
         choices = state.clock.half_lives(_TREND_HALF_LIVES)
-        lists, ranks = [*map(self.live.trending_list, choices)], np.empty((len(choices), len(self.targets)))
+        counts, ranks = DecayedCounts(timeline, choices), np.empty((len(choices), len(self.targets)))
         for part in self._parts(with_model=False):
-            ranks[:, part.batch.indices] = [part.ranks(each(part.requests)) for each in lists]
+            requests, indices = part.requests, part.batch.indices
+            for rows, step in stretches(
+                requests, state.clock.step, 1 + _CELLS_AT_ONCE // len(choices) // requests.width
+            ):
+                scores = counts.at(requests.domain, step)[0].float().clamp_(min=1e-30)
+                ranks[:, indices[rows]] = part.ranks(scores[:, None], rows)
         return replace(state, trend_half_life=self._best(choices, ranks))
 
     def with_repeat_half_life(self, state: SignalState) -> SignalState:

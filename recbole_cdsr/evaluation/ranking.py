@@ -17,13 +17,17 @@ from recbole_cdsr.evaluation.scorer import Scorer
 
 
 def ranks_of(scores: Tensor, targets: Tensor, negatives: Tensor | None = None) -> Tensor:
-    """Ranks from 1. A tie counts against the target, and a target that is masked out has rank infinity."""
-    wanted = scores.gather(1, targets[:, None])
+    """Ranks from 1, of scores [..., B, items]. A tie counts against the target, and a masked one has rank infinity."""
+
+    def at(columns: Tensor) -> Tensor:
+        return scores.gather(-1, columns.expand(*scores.shape[:-1], -1))
+
+    wanted = at(targets[:, None])
     if negatives is None:
-        ranks = (scores >= wanted).sum(1, dtype=torch.int32)
+        ranks = (scores >= wanted).sum(-1, dtype=torch.int32)
     else:
-        ranks = 1 + ((scores.gather(1, negatives) >= wanted) & (negatives != targets[:, None])).sum(1)
-    return ranks.double().masked_fill(wanted[:, 0] == -torch.inf, torch.inf)
+        ranks = 1 + ((at(negatives) >= wanted) & (negatives != targets[:, None])).sum(-1)
+    return ranks.double().masked_fill(wanted[..., 0] == -torch.inf, torch.inf)
 
 
 def metric_of_ranks(config: LayeredConfig) -> str:

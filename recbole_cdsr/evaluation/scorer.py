@@ -160,8 +160,8 @@ class Scorer:
         assert self.live
         columns = self._untrained[requests.domain]
         if (unknown := self.live.unmet(columns + requests.span.start, requests.times)).any():
-            unknown = torch.from_numpy(unknown & ~requests.own_items()[:, columns])
-            scores[:, columns] = torch.where(unknown, _below(scores) if value is None else value, scores[:, columns])
+            last = torch.from_numpy(unknown & ~requests.own_items()[:, columns])
+            scores[:, columns] = torch.where(last, _below(scores) if value is None else value, scores[:, columns])
 
     def _of_candidates(
         self, scores: Tensor, histories: Sequences, domain: int, exclude_seen: bool, times: np.ndarray | None

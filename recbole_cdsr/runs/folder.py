@@ -21,7 +21,7 @@ from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import new_model
@@ -255,6 +255,11 @@ class RunFolder:
         """The trained model with its data, ready to score."""
         checksum = self.result.get("weights_sha256")
         config = self.config(model, {"use_gpu": True, "exclude_seen": self.seen_rule, **overrides})
+        if isinstance(config["eval_args"]["split"], dict) and config["protocol"] != self.settings["protocol"]:
+            raise CDSRError(
+                f"The run in {self.path} has a time split, where the two protocols give a model different items to "
+                f"train on. Train it again with {option('protocol', config['protocol'])}."
+            )
         dataset = CDSRDataset(config, self.tables())
         if text_checksum := self.result.get("text_sha256"):
             dataset.item_text = ItemText.deserialised(_checked(self.text_file, text_checksum))

@@ -68,11 +68,7 @@ def new_histories(
     catalogue, stored, rows_skipped = dataset.catalogue, StoredItems(dataset.catalogue), Counter[str]()
     needed, optional = (["domain"], []) if len(catalogue.domains) > 1 else ([], ["domain"])
     manifest = dataset.tables.manifest
-    if dataset.event_types:
-        options = options.model_copy(
-            update={"event_column": options.event_column or manifest["choices"].get("event_column")}
-        )
-        needed = [*needed, "event"]
+    needed += ["event"] * bool(dataset.event_types)
     events = read_log(log, options, needed, rows_skipped, optional, stored)
     domains = np.zeros(len(events["time"]), dtype=np.int64)
     if "domain" in events:

@@ -33,6 +33,7 @@ _NOTICES = {
     "unknown_users": "%s of the users asked for are not stored in the run, and get the list for new users.",
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
 }
+_AS_BUILT = ("timezone", "event_column")
 _UNBLENDED = (
     "These are the vectors of the model inside this %s run. Their dot products leave out its signals (%s), which "
     "change with each request and have no vectors, so they do not give the lists or the accuracy of recommend."
@@ -180,7 +181,11 @@ class Recommender:
         return list(range(len(self.domains))) if domain is None else [self._catalogue.domain_index(str(domain))]
 
     def _request(self, users: Iterable[str] | None, history: Log | None, options: _RequestOptions) -> Request:
-        at = None if options.at is None else self._moment(options)
+        # What the request leaves open is as it was in the data set's logs.
+        built = self._dataset.tables.manifest.get("choices", {})
+        options = options.model_copy(update={key: getattr(options, key) or built.get(key) for key in _AS_BUILT})
+        clock = TimeOptions(timezone=options.timezone, time_unit=options.time_unit)
+        at = None if options.at is None else parse_moment(options.at, clock, option("at"))
         if history is None:
             return self._stored.request(users, at)
         if users is not None:
@@ -188,11 +193,6 @@ class Recommender:
         if not self._scorer.model.takes_new_histories:
             raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
         return new_histories(self._dataset, self._stored, history, options, at)
-
-    def _moment(self, options: _RequestOptions) -> int:
-        """A date that names no zone is in that of the history, or else in that of the data set's logs."""
-        zone = options.timezone or self._dataset.tables.manifest.get("choices", {}).get("timezone")
-        return parse_moment(options.at, TimeOptions(timezone=zone, time_unit=options.time_unit), option("at"))
 
     def _parts(self, request: Request) -> Iterator[slice]:
         # One part even for no users, so that the result has its columns.

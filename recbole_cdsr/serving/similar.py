@@ -32,7 +32,7 @@ def _model_vectors(scorer: Scorer) -> Tensor | None:
     vectors = torch.zeros(catalogue.n_items, own.shape[1])
     vectors[scorer.network_ids] = own.float().cpu()
     for span in map(catalogue.span, range(len(catalogue.domains))):
-        if (trained := scorer.dataset.popularity[span] > 0).sum() > 1:
+        if (trained := torch.from_numpy(scorer.dataset.popularity[span] > 0)).sum() > 1:
             vectors[span] -= vectors[span][trained].mean(0)
     return F.normalize(vectors, dim=1) * torch.from_numpy(scorer.known_to_model)[:, None]
 
@@ -42,7 +42,7 @@ class SimilarItems:
 
     def __init__(self, scorer: Scorer) -> None:
         dataset, self.catalogue = scorer.dataset, scorer.catalogue
-        parts = [_model_vectors(scorer), dataset.item_text and torch.from_numpy(dataset.item_text.vectors)]
+        parts = [_model_vectors(scorer), torch.from_numpy(dataset.item_text.vectors) if dataset.item_text else None]
         if not (present := [part for part in parts if part is not None]):
             raise CDSRError(
                 f"{scorer.model.name} has no item vectors, and the run has no text, so no item is like another."

@@ -96,7 +96,7 @@ class Live:
 
     def __init__(self, dataset: CDSRDataset, state: SignalState, all_events: bool, known_to_model: np.ndarray) -> None:
         self.state, self.dataset, self._known_to_model = state, dataset, known_to_model
-        self.timeline = state.clock and _timeline(dataset, state.clock, all_events)
+        self.timeline = _timeline(dataset, state.clock, all_events) if state.clock else None
         self.trending = self.trending_list(state.trend_half_life)
         self.blend = None
         if state.signals:

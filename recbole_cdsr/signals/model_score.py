@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from recbole_cdsr.signals.base import DenseEvidence, Requests
 
@@ -18,12 +19,17 @@ class ModelScore:
 
     def __init__(self, trained: np.ndarray, known: np.ndarray) -> None:
         """The mean and the deviation are those of the `trained` items, which no item yet to come can move."""
-        self.trained, self.known = torch.from_numpy(trained).float(), torch.from_numpy(known).float()
+        self.trained, self.known = torch.from_numpy(trained), torch.from_numpy(known).float()
+        self._columns: dict[int, Tensor] = {}
 
     def __call__(self, requests: Requests) -> DenseEvidence:
-        assert requests.model_scores is not None
-        trained = self.trained[requests.span]
-        shares = trained / trained.sum().clamp(min=1)
-        standard = requests.model_scores - (requests.model_scores @ shares)[:, None]
-        standard.mul_(self.known[requests.span]).div_((standard.square() @ shares).sqrt().clamp(min=1e-6)[:, None])
+        scores = requests.model_scores
+        assert scores is not None
+        if requests.domain not in self._columns:
+            self._columns[requests.domain] = self.trained[requests.span].nonzero().T
+        columns = self._columns[requests.domain]
+        own = scores.gather(1, columns.expand(len(scores), -1))
+        mean = own.mean(1, keepdim=True).nan_to_num()
+        deviation = own.sub_(mean).norm(dim=1, keepdim=True) / max(columns.shape[1], 1) ** 0.5
+        standard = scores.sub(mean).mul_(self.known[requests.span]).div_(deviation.clamp(min=1e-6))
         return DenseEvidence([standard, standard.sub(_HINGE).relu_()])

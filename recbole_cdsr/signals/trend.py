@@ -46,10 +46,10 @@ class DecayedCounts:
         return torch.exp2(-self.rates * steps)
 
 
-def stretches(requests: Requests, step: int) -> list[tuple[slice, int]]:
+def stretches(requests: Requests, step: int, longest: int = 2**31) -> list[tuple[slice, int]]:
     """Each run of requests that share a step, and that step."""
     steps = requests.times // step
-    starts = np.flatnonzero(np.diff(steps, prepend=steps[:1] - 1)).tolist()
+    starts = np.flatnonzero((np.diff(steps, prepend=0) != 0) | (np.arange(len(steps)) % longest == 0)).tolist()
     return [(slice(start, end), int(steps[start])) for start, end in pairwise([*starts, len(steps)])]
 
 

@@ -30,7 +30,7 @@ def beside_baselines(scorer: Scorer, test: Evaluation) -> dict[str, Any]:
     dataset, metric = scorer.dataset, metric_of_ranks(scorer.config)
     count = max(_MOST_CELLS // int(scorer.catalogue.sizes.max()), _FEWEST_TARGETS)
     chosen = np.sort(np.random.default_rng(0).permutation(len(test.targets))[:count])
-    targets, ranks = test.targets.take(chosen), {}
+    targets, ranks = test.targets.take(chosen), dict[str, np.ndarray]()
 
     def scorer_of(name: str, state: Any = None) -> Scorer:
         settings = {key: scorer.config.settings[key] for key in _SHARED} | {"use_gpu": False}
