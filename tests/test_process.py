@@ -15,7 +15,10 @@ from test_runs import interrupt_at, outcome
 
 from recbole_cdsr import CDSRError, Recommender, evaluate, refit, train
 from recbole_cdsr.datasets import atomic
+from recbole_cdsr.experiments.tuning.folder import SweepFolder
+from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.storage import read_yaml, write_yaml
 from recbole_cdsr.training import run as run_module
 from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
@@ -144,6 +147,21 @@ def test_an_interrupted_runs_settings_are_checked(interrupted):
         train(run_dir="cut", seed=1, **TINY)
     write_yaml(file, saved | {"show_progress": False})
     assert outcome(train(run_dir="cut")) == outcome(train(**TINY))
+
+
+def test_an_interrupted_sweeps_settings_and_weights_are_checked():
+    folder, model = SweepFolder(Path("sweep")), find_model("SASRec")
+    folder.path.mkdir()
+    keys = "dataset", "data_fingerprint", "space", "search", "trials", "grace_epochs"
+    folder.start(dict.fromkeys(keys) | {"model": "SASRec", "seed": 0})
+    folder.add({"status": "finished", "score": 1}, serialised({"table": torch.ones(2)}))
+    assert folder.stored()[1]["seed"] == 0 and folder.weights(folder.winner, model)["table"].all()
+    folder.weights_file(folder.winner).write_bytes(serialised({"table": torch.zeros(2)}))
+    with pytest.raises(CDSRError, match=r"00001\.safetensors is damaged"):
+        folder.weights(folder.winner, model)
+    folder.manifest_file.write_text(folder.manifest_file.read_text().replace('"seed": 0', '"seed": 1'))
+    with pytest.raises(CDSRError, match=r"sweep\.json is damaged or was edited"):
+        folder.stored()
 
 
 def test_changed_ranks_are_refused():

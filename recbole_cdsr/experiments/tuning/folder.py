@@ -1,5 +1,7 @@
 """A sweep on disk. It is plain JSON, where Tune's own state is pickles that a later Ray may not open."""
 
+import hashlib
+import json
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,10 @@ Trial = dict[str, Any]
 _DESCRIPTION = ("model", "dataset", "data_fingerprint", "space", "search", "trials", "grace_epochs")
 
 
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
 class SweepFolder:
     """A trial is `finished`, `stopped` (by ASHA) or `failed`. Only the best finished one's weights are kept."""
 
@@ -33,6 +39,11 @@ class SweepFolder:
                 raise CDSRError(f"{self.path} is not empty and is not a sweep. Use another run_dir.")
             return {}, {}
         settings = read_versioned(self.manifest_file, FORMAT_VERSION, _DESCRIPTION)
+        if settings.pop("sha256", None) not in (None, _checksum(settings)):  # recorded since format 3
+            raise CDSRError(
+                f"{self.manifest_file} is damaged or was edited. A sweep resumes with the settings that it began with. "
+                "Undo the change, or use another run_dir for a new sweep."
+            )
         version, description = settings.pop("format_version"), {key: settings.pop(key) for key in _DESCRIPTION}
         return description, migrated_settings(settings, description["model"], version)
 
@@ -46,7 +57,8 @@ class SweepFolder:
         """Record a new sweep, or check that this is the stored one and read its trials."""
         self.check_same(description)
         if not self.manifest_file.exists():
-            write_json(self.manifest_file, {"format_version": FORMAT_VERSION, **plain(description)})
+            content = {"format_version": FORMAT_VERSION, **plain(description)}
+            write_json(self.manifest_file, content | {"sha256": _checksum(content)})
         self.trials_dir.mkdir(exist_ok=True)
         self.trials = [read_json(path) for path in sorted(self.trials_dir.glob("[0-9]*.json"))]
 
@@ -65,7 +77,10 @@ class SweepFolder:
 
     def weights(self, trial: Trial, model: type[CDSRModel]) -> dict[str, Tensor]:
         try:
-            return deserialised(self.weights_file(trial).read_bytes(), model)
+            content = self.weights_file(trial).read_bytes()
+            if trial.get("weights_sha256") not in (None, hashlib.sha256(content).hexdigest()):
+                raise OSError("it does not match its trial's checksum")
+            return deserialised(content, model)
         except (OSError, safetensors.SafetensorError) as error:
             raise CDSRError(f"{self.weights_file(trial)} is damaged: {error}") from None
 
@@ -74,6 +89,7 @@ class SweepFolder:
         former = self.winner
         self.trials.append(trial)
         if weights is not None and self.winner is trial:
+            trial["weights_sha256"] = hashlib.sha256(weights).hexdigest()
             with replacing(self.weights_file(trial)) as scratch:
                 scratch.write_bytes(weights)
         write_json(self._file(trial, ".json"), trial)
