@@ -3,6 +3,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import cli
 
@@ -94,6 +95,12 @@ def test_yaml_runs_no_code():
 
 def shipped(pattern):
     return pytest.mark.parametrize("file", sorted(PROPERTIES.glob(pattern)), ids=lambda file: file.stem)
+
+
+def test_numpy_values_are_stored_as_plain_ones():
+    given = {"topk": np.array([1, 3]), "seed": np.uint32(3), "learning_rate": np.float32(0.5), "use_gpu": np.False_}
+    stored = CDSRConfig("ABXI", "demo", None, given).settings
+    assert repr([stored[key] for key in given]) == "[[1, 3], 3, 0.5, False]"
 
 
 def model_of(file):

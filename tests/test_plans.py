@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from recbole_style import Last
 
 from recbole_cdsr import CDSRError
 from recbole_cdsr.config import configurator
@@ -55,6 +56,17 @@ def test_a_recipes_protocol_and_a_file_without_a_model_go_to_all():
     assert found["CA"]["alignment_weight"] == 0.25
     with pytest.raises(CDSRError, match="Did you mean 'learning_rate'"):
         settings_of(BOTH, overrides={"learning_rat": 1})
+
+
+def test_a_class_written_for_recbole_gets_the_shared_settings_that_it_reads():
+    class Fresh(Last):
+        pass
+
+    variants = {"own": {"model": Fresh}, "SASRec": {"model": "SASRec"}}
+    found = settings_of(variants, overrides={"width": 8, "n_layers": 3})
+    assert [(own.get("width"), own.get("n_layers")) for own in found.values()] == [(8, None), (None, 3)]
+    with pytest.raises(CDSRError, match="Did you mean 'penalty'"):
+        settings_of(variants, overrides={"width": 8, "penalti": 3})
 
 
 def test_a_variant_names_its_own_files():

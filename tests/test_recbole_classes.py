@@ -12,7 +12,6 @@ from recbole.model.sequential_recommender import NARM
 from recbole_style import Last, PairsOnly, Personal, Scaled, Tallied, Timed
 
 from recbole_cdsr import CDSRConfig, CDSRError, Recommender, create_dataset, evaluate, train
-from recbole_cdsr.config.configurator import takes_setting
 from recbole_cdsr.model.registry import find_model, portable
 from recbole_cdsr.storage import read_yaml
 
@@ -115,8 +114,3 @@ def test_it_travels_as_the_users_own_class(brief):
     config = CDSRConfig(Last, "planted", None, brief | {"width": 8})
     again = pickle.loads(pickle.dumps(config))
     assert portable(again.model_class) is Last and again.settings == config.settings
-
-
-def test_a_comparison_gives_it_the_shared_settings_that_it_reads(brief):
-    shared = brief | {"width": 8, "embedding_size": 8, "epochs": 1}
-    assert [takes_setting(find_model(Last), key, shared) for key in ("width", "embedding_size")] == [True, False]

@@ -27,6 +27,7 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
         for dotted, value in layer.items():
             key, *inner = str(dotted).split(".")
             value = str(value) if isinstance(value, Path) else value
+            value = value.tolist() if isinstance(value, np.ndarray) else value
             for name in reversed(inner):
                 value = {name: value}
             # RecBole's files say this of every model with a full softmax. It leaves a model its own negatives.
@@ -43,21 +44,17 @@ def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides:
     return layered(*(read_yaml(find_yaml(file, "recipe")) for file in files), overrides)  # type: ignore[union-attr]
 
 
-def takes_setting(model: Any, key: str, settings: Mapping[str, Any] | None = None) -> bool:
-    """Whether a setting that several models share, as in a comparison, goes to this one.
-
-    A model written for RecBole shows what it reads by running, for which it may need the other `settings`.
-    """
-    key = key.partition(".")[0]
-    if key in RECBOLE_KEYS or any(key in schema.model_fields for schema in (*_SHARED, model.Settings)):
-        return True
-    if not model.reads_config:
-        return False
-    try:
-        LayeredConfig(model, "", {key: None, **(settings or {})})
+def keys_not_taken(model: Any, settings: Mapping[str, Any]) -> set[str]:
+    """Which of the settings that several models share, as in a comparison, are not for this one."""
+    declared = {*RECBOLE_KEYS, *(key for schema in (*_SHARED, model.Settings) for key in schema.model_fields)}
+    others = settings.keys() - declared
+    if not (others and model.reads_config):
+        return others
+    try:  # a model written for RecBole shows what it reads by running
+        LayeredConfig(model, "", settings)
     except BadSettings as refusal:
-        return key not in refusal.problems
-    return True
+        return others & refusal.problems.keys()
+    return set()
 
 
 def _literal(value: Any) -> Any:

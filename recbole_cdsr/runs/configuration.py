@@ -8,7 +8,7 @@ from typing import Any
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.datasets.named import dataset_settings, open_dataset
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.recbole_filters import objections_to_filters, take_filters
 
@@ -17,7 +17,7 @@ def named_in(settings: dict[str, Any], key: str, given: Any) -> Any:
     """The model or the data set: the one given, or else the one that a YAML file names."""
     from_file = settings.pop(key, None)
     if given is None and from_file is None:
-        raise CDSRError(f"Name a {key}, as in --model=ABXI --dataset=demo.")
+        raise CDSRError(f"Name a {key}, as in {option(key, 'ABXI' if key == 'model' else 'demo')}.")
     return str(from_file) if given is None else given
 
 

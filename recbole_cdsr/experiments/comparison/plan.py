@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from recbole_cdsr.config.configurator import LayeredConfig, layered, takes_setting, user_settings
+from recbole_cdsr.config.configurator import LayeredConfig, keys_not_taken, layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, ListOf, Mode, Seed, Settings
 from recbole_cdsr.errors import CDSRError, option
@@ -145,8 +145,9 @@ def _given_settings(
         return {key: value for key, value in found.items() if key not in ("dataset", "run_dir")}
 
     keys = layered(base, *(file.settings for file in files if file.model is None), overrides).keys()
-    taken = {variant.name: {key for key in keys if takes_setting(variant.model, key)} for variant in variants}
-    return {variant.name: given(variant, set().union(*taken.values()) - taken[variant.name]) for variant in variants}
+    refused = {variant.name: keys & keys_not_taken(variant.model, given(variant)) for variant in variants}
+    by_all = set.intersection(*refused.values())
+    return {variant.name: given(variant, refused[variant.name] - by_all) for variant in variants}
 
 
 def planned_runs(
