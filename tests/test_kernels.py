@@ -77,6 +77,14 @@ def test_plain_dropout_is_torchs_and_the_choice_ends_with_its_block():
         pass
 
 
+def test_the_environment_chooses_the_kernels_outside_a_block(monkeypatch):
+    monkeypatch.setattr(kernels, "_default_kernels", kernels._default_kernels.__wrapped__)
+    monkeypatch.setenv("RECBOLE_CDSR_KERNELS", "plain")
+    assert kernels.is_plain()
+    with kernels.use_kernels("auto"):
+        assert not kernels.is_plain()
+
+
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.7])
 def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(share):
     dropout, ones = kernels.Dropout(share), torch.ones(501, 333)

@@ -1,5 +1,6 @@
 """Faster CPU forms of a few stock operations. On any other device each is the stock operation."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,24 +20,37 @@ from recbole_cdsr.errors import unknown
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module="recbole_cdsr")
 
 Kernels = Literal["auto", "onednn", "plain"]
-_CHOSEN: ContextVar[Kernels] = ContextVar("kernels", default="auto")
+_CHOSEN: ContextVar[str] = ContextVar("kernels")
 _ONEDNN_MIN_MULTIPLICATIONS = 10**7
+
+
+def _checked(choice: str) -> str:
+    if choice not in get_args(Kernels):
+        raise unknown("kernels", choice, get_args(Kernels))
+    return choice
 
 
 @contextmanager
 def use_kernels(choice: Kernels) -> Iterator[None]:
     """`plain` is stock torch throughout. `onednn` multiplies with oneDNN at any size, and `auto` where that pays."""
-    if choice not in get_args(Kernels):
-        raise unknown("kernels", choice, get_args(Kernels))
-    outer = _CHOSEN.set(choice)
+    outer = _CHOSEN.set(_checked(choice))
     try:
         yield
     finally:
         _CHOSEN.reset(outer)
 
 
+@cache
+def _default_kernels() -> str:
+    return _checked(os.environ.get("RECBOLE_CDSR_KERNELS") or "auto")
+
+
+def _kernels() -> str:
+    return _CHOSEN.get(None) or _default_kernels()
+
+
 def is_plain() -> bool:
-    return _CHOSEN.get() == "plain"
+    return _kernels() == "plain"
 
 
 @cache
@@ -48,7 +62,7 @@ def _onednn_pays() -> bool:
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
     if is_plain() or not (x.is_cpu and x.dtype == torch.float32 and len(x)):
         return False
-    return _CHOSEN.get() == "onednn" or (_onednn_pays() and len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS)
+    return _kernels() == "onednn" or (_onednn_pays() and len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS)
 
 
 def rounded_up(x: Tensor) -> Tensor:
