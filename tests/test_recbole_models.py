@@ -68,6 +68,8 @@ def test_a_run_of_ones_own_model_never_imports_code_by_itself(quick):
     run_dir = train(find_model(EXAMPLE), "planted", **quick)["run_dir"]
     with pytest.raises(CDSRError, match="Name its file"):
         Recommender.load(run_dir)
+    with pytest.raises(CDSRError, match="for Recency, a model of your own"):  # never a built-in one of its name
+        train(config_files=f"{run_dir}/config.yaml")
     assert len(Recommender.load(run_dir, model=f"{EXAMPLE}:Recency").recommend(users="u0001")) == 20
 
 

@@ -7,10 +7,8 @@ from typing import Any
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.registry import ModelRef, find_model, is_builtin, split_model_file
+from recbole_cdsr.model.registry import OWN_CLASS, ModelRef, find_model, name_in_settings, split_model_file
 from recbole_cdsr.runs.configuration import CDSRConfig
-
-_OWN_CLASS = " (your own class)"
 
 
 def plain(value: Any) -> Any:
@@ -40,13 +38,12 @@ def continued(
 
 
 def model_entry(reference: ModelRef) -> str:
-    """A YAML file's `model`. The bare name of a user's model could be taken for a built-in one."""
-    model = find_model(reference)
+    """A YAML file's `model`: the user's file, if the model came from one."""
     if in_file := split_model_file(str(reference)):
         return f"{in_file[0].resolve()}:{in_file[1]}".removesuffix(":")
-    return model.name if is_builtin(model) else model.name + _OWN_CLASS
+    return name_in_settings(find_model(reference))
 
 
 def model_named(entry: Any) -> str:
     """The name of the model that a YAML file's `model` stands for."""
-    return find_model(entry).name if split_model_file(str(entry)) else str(entry).removesuffix(_OWN_CLASS)
+    return find_model(entry).name if split_model_file(str(entry)) else str(entry).removesuffix(OWN_CLASS)

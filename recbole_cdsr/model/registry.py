@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from recbole.model.abstract_recommender import AbstractRecommender
 
-from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.model import recommenders
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.recommenders.adapter.classes import RECBOLE_MODELS, recbole_model, user_model
@@ -17,6 +17,7 @@ from recbole_cdsr.model.user_code import import_file
 
 ModelRef = str | Path | type[AbstractRecommender]
 _RECBOLE_PREFIX = "RecBole-"
+OWN_CLASS = " (your own class)"
 
 
 def _defined_in(module: ModuleType) -> dict[str, Any]:
@@ -47,6 +48,9 @@ def _name_here(recbole_name: str) -> str:
 
 def builtin_model(name: str) -> type[CDSRModel]:
     """One of ours or of RecBole's."""
+    if name.endswith(OWN_CLASS):
+        own = name.removesuffix(OWN_CLASS)
+        raise CDSRError(f"These settings are for {own}, a model of your own. Name it too, with {option('model')}.")
     recbole_name = name.removeprefix(_RECBOLE_PREFIX)
     if name not in MODELS and recbole_name not in RECBOLE_MODELS:
         raise unknown("model", name, [*MODELS, *map(_name_here, RECBOLE_MODELS)], "For your own, give its .py file.")
@@ -56,6 +60,11 @@ def builtin_model(name: str) -> type[CDSRModel]:
 
 def is_builtin(model: type[CDSRModel]) -> bool:
     return model.__module__.startswith("recbole_cdsr.model.")
+
+
+def name_in_settings(model: type[CDSRModel]) -> str:
+    """For a YAML file's `model`. The bare name of a user's model could be taken for a built-in one."""
+    return model.name if is_builtin(model) else model.name + OWN_CLASS
 
 
 def portable(model: type[CDSRModel]) -> str | type:

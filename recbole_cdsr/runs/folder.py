@@ -25,7 +25,7 @@ from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import new_model
-from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin
+from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin, name_in_settings
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.runs.protocol import protocol_of
 from recbole_cdsr.runs.weights import deserialised
@@ -135,7 +135,8 @@ class RunFolder:
     def start(self, config: LayeredConfig, dataset: CDSRDataset, inherited: SignalState | None = None) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
         tables, fingerprint = dataset.tables, dataset.tables.fingerprint()
-        settings = {"model": config["model"], "dataset": config["dataset"], **config.settings, "run_dir": None}
+        name = name_in_settings(config.model_class)
+        settings = {"model": name, "dataset": config["dataset"], **config.settings, "run_dir": None}
         if self.started:
             self.check_same(config, fingerprint)
             dataset.exclude_seen = dataset.seen_rule(
