@@ -23,6 +23,12 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("RECBOLE_CDSR_MIRROR", str(tmp_path / "no-mirror"))
 
 
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """Drawing is half the time of a tiny run. The runs of wider fixtures, such as `run`, still draw theirs."""
+    monkeypatch.setattr("recbole_cdsr.training.run.learning_curves", lambda *_: "<svg/>")
+
+
 @pytest.fixture(scope="module")
 def local_ray():
     with ray_session(ClusterOptions(), use_gpu=False):

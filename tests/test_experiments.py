@@ -19,12 +19,14 @@ from recbole_cdsr.config import configurator
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.experiments.tuning import trials
 from recbole_cdsr.experiments.tuning.folder import SweepFolder
+from recbole_cdsr.experiments.tuning.space import Space
 from recbole_cdsr.model.recommenders.sasrec import SASRec
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.storage import read_yaml
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
+ONE_WORKER = {"max_concurrent_trials": 1}  # starting a worker takes longer than these trials
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
@@ -68,7 +70,7 @@ def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick,
     Path("space.yaml").write_text(
         "learning_rate: [1e-4, 1e-3, 3e-2]\ndecay: [0.1, 0.5]\ndropout_prob: {choice: [0, 0.3]}\n"
     )
-    settings = ["--data_path=data", "--epochs=2", "--embedding_size=8", "--use_gpu=false"]
+    settings = ["--data_path=data", "--epochs=2", "--embedding_size=8", "--use_gpu=false", *flags(ONE_WORKER)]
     assert cli("tune", "--model", EXAMPLE, "--dataset=planted", "--space=space.yaml", "--run_dir=sweep", *settings) == 0
     table, best = pd.read_csv("sweep/trials.csv"), RunFolder("sweep/best").result
     assert len(table) == len(table[["learning_rate", "decay", "dropout_prob"]].drop_duplicates()) == 12
@@ -80,14 +82,20 @@ def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick,
     assert len(Recommender.load("sweep/best", EXAMPLE).recommend(users="u0001")) == 20
 
 
-@pytest.mark.parametrize("search", ["random", "optuna"])
-def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypatch, change_defaults):
+def test_a_random_search_plans_the_same_points_when_it_resumes():
+    space = Space({"weight_decay": {"loguniform": ["1e-3", 1]}, "n_layers": {"randint": [1, 2]}, "n_heads": [1, 2]})
+    assert json.loads(json.dumps(space.sample(9, 0))) == space.sample(9, 0) != space.sample(9, 1)
+
+
+def test_an_interrupted_sweep_runs_only_what_is_missing(quick, monkeypatch, change_defaults):
+    """Optuna's. test_stored.py resumes sweeps whose points are planned."""
+    quick = quick | ONE_WORKER
     space = {
         "weight_decay": {"loguniform": ["1e-3", 1]},
         "n_layers": {"randint": [1, 2]},
         "adam_betas": [[0.9, 0.9], [0.8, 0.9]],
     }
-    arguments = {"space": space, "search": search, "num_samples": 4, "run_dir": "sweep", **quick, "epochs": 1}
+    arguments = {"space": space, "search": "optuna", "num_samples": 4, "run_dir": "sweep", **quick, "epochs": 1}
     add = SweepFolder.add
     with monkeypatch.context() as patch:  # as if the process had died with two trials recorded
         patch.setattr(SweepFolder, "add", lambda self, *trial: len(self.trials) < 2 and add(self, *trial))
@@ -95,7 +103,7 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypat
             tune("SASRec", "planted", **arguments)
     before = {path: path.read_text() for path in Path("sweep/trials").glob("*.json")}
     change_defaults()
-    resumed = tune("SASRec", "planted", run_dir="sweep", data_path=quick["data_path"], use_gpu=False)
+    resumed = tune("SASRec", "planted", run_dir="sweep", data_path=quick["data_path"], use_gpu=False, **ONE_WORKER)
     assert resumed["trials"]["weight_decay"].nunique() == 4
     assert RunFolder("sweep/best").settings["ema_decay"] == read_yaml("sweep/best.yaml")["ema_decay"] == 0.99
     assert len(before) == 2 and all(path.read_text() == text for path, text in before.items())
@@ -107,21 +115,15 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(search, quick, monkeypat
 
 def test_asha_stops_weak_trials_and_a_failed_one_does_not_end_the_sweep(quick):
     settings = {key: value for key, value in quick.items() if key != "learning_rate"} | {"epochs": 3}
-    table = tune("SASRec", "planted", {"learning_rate": [0.02, 1e30, 1e-6]}, max_concurrent_trials=1, **settings)[
-        "trials"
-    ]
+    table = tune("SASRec", "planted", {"learning_rate": [0.02, 1e30, 1e-6]}, **ONE_WORKER, **settings)["trials"]
     assert table[["status", "epochs_run"]].to_numpy().tolist() == [["finished", 3], ["stopped", 1], ["failed", 0]]
     assert "learning_rate" in table["error"][2]
 
 
 def test_a_sweep_in_which_all_trials_fail_exits_with_the_cause(quick, capsys):
-    Path("space.yaml").write_text("n_layers: [1]")
-    assert (
-        cli(
-            "tune", "--model=SASRec", "--dataset=planted", "--space=space.yaml", *flags(quick | {"learning_rate": 1e30})
-        )
-        == 1
-    )
+    Path("space.yaml").write_text("dropout_prob: {uniform: [0, 0.5]}")
+    settings = flags(quick | {"learning_rate": 1e30, "num_samples": 1})
+    assert cli("tune", "--model=SASRec", "--dataset=planted", "--space=space.yaml", *settings) == 1
     assert "No trial finished. The first failure: The training loss" in capsys.readouterr().err
 
 

@@ -40,6 +40,7 @@ def test_a_footprint_is_what_the_model_allocates(name, items, rows, length):
     histories = np.random.default_rng(0).integers(1, items, (rows, length + 1)).tolist()
     settings = {"embedding_size": 48} | ({"ensemble_size": 2} if name == "ABXIPlus" else {})
     config, dataset = setup(histories, [items // 2] * 2, name, **settings)
+    torch.manual_seed(0)
     model, batch = config.model_class(config, dataset), whole_batch(config, dataset)
     with PeakOfTensors(model) as step:
         loss = model.calculate_loss(batch)
@@ -103,6 +104,6 @@ def test_a_batch_too_large_for_the_process_names_the_batch_size(quick):
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, limits[1]))
     try:
         with pytest.raises(CDSRError, match=r"ulimit -v\)\. Lower train_batch_size"):
-            train("SASRec", "planted", **quick, train_batch_size=300, train_neg_sample_args={"sample_num": 16_384})
+            train("SASRec", "planted", **quick, train_batch_size=256, train_neg_sample_args={"sample_num": 16_384})
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)

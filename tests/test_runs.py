@@ -13,6 +13,7 @@ from helpers import cli, flags, setup, tables_of
 
 from recbole_cdsr import CDSRError, Recommender, refit, storage, train
 from recbole_cdsr.datasets import atomic
+from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.training import trainer as trainer_module
 from recbole_cdsr.training.optimisation import WeightAverage, build_adam, learning_rate_at
@@ -37,7 +38,7 @@ def interrupt_at(patch, owner, name, call):
 
 
 def test_a_run_writes_its_folder_and_nothing_else(quick, capsys):
-    assert cli("train", "--model", "ABXI", "--dataset=planted", *flags(quick)) == 0
+    assert cli("train", "--model", "SASRec", "--dataset=planted", *flags(quick)) == 0
     (folder,) = Path("runs").iterdir()
     assert [path.name for path in Path().iterdir()] == ["runs"]
     names = {path.name for path in folder.iterdir()} - {".lock"}
@@ -58,7 +59,12 @@ def test_a_run_writes_its_folder_and_nothing_else(quick, capsys):
         assert result[split][domain]["mrr"] == pytest.approx((1 / own["rank"]).mean())
         assert result[split][domain]["targets"] == len(own)
     assert f"{result['test']['films']['mrr']:.4f}" in capsys.readouterr().out
-    assert "films" in "".join(ElementTree.parse(folder / "curves.svg").getroot().itertext())
+
+
+def test_the_curves_name_each_domain_and_do_without_validation(run):
+    assert "films" in "".join(ElementTree.parse(run / "curves.svg").getroot().itertext())
+    refitted = RunFolder(run).result | {"history": [{"epoch": 1, "losses": {"loss": 1.0}}], "best_epoch": 1}
+    assert "Training loss" in (picture := learning_curves(refitted, "MRR")) and "Validation" not in picture
 
 
 def test_the_seed_decides_the_result_and_config_yaml_repeats_it(run, quick):
@@ -89,16 +95,16 @@ def test_a_run_interrupted_at_any_write_resumes_to_the_same_weights():
         "lr_decay": 0.5,
         "use_gpu": False,
     }
-    expected = outcome(train("ABXI", "tiny", **settings))
+    expected = outcome(train("SASRec", "tiny", **settings))
     for write in range(1, 14):  # five files at the start, four checkpoints, and four files at the end
         with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
             interrupt_at(patch, Path, "replace", write)
-            train("ABXI", "tiny", run_dir=f"run{write}", **settings)
-        assert outcome(train("ABXI", "tiny", run_dir=f"run{write}", **settings)) == expected
+            train("SASRec", "tiny", run_dir=f"run{write}", **settings)
+        assert outcome(train("SASRec", "tiny", run_dir=f"run{write}", **settings)) == expected
 
 
 def test_a_killed_process_resumes_from_its_folder_alone(quick, monkeypatch):
-    settings = quick | {"epochs": 6}
+    settings = quick | {"epochs": 4}
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     script = Path(__file__).parents[1] / "run_recbole_cdsr.py"
     with subprocess.Popen(

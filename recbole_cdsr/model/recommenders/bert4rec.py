@@ -40,7 +40,7 @@ class BERT4Rec(SingleStreamModel):
             item_weights=d,
             other_weights=6 * d * d * layers,
             item_scratch=2 * d,
-            per_token=d * (4 + 14 * layers) + config["mask_ratio"] * negatives_per_token(config),
+            per_token=d * (3 + 11 * layers) + config["mask_ratio"] * negatives_per_token(config),
             per_pair=attention_per_pair(config),
         )
 
