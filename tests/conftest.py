@@ -19,6 +19,7 @@ torch.set_num_threads(1)  # the models here are too small to gain from more
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """Each test has its own working folder, and a mirror that keeps it off the network."""
+    torch.set_anomaly_enabled(False)  # tests that import RecBole's models turn it on, which slows all the others
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RECBOLE_CDSR_MIRROR", str(tmp_path / "no-mirror"))
 

@@ -3,6 +3,7 @@
 import random
 import resource
 import shutil
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,6 +17,7 @@ from test_runs import interrupt_at, outcome
 from recbole_cdsr import CDSRError, Recommender, evaluate, refit, train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.tuning.folder import SweepFolder
+from recbole_cdsr.model.recommenders.adapter.classes import recbole_model
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.weights import serialised
@@ -47,7 +49,7 @@ def process_state():
         torch.get_rng_state().tolist(),
         (torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic),
         (torch.get_deterministic_debug_mode(), torch.utils.deterministic.fill_uninitialized_memory),
-        (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled()),
+        (torch.get_num_threads(), torch.get_default_dtype(), torch.is_grad_enabled(), torch.is_anomaly_enabled()),
     )
 
 
@@ -61,6 +63,26 @@ def test_the_callers_process_is_left_as_it_was(monkeypatch):
     with pytest.raises(CDSRError, match="learning_rate"):
         train(learning_rate=1e30, **TINY)
     assert process_state() == before
+
+
+def test_what_a_models_import_changes_is_put_back(monkeypatch):
+    """RecBole's SINE turns on anomaly detection, and comes with any of its sequential models."""
+    monkeypatch.delitem(sys.modules, "recbole.model.sequential_recommender.sine", raising=False)
+    Path("mine.py").write_text(
+        "import numpy, torch, recbole_cdsr\nnumpy.random.seed(0)\ntorch.set_anomaly_enabled(True)\n"
+        "class Mine(recbole_cdsr.CDSRModel): pass"
+    )
+    before = process_state()
+    recbole_model.__wrapped__("SINE", "SINE"), find_model("mine.py")
+    assert process_state() == before
+
+
+def test_training_is_not_slowed_by_anomaly_detection(monkeypatch):
+    found = set()
+    monkeypatch.setattr(CDSRTrainer, "_check_nan", lambda *_: found.add(torch.is_anomaly_enabled()))
+    with torch.autograd.set_detect_anomaly(True):
+        train(**TINY)
+        assert torch.is_anomaly_enabled() and found == {False}
 
 
 def test_the_callers_torch_settings_do_not_change_the_run():

@@ -34,6 +34,8 @@ def isolated(device: torch.device) -> Iterator[None]:
         undo.callback(np.random.set_state, np.random.get_state(legacy=False))
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         torch.set_default_dtype(torch.float32)
+        # Importing any of RecBole's sequential models turns this on, and it makes a step several times slower.
+        undo.enter_context(torch.autograd.set_detect_anomaly(False))
         _set(undo, torch.backends.cudnn, "benchmark", False)
         _set(undo, torch.backends.cudnn, "deterministic", True)
         # By default, the order in which the gradient of `x[index]` is summed depends on the threads' timing.

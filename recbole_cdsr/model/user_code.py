@@ -8,7 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from unittest.mock import patch
 
+import torch
+
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.model.isolation import isolated
 
 
 def describe_failure(error: BaseException, module_name: str) -> str:
@@ -29,7 +32,8 @@ def import_file(path: Path) -> ModuleType:
         assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
-            with patch.object(sys, "path", [*sys.path, str(path.resolve().parent)]):
+            # A model's file may seed the generators or change torch's settings, as RecBole's own do.
+            with isolated(torch.device("cpu")), patch.object(sys, "path", [*sys.path, str(path.resolve().parent)]):
                 spec.loader.exec_module(module)
         except Exception as error:
             del sys.modules[name]
