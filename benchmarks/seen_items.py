@@ -1,0 +1,84 @@
+"""Validation MRR with seen items excluded and with them as candidates, at several shares of repeated events.
+
+Food-Kitchen and MovieLens have no repeats, and get some of each user's earlier items. Taobao's own are thinned out.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import parser, prepared
+
+from recbole_cdsr import CDSRConfig, build, create_dataset
+from recbole_cdsr.evaluation.ranking import evaluate_targets
+from recbole_cdsr.evaluation.scorer import Scorer
+
+SHARES = (0.01, 0.03, 0.1, 0.24)
+SMALL = {"embedding_size": 32, "n_layers": 1, "epochs": 8, "learning_rate": 0.01, "train_batch_size": 64}
+
+
+def events_of(name, data_path):
+    tables = create_dataset(CDSRConfig("Pop", name, config_dict={"data_path": data_path})).tables
+    domains = np.array(tables.domains)[tables.items["domain"].to_numpy()[tables.events["item"]]]
+    return pd.DataFrame({"user_id": tables.events["user"], "item_id": tables.events["item"], "domain": domains})
+
+
+def with_added_repeats(events, share, random):
+    """A repeat follows a random event, and is of any item that the user has had by then."""
+    after = np.flatnonzero(random.random(len(events)) < share / (1 - share))
+    back = random.integers(events.groupby("user_id").cumcount().to_numpy()[after] + 1)
+    log = pd.concat([events, events.iloc[after - back].set_axis(after)]).sort_index(kind="stable")
+    return log.assign(timestamp=1_600_000_000 + np.arange(len(log)))
+
+
+def taobao_events(path):
+    events = pd.read_csv(path, names=["user_id", "item_id", "category", "event", "timestamp"])
+    events["domain"] = np.where(events["category"] % 2, "odd", "even")
+    return events[["user_id", "item_id", "domain", "timestamp"]].sort_values("timestamp", kind="stable")
+
+
+def with_fewer_repeats(events, share, random):
+    repeats = events.duplicated(["user_id", "item_id"])
+    return events[~repeats | (random.random(len(events)) < share / (1 - share) * (~repeats).sum() / repeats.sum())]
+
+
+def measure(log, **options):
+    """One training serves both rules, since neither changes it."""
+    with tempfile.TemporaryDirectory() as folder:
+        build("repeats", log=log, data_path=folder, ties="file", **options)
+        trainer, train_data, valid_data = prepared("SASRec", "repeats", folder, **SMALL)
+    trainer.fit(train_data)
+    dataset, targets, reciprocal = valid_data.dataset, valid_data.batches.targets, []
+    for rule in (True, False):
+        dataset.exclude_seen = dataset.seen_rule(rule)
+        scorer = Scorer(trainer.config, dataset, trainer.model)
+        reciprocal.append(1 / evaluate_targets(scorer, targets, valid_data.batches).ranks)
+    excluded, included = reciprocal
+    repeats = targets.visible.repeats()[targets.positions]
+    # Excluding gains so much on each new target, and loses all of each repeat.
+    gain, loss = (excluded - included)[~repeats].mean(), included[repeats].mean()
+    return (
+        f"{dataset.repeat_shares.mean():.1%} | {repeats.sum():,} of {len(targets):,} | {excluded.mean():.4f} | "
+        f"{included.mean():.4f} | {gain / (gain + loss):.1%}"
+    )
+
+
+def main():
+    options = parser(__doc__)
+    options.add_argument("--taobao", type=Path, help="a part of Alibaba's UserBehavior.csv")
+    arguments = options.parse_args()
+    cases = [
+        (name, events_of(name, arguments.data_path), with_added_repeats, {}) for name in ("food_kitchen", "ml-100k")
+    ]
+    if arguments.taobao:
+        in_time = {"split_dates": ["2017-12-02", "2017-12-03"]}
+        cases.append(("taobao", taobao_events(arguments.taobao), with_fewer_repeats, in_time))
+    print("data | repeats in training | repeated targets | MRR, excluded | MRR, candidates | equal at")
+    for name, events, changed, split in cases:
+        for share in SHARES:
+            print(name, measure(changed(events, share, np.random.default_rng(0)), **split), sep=" | ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
