@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pytest
 import ray
 import torch
 from helpers import cli, flags
+from recbole_style import Last
 
 from recbole_cdsr import CDSRError, Recommender, compare, train, tune
 from recbole_cdsr.config import configurator
@@ -187,6 +189,14 @@ def test_a_bad_sweep_fails_before_the_first_trial(arguments, message, quick):
     with pytest.raises(CDSRError, match=message):
         tune("ABXI", "planted", **quick, **arguments)
     assert not list(Path().rglob("trials/*"))
+
+
+def test_a_recbole_class_may_have_a_setting_only_in_the_space(data_path, monkeypatch):
+    monkeypatch.setattr(trials.tune, "Tuner", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):  # every check has passed
+        tune(Last, "planted", {"width": [4, 8]}, data_path=data_path, use_gpu=False)
+    with pytest.raises(CDSRError, match="Did you mean 'penalty'"):
+        tune(Last, "planted", {"width": [4, 8], "penalti": [1]}, data_path=data_path)
 
 
 def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick, change_defaults):

@@ -64,7 +64,8 @@ def tune(
     for changes in [*searched.corners(), *(map(searched.settings, plan) if isinstance(plan, list) else [])]:
         LayeredConfig(model_class, name, layered(config.settings, changes))
 
-    data = checked_dataset(config, None)
+    # A model written for RecBole may have no value for a searched setting but the space's.
+    data = checked_dataset(LayeredConfig(model_class, name, layered(config.settings, next(searched.corners()))), None)
     if not data.targets("valid"):
         raise CDSRError("A sweep needs validation targets, and this split has none.")
     count = plan if isinstance(plan, int) else len(plan)
