@@ -79,6 +79,7 @@ def test_a_grid_of_12_points_with_a_relative_data_path_and_ones_own_model(quick,
     assert "Trials, best first" in capsys.readouterr().out
     assert not any("test" in path.read_text() for path in Path("sweep/trials").glob("*.json"))
     again = train(config_files="sweep/best.yaml")
+    assert read_yaml("sweep/best.yaml")["epochs"] == 2
     assert again["test"] == best["test"]
     assert np.mean([domain["mrr"] for domain in again["valid"].values()]) == pytest.approx(table["valid_score"].max())
     assert len(Recommender.load("sweep/best", EXAMPLE).recommend(users="u0001")) == 20
@@ -105,7 +106,9 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(quick, monkeypatch, chan
             tune("SASRec", "planted", **arguments)
     before = {path: path.read_text() for path in Path("sweep/trials").glob("*.json")}
     change_defaults()
+    generator = np.random.get_state()
     resumed = tune("SASRec", "planted", run_dir="sweep", data_path=quick["data_path"], use_gpu=False, **ONE_WORKER)
+    np.testing.assert_equal(np.random.get_state(), generator)
     assert resumed["trials"]["weight_decay"].nunique() == 4
     assert RunFolder("sweep/best").settings["ema_decay"] == read_yaml("sweep/best.yaml")["ema_decay"] == 0.99
     assert len(before) == 2 and all(path.read_text() == text for path, text in before.items())

@@ -21,6 +21,7 @@ import torch
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Positive, Settings, Weight
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
+from recbole_cdsr.model.isolation import isolated
 from recbole_cdsr.model.registry import find_model, portable
 from recbole_cdsr.training.runtime import keep_freed_memory
 
@@ -38,7 +39,8 @@ class ClusterOptions(Settings):
 @contextmanager
 def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[dict[str, float]]:
     """Be connected to Ray, and yield the resources of one trial. A Ray that the caller started is used as it is."""
-    with ExitStack() as stack:
+    # Ray and Tune draw from the caller's generators.
+    with isolated(torch.device("cpu")), ExitStack() as stack:
         if not ray.is_initialized():
             stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
             if options.address is None:

@@ -93,7 +93,8 @@ def tune(
         if (winner := folder.winner) is None:
             cause = next(trial["error"] for trial in folder.trials if trial["error"])
             raise CDSRError(f"No trial finished. The first failure: {cause}")
-        chosen = layered(kept, given, winner["settings"])
+        typed = {key: config.settings.get(key, value) for key, value in given.items() if isinstance(value, str)}
+        chosen = layered(kept, given, typed, winner["settings"])
         write_yaml(folder.path / "best.yaml", {"model": model_entry(reference), "dataset": name, **chosen})
         if not best.finished:
             winning = LayeredConfig(model_class, name, layered(config.settings, winner["settings"]))
