@@ -32,7 +32,7 @@ class Command(click.Command):
         ctx.params = settings | {
             name: list(value) if isinstance(value, tuple) else value
             for name, value in ctx.params.items()
-            if ctx.get_parameter_source(name) is click.ParameterSource.COMMANDLINE
+            if ctx.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE
         }
         return rest
 
