@@ -6,12 +6,14 @@ from math import log1p, sqrt
 
 import numpy as np
 import pytest
+import scipy.sparse
 import torch
 from helpers import random_histories, tables_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_cdsr.data.splits import SplitEvents
+from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.signals import neighbours, repeats, text
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import SECOND, Clock
@@ -157,20 +159,25 @@ def test_neighbours(seed):
         world.check(neighbours.Neighbours(world.timeline), plain)
 
 
-@given(seeds)
-def test_text_likeness(seed):
+@given(seeds, st.booleans())
+def test_text_likeness(seed, with_words):
     world, vectors = World(seed), np.random.default_rng(seed).normal(size=(14, 3)).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors[[0, 2, 9]] = 0
 
-    def plain(history, now, item):
-        cosines = []
-        for decay in text.DECAYS:
-            mean = sum((decay**back * vectors[other] for back, other in enumerate(history.items[::-1])), np.zeros(3))
-            cosines.append(mean @ vectors[item] / max(np.linalg.norm(mean), 1e-12))
-        return [*cosines, *(max(cosine - text.HINGE, 0) for cosine in cosines)]
+    words = scipy.sparse.random_array((14, 9), density=0.3, format="csr", dtype=np.float32, random_state=seed)
 
-    world.check(text.TextLikeness(vectors), plain)
+    def plain(history, now, item):
+        cosines, shared, rows = [], [], words.toarray()
+        for (decay,) in text.DECAYS:
+            weighed = [(decay**back, other) for back, other in enumerate(history.items[::-1])]
+            mean = sum((weight * vectors[other] for weight, other in weighed), np.zeros(3))
+            cosines.append(mean @ vectors[item] / max(np.linalg.norm(mean), 1e-12))
+            shared.append(sum(weight * rows[other] @ rows[item] for weight, other in weighed))
+        return [cosines[0], *shared, *np.log1p(np.array(shared) / text.FLOOR)] if with_words else cosines
+
+    spans = [world.catalogue.span(domain) for domain in range(2)]
+    world.check(text.TextLikeness(ItemText(None, vectors, words if with_words else None), spans), plain)
 
 
 def test_a_models_scale_does_not_matter_and_what_it_does_not_know_scores_zero():
@@ -240,8 +247,9 @@ def test_the_fit_finds_the_optimum_of_the_plain_loss():
         optimiser.step(loss)
         return standard @ (matrix.detach() * kept)
 
-    fit, half = SoftmaxFit(Examples(facts, values, offsets), defaults), torch.arange(300)
-    torch.testing.assert_close(fit().of(facts.numpy()), plain(slice(None), torch.ones(4)), atol=0.03, rtol=0)
-    without = fit(half, slice(0, 1)).of(facts.numpy())
-    torch.testing.assert_close(without, plain(half, torch.tensor([0, 1, 1, 1])), atol=0.03, rtol=0)
-    assert (fit().of(facts.numpy() * 50 - [49, 0, 0]) == fit().of(facts.numpy())).all()  # no weight is extrapolated
+    blocks = [Examples(facts, values, offsets).take(rows) for rows in torch.arange(600).split(150)]
+    fit = SoftmaxFit([blocks[:2], blocks[2:]], defaults)
+    for without, kept in ((None, [1, 1, 1, 1]), (slice(0, 1), [0, 1, 1, 1])):
+        for weights, rows in zip(fit(without), (slice(600), slice(300), slice(300, 600)), strict=True):
+            torch.testing.assert_close(weights.of(facts.numpy()), plain(rows, torch.tensor(kept)), atol=0.01, rtol=0)
+    assert (weights.of(facts.numpy() * 50) == weights.of(facts.numpy())).all()  # no weight is extrapolated

@@ -25,6 +25,10 @@ def encoded(texts, trained=None, encoder=None):
     return ItemText.fitted(tables, encoder, np.arange(len(texts)) < (trained or len(texts)))
 
 
+def vectors_of(text, title):
+    return text.encoder.vectors(text.encoder.features([title]))[0]
+
+
 def shop():
     """Each user keeps to one topic, which titles name. Items 10 and 11 of each topic have no event."""
     random = np.random.default_rng(0)
@@ -70,8 +74,8 @@ def test_the_encoder_is_fitted_on_trained_items_and_encodes_a_new_title_once_sto
     alone, with_later = encoded(titles), encoded([*titles, "tea sushi novelty"], trained=len(titles))
     assert (alone.vectors == with_later.vectors[:-1]).all() and "novelty" not in with_later.encoder.terms
     stored = ItemText.deserialised(alone.serialised())
-    assert (stored.vectors == alone.vectors).all()
-    np.testing.assert_allclose(stored.encoder.encode(["tea sushi novelty"])[0], with_later.vectors[-1], atol=1e-3)
+    assert (stored.vectors == alone.vectors).all() and not (stored.rare_words != with_later.rare_words[:-1]).nnz
+    np.testing.assert_allclose(vectors_of(stored, "tea sushi novelty"), with_later.vectors[-1], atol=1e-3)
 
 
 @pytest.mark.skipif(
@@ -81,7 +85,7 @@ def test_a_sentence_model_knows_synonyms():
     texts = ["espresso", "coffee", "skillet", "frying pan", "hammer", "mallet"]
     text = encoded(texts, encoder=os.environ["RECBOLE_CDSR_TEST_SENTENCE_MODEL"])
     assert (text.vectors[1:] @ text.vectors[1:].T - 2 * np.eye(6)).argmax(1).tolist() == [1, 0, 3, 2, 5, 4]
-    assert (ItemText.deserialised(text.serialised()).encoder.encode(["cappuccino"]) @ text.vectors.T).argmax() in (1, 2)
+    assert (vectors_of(ItemText.deserialised(text.serialised()), "cappuccino") @ text.vectors.T).argmax() in (1, 2)
 
 
 def new_items_come_in_the_users_topic(run):

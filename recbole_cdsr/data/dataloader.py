@@ -105,7 +105,7 @@ class EvalBatch:
 class EvalDataLoader(AbstractDataLoader):
     """Each target once, with its history and, in a sampled mode, its fixed negatives."""
 
-    def __init__(self, config: Config, dataset: CDSRDataset, targets: Targets, by_time: bool = False) -> None:
+    def __init__(self, config: Config, dataset: CDSRDataset, targets: Targets) -> None:
         self.targets, catalogue = targets, dataset.catalogue
         self.domains = catalogue.item_domains[targets.items]
         mode = config["eval_args"]["mode"]
@@ -113,7 +113,7 @@ class EvalDataLoader(AbstractDataLoader):
         self.cached: dict[int, EvalBatch] = {}
         # Histories of like length go together, which keeps attention's padded layout small.
         # Signals gain more from the order of time, in which they carry their counts forward.
-        keys = targets.times if by_time or uses_signals(config) else targets.history_lengths
+        keys = targets.times if uses_signals(config) else targets.history_lengths
         order, size = np.argsort(keys, kind="stable"), batch_size_for(config, dataset)
         self.groups = [
             members[start : start + size]

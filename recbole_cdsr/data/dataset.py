@@ -66,7 +66,7 @@ class CDSRDataset(SplitEvents, RecBoleFields):
         if self._whole is None:
             return ItemText.fitted(self.tables, self.config["text_encoder"], self.popularity[1:] > 0)
         text = self._whole.item_text
-        return text and replace(text, vectors=text.vectors[self._whole.ids_of_learned])
+        return text and ItemText(text.encoder, text.vectors[self._whole.ids_of_learned], None)
 
     @cached_property
     def has_text_vector(self) -> np.ndarray:

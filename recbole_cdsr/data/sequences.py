@@ -17,6 +17,11 @@ def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return np.arange(lengths.sum()) + np.repeat(ends - np.cumsum(lengths), lengths)
 
 
+def members(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each number in `ranges`: the index of its range, and the number."""
+    return np.repeat(np.arange(len(ends)), ends - starts), ranges(starts, ends)
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(lengths)])
 

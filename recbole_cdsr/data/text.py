@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+import scipy.sparse
 
+from recbole_cdsr.data.sequences import offsets_of
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
 
 WIDTH, TFIDF, OWN_VECTORS = 128, "tfidf", "vectors"
 _SVD_WIDTH, _MOST_TERMS, _MOST_FITTED, _FEW_TEXTS, _ROWS_AT_ONCE = 192, 2**16, 100_000, 1000, 20_000
-_MOST_CHARACTERS = 2000
+_MOST_CHARACTERS, _MOST_ITEMS_OF_A_RARE_WORD = 2000, 250
+_SPARSE_PARTS = ("data", "indices", "indptr")
 _TAG = re.compile(r"</?[a-zA-Z][^<>]*>")
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no space between words, so each character is a token.
 _UNSPACED = r"\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -34,7 +37,7 @@ def _tfidf(**options: Any) -> Any:
     return TfidfVectorizer(dtype=np.float32, **common, **options)
 
 
-def _sentence_model(name: str) -> Any:
+def _sentence_features(name: str, texts: list[str]) -> np.ndarray:
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError:
@@ -43,9 +46,10 @@ def _sentence_model(name: str) -> Any:
             f"The built-in encoder is {TFIDF}."
         ) from None
     try:
-        return SentenceTransformer(name)
+        model = SentenceTransformer(name)
     except (OSError, ValueError) as error:
         raise CDSRError(f"Cannot load the sentence model '{name}': {str(error).splitlines()[0]}") from None
+    return model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
 
 
 def has_content(tables: Tables, encoder: str | None) -> np.ndarray:
@@ -69,15 +73,14 @@ class TextEncoder:
     projection: np.ndarray
     offset: np.ndarray
 
-    def encode(self, texts: list[str]) -> np.ndarray:
+    def features(self, texts: list[str]) -> Any:
         if self.name != TFIDF:
-            return self.of_features(_sentence_model(self.name).encode(texts, normalize_embeddings=True))
+            return _sentence_features(self.name, texts)
         tfidf = _tfidf(vocabulary=self.terms)
         tfidf.idf_ = self.idf
-        parts = (texts[start : start + _ROWS_AT_ONCE] for start in range(0, len(texts), _ROWS_AT_ONCE))
-        return np.concatenate([self.of_features(tfidf.transform(part)) for part in parts])
+        return tfidf.transform(texts)
 
-    def of_features(self, features: Any) -> np.ndarray:
+    def vectors(self, features: Any) -> np.ndarray:
         """Zeros where nothing in the text is known."""
         projected = features @ self.projection.astype(np.float32)
         vectors = (projected - self.offset) * projected.any(1, keepdims=True)
@@ -115,44 +118,52 @@ class ItemText:
     encoder: TextEncoder
     vectors: np.ndarray
     """By item id. An item without text has zeros."""
+    rare_words: scipy.sparse.csr_array | None
+    """By item id, TF-IDF's features of the terms that few items have."""
 
     @staticmethod
     def fitted(tables: Tables, chosen: str | None, trained: np.ndarray) -> "ItemText":
         """The encoder is fitted on the items marked `trained` alone, and gives vectors to all."""
         name, rows = encoder_for(tables, chosen), np.flatnonzero(has_content(tables, chosen))
         fitted = np.flatnonzero(trained[rows])
-        fitted = fitted[:: -(-len(fitted) // _MOST_FITTED)]
+        share, rare_words = -(-len(fitted) // _MOST_FITTED), None
+        fitted = fitted[::share]
         if name == TFIDF:
-            texts = tables.items["text"].take(rows)
-            encoder, features = _fitted_tfidf(texts.take(fitted).tolist())
-            encoded, others = np.empty((len(rows), len(encoder.offset)), np.float16), np.ones(len(rows), bool)
-            encoded[fitted], others[fitted] = encoder.of_features(features), False
-            if others.any():
-                encoded[others] = encoder.encode(texts[others].tolist())
+            encoder, features = _fitted_tfidf(tables.items["text"].take(rows[fitted]).tolist())
+            is_rare = np.bincount(features.indices, minlength=features.shape[1]) * share <= _MOST_ITEMS_OF_A_RARE_WORD
+            if len(others := np.setdiff1d(np.arange(len(rows)), fitted)):
+                parts = np.array_split(rows[others], -(-len(others) // _ROWS_AT_ONCE))
+                more = (encoder.features(tables.items["text"].take(part).tolist()) for part in parts)
+                features = scipy.sparse.vstack([features, *more], format="csr")[np.append(fitted, others).argsort()]
+            rare, lengths = features[:, is_rare], np.zeros(len(tables.items) + 1, dtype=np.int64)
+            lengths[rows + 1] = np.diff(rare.indptr)
+            rare_words = scipy.sparse.csr_array(
+                (rare.data, rare.indices, offsets_of(lengths)), (len(lengths), rare.shape[1])
+            )
         else:
-            if name == OWN_VECTORS:
-                assert tables.vectors is not None
-                features = tables.vectors[rows]
-            else:
-                features = _sentence_model(name).encode(
-                    tables.items["text"].take(rows).tolist(), normalize_embeddings=True
-                )
+            own = tables.vectors if name == OWN_VECTORS else None
+            features = _sentence_features(name, tables.items["text"].take(rows).tolist()) if own is None else own[rows]
             projection, offset = _whitening(features[fitted])
             encoder = TextEncoder(name, [], np.empty(0), projection.astype(np.float32), offset)
-            encoded = encoder.of_features(features)
-        vectors = np.zeros((len(tables.items) + 1, encoded.shape[1]), np.float32)
-        vectors[rows + 1] = encoded
-        return ItemText(encoder, vectors)
+        vectors = np.zeros((len(tables.items) + 1, len(encoder.offset)), np.float32)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            vectors[rows[start : start + _ROWS_AT_ONCE] + 1] = encoder.vectors(features[start : start + _ROWS_AT_ONCE])
+        return ItemText(encoder, vectors, rare_words)
 
     def serialised(self) -> bytes:
-        encoder = self.encoder
-        words = np.frombuffer(json.dumps([encoder.name, encoder.terms]).encode(), np.uint8)
-        arrays = {"words": words, "idf": encoder.idf, "projection": encoder.projection, "offset": encoder.offset}
-        arrays["vectors"] = self.vectors.astype(np.float16)
+        encoder, rare = self.encoder, self.rare_words
+        header = json.dumps([encoder.name, encoder.terms, None if rare is None else rare.shape]).encode()
+        arrays = {"header": np.frombuffer(header, np.uint8), "vectors": self.vectors.astype(np.float16)}
+        arrays |= {name: getattr(encoder, name) for name in ("idf", "projection", "offset")}
+        arrays |= {} if rare is None else {f"rare_words.{name}": getattr(rare, name) for name in _SPARSE_PARTS}
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
     @staticmethod
     def deserialised(content: bytes) -> "ItemText":
         arrays = safetensors.numpy.load(content)
-        (name, terms), vectors = json.loads(arrays.pop("words").tobytes()), arrays.pop("vectors")
-        return ItemText(TextEncoder(name, terms, **arrays), vectors.astype(np.float32))
+        name, terms, shape = json.loads(arrays["header"].tobytes())
+        encoder = TextEncoder(name, terms, arrays["idf"], arrays["projection"], arrays["offset"])
+        rare = shape and scipy.sparse.csr_array(
+            tuple(arrays[f"rare_words.{part}"] for part in _SPARSE_PARTS), tuple(shape)
+        )
+        return ItemText(encoder, arrays["vectors"].astype(np.float32), rare)

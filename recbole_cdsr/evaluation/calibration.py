@@ -1,200 +1,29 @@
 """What signals learn from validation targets: the lists' half-lives and the blend's weights."""
 
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import torch
-from torch import Tensor
 
-from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
-from recbole_cdsr.data.splits import Targets
-from recbole_cdsr.evaluation.ranking import by_domain, metric_of_ranks, ranks_of
+from recbole_cdsr.evaluation.blend_examples import examples_of
+from recbole_cdsr.evaluation.metrics import per_target
 from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.validation_sample import ValidationSample
 from recbole_cdsr.signals import repeats
-from recbole_cdsr.signals.base import Requests
-from recbole_cdsr.signals.blend import Blend, Case
+from recbole_cdsr.signals.blend import Blend
 from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.signals.trend import DecayedCounts, stretches
-from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
+from recbole_cdsr.signals.weights import SoftmaxFit, Weights
 
-MOST_TARGETS, FEWEST_TARGETS = 8192, 100
-_MOST_CELLS, _MOST_OF_ONE_USER = 2**30, 200
+FEWEST_TARGETS = 100
 _TREND_HALF_LIVES, _CELLS_AT_ONCE = 11, 2**20
-# A target's rivals in the fit: the best by the default weights, the best by each signal, and uniform ones for the rest.
-_BEST_OVERALL, _BEST_BY_SIGNAL, _UNIFORM = 96, 32, 64
+_TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
 
-
-@dataclass(frozen=True)
-class _Part:
-    """Validation targets of one domain. Adding `handicap` to scores applies the rules for candidates."""
-
-    batch: EvalBatch
-    requests: Requests
-    handicap: Tensor
-
-    def ranks(self, scores: Tensor, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Of scores [..., rows, items]."""
-        columns, negatives = self.batch.columns[rows], self.batch.negatives
-        rivals = None if negatives is None else torch.from_numpy(negatives[rows]).long()
-        return ranks_of(scores + self.handicap[rows], torch.from_numpy(columns), rivals).numpy()
-
-
-class Calibration:
-    """It works on a fixed sample of the validation targets, and on nothing later than they are."""
-
-    def __init__(self, scorer: Scorer) -> None:
-        assert scorer.live
-        self.scorer, self.live, self.dataset = scorer, scorer.live, scorer.dataset
-        self.targets = self._sample(self.dataset.targets("valid"))
-        self.batches = EvalDataLoader(scorer.config, self.dataset, self.targets, by_time=True)
-        self.metric = metric_of_ranks(scorer.config)
-
-    def _sample(self, targets: Targets) -> Targets:
-        random = np.random.default_rng(self.scorer.config["eval_args"]["seed"])
-        order = random.permutation(len(targets))
-        order = order[pd.Series(order).groupby(targets.users[order]).cumcount() < _MOST_OF_ONE_USER]
-        widest = int(self.dataset.learned.catalogue.sizes.max())
-        return targets.take(np.sort(order[: np.clip(_MOST_CELLS // widest, MOST_TARGETS // 4, MOST_TARGETS)]))
-
-    def _parts(self, with_model: bool) -> Iterator[_Part]:
-        for index in range(len(self.batches)):
-            batch = self.batches.collate_fn([index])
-            requests = self.scorer.requests(batch.histories, batch.domain, batch.times, with_model=with_model)
-            yield _Part(batch, requests, self.scorer.handicap(batch.histories, requests))
-
-    def _by_domain(self, ranks: np.ndarray) -> dict[str, float]:
-        return by_domain(self.metric, ranks, self.targets, self.dataset.catalogue)
-
-    def _best(self, choices: np.ndarray, ranks: np.ndarray) -> float:
-        return float(choices[np.argmax([np.mean([*self._by_domain(each).values()]) for each in ranks])])
-
-    def with_trend_half_life(self) -> SignalState:
-        state, timeline = self.live.state, self.live.timeline
-        if not (state.clock and timeline) or len(self.targets) < FEWEST_TARGETS:
-            return state
-        choices = state.clock.half_lives(_TREND_HALF_LIVES)
-        counts, ranks = DecayedCounts(timeline, choices), np.empty((len(choices), len(self.targets)))
-        for part in self._parts(with_model=False):
-            requests, indices = part.requests, part.batch.indices
-            for rows, step in stretches(
-                requests, state.clock.step, 1 + _CELLS_AT_ONCE // len(choices) // requests.width
-            ):
-                scores = counts.at(requests.domain, step)[0].float().clamp_(min=1e-30)
-                ranks[:, indices[rows]] = part.ranks(scores[:, None], rows)
-        return replace(state, trend_half_life=self._best(choices, ranks))
-
-    def with_repeat_half_life(self, state: SignalState) -> SignalState:
-        if all(self.dataset.exclude_seen) or len(self.targets) < FEWEST_TARGETS:
-            return state
-        choices, trending = repeats.HALF_LIVES, self.live.trending_list(state.trend_half_life)
-        ranks = np.empty((len(choices), len(self.targets)))
-        for part in self._parts(with_model=False):
-            scores = trending(part.requests)
-            for own, choice in zip(ranks, choices, strict=True):
-                own[part.batch.indices] = part.ranks(with_own_items_first(scores.clone(), part.requests, choice))
-        return replace(state, repeat_half_life=self._best(choices, ranks))
-
-    def with_weights(self, state: SignalState, each_signal: bool) -> tuple[SignalState, dict[str, Any]]:
-        """The blend's weights, and figures for result.json: with `each_signal`, also what each one adds."""
-        if not (blend := self.live.blend):
-            return state, {}
-        state = replace(state, weights=blend.default_weights)
-        if not len(self.targets):
-            return state, {}
-        examples, indices = self._examples(blend)
-        halves = np.array([zlib.crc32(user.encode()) % 2 for user in self.dataset.user_ids[self.targets.users]])
-        left_out = {"": slice(0)} | (blend.places if each_signal and len(blend.places) > 1 else {})
-        if enough := len(indices) >= FEWEST_TARGETS:
-            fit = SoftmaxFit(examples, blend.defaults)
-            state = replace(state, weights=fit())
-            others = [torch.from_numpy(np.flatnonzero(halves[indices] != half)) for half in (0, 1)]
-            variants = {name: [fit(rows, columns) for rows in others] for name, columns in left_out.items()}
-        else:
-            variants = {name: [blend.default_weights.without(columns)] * 2 for name, columns in left_out.items()}
-        del examples
-        crossed = self._crossed(blend, self.live.trending_list(state.trend_half_life), variants, halves)
-        whole, *parts = (self._by_domain(crossed[name]) for name in variants)
-        worth = [{domain: whole[domain] - own[domain] for domain in whole} for own in parts]
-        return state, {
-            "fitted_on": len(indices) if enough else 0,
-            "metric": self.metric,
-            "cross_validated": whole,
-            "worth": dict(zip(blend.signals, worth, strict=False)),
-        }
-
-    def _crossed(
-        self, blend: Blend, trending: TrendingList, variants: dict[str, list[Weights]], halves: np.ndarray
-    ) -> dict[str, np.ndarray]:
-        """Each variant's ranks, where a user's targets get the weights that were fitted on the other half of users."""
-        ranks = defaultdict[str, np.ndarray](lambda: np.empty(len(self.targets)))
-        for part in self._parts(with_model="model" in blend.signals):
-            for rows, case in blend.cases(part.requests):
-                indices, empty = part.batch.indices[rows], part.requests.histories.lengths[rows] == 0
-                fallback = trending(part.requests.take(rows[empty]))
-                for name, (first, second) in variants.items():
-                    in_second = torch.from_numpy(halves[indices] == 1)[:, None]
-                    scores = case.scores(torch.where(in_second, second.of(case.facts), first.of(case.facts)))
-                    scores[torch.from_numpy(empty)] = fallback
-                    ranks[name][indices] = part.ranks(scores, rows)
-        return ranks
-
-    def _examples(self, blend: Blend) -> tuple[Examples, np.ndarray]:
-        """For the targets that a blend could find, and their indices."""
-        dataset, count = self.dataset, len(self.targets)
-        # An item with no training event is in the catalogue only because it is held out, which the fit must not learn.
-        # In a time split, items yet to come must not so much as move the columns.
-        learnable = dataset.exists_after < self.targets.times.max() if dataset.in_time else dataset.popularity > 0
-        uniform = torch.from_numpy(np.random.default_rng(0).random((count, _UNIFORM)))
-        size, found = 1 + _BEST_OVERALL + _BEST_BY_SIGNAL * len(blend.signals) + _UNIFORM, np.zeros(count, dtype=bool)
-        whole = Examples(
-            torch.empty(count, blend.facts.count),
-            torch.empty(count, len(blend.defaults), size),
-            torch.empty(count, size),
-        )
-        for part in self._parts(with_model="model" in blend.signals):
-            span, targets = part.requests.span, torch.from_numpy(part.batch.columns)
-            for rows, case in blend.cases(part.requests):
-                allowed, indices = part.handicap[rows] == 0, part.batch.indices[rows]
-                if not dataset.in_time:
-                    own = part.requests.take(rows).own_items()
-                    allowed &= torch.from_numpy(learnable[span] | own)
-                pool = torch.from_numpy(np.flatnonzero(learnable[span] | (not dataset.in_time)))
-                found[indices] = allowed[range(len(rows)), targets[rows]].numpy() & (
-                    part.requests.histories.lengths[rows] > 0
-                )
-                if len(pool):
-                    columns, offsets = _rivals(blend, case, allowed, pool, targets[rows], uniform[indices])
-                    whole.facts[indices], whole.offsets[indices] = torch.from_numpy(case.facts), offsets
-                    whole.values[indices] = case.values(columns)
-        kept = np.flatnonzero(found)
-        for place, index in enumerate(kept.tolist()):  # in place, since a copy would double the peak of memory
-            whole.values[place] = whole.values[index]
-        return Examples(whole.facts[kept], whole.values[: len(kept)], whole.offsets[kept]), kept
-
-
-def _rivals(
-    blend: Blend, case: Case, allowed: Tensor, pool: Tensor, targets: Tensor, uniform: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Each target's column and its rivals' among `pool`, with the log of how many items each stands for."""
-    weights, left = blend.default_weights.of(case.facts), torch.where(allowed, 0.0, -torch.inf)
-    left.scatter_(1, targets[:, None], -torch.inf)
-    narrowed = (lambda x: x.index_select(1, pool)) if len(pool) < left.shape[1] else (lambda x: x)
-    left, each = narrowed(left), [narrowed(case.scores(weights, name)) for name in blend.signals]
-    chosen, offsets = [], [torch.zeros(len(targets), 1)]
-    for scores, count in [(torch.stack(each).sum(0), _BEST_OVERALL), *((scores, _BEST_BY_SIGNAL) for scores in each)]:
-        best = scores.add_(left).topk(min(count, len(pool)), sorted=False).indices
-        offsets.append(torch.nn.functional.pad(left.gather(1, best), (0, count - best.shape[1]), value=-torch.inf))
-        chosen.append(torch.nn.functional.pad(best, (0, count - best.shape[1])))
-        left.scatter_(1, best, -torch.inf)
-    chosen.append(drawn := (uniform * len(pool)).long())
-    offsets.append(left.gather(1, drawn) + np.log(len(pool) / _UNIFORM))
-    return torch.cat([targets[:, None], pool[torch.cat(chosen, dim=1)]], dim=1), torch.cat(offsets, dim=1)
+# Fitted on all users, on the first half of them, and on the second.
+Fits = list[Weights]
 
 
 def calibrate(scorer: Scorer, each_signal: bool = True) -> dict[str, Any]:
@@ -207,3 +36,99 @@ def calibrate(scorer: Scorer, each_signal: bool = True) -> dict[str, Any]:
         state = calibration.with_repeat_half_life(state)
     scorer.model.signal_state, figures = calibration.with_weights(state, each_signal)
     return figures
+
+
+class Calibration:
+    def __init__(self, scorer: Scorer) -> None:
+        assert scorer.live
+        self.live, self.dataset, self.sample = scorer.live, scorer.dataset, ValidationSample(scorer)
+
+    def _best(self, choices: np.ndarray, ranks: np.ndarray) -> float:
+        return float(choices[np.argmax([*map(self.sample.score, ranks)])])
+
+    def with_trend_half_life(self) -> SignalState:
+        state, timeline = self.live.state, self.live.timeline
+        if not timeline or len(self.sample) < FEWEST_TARGETS:
+            return state
+        choices = timeline.clock.half_lives(_TREND_HALF_LIVES)
+        counts, ranks = DecayedCounts(timeline, choices), np.empty((len(choices), len(self.sample)))
+        for part in self.sample.parts():
+            longest = 1 + _CELLS_AT_ONCE // len(choices) // part.requests.width
+            for rows, step in stretches(part.requests, timeline.clock.step, longest):
+                scores = counts.at(part.requests.domain, step)[0].float().clamp_(min=1e-30)
+                ranks[:, part.batch.indices[rows]] = part.ranks(scores[:, None], rows)
+        return replace(state, trend_half_life=self._best(choices, ranks))
+
+    def with_repeat_half_life(self, state: SignalState) -> SignalState:
+        if all(self.dataset.exclude_seen) or len(self.sample) < FEWEST_TARGETS:
+            return state
+        choices, trending = repeats.HALF_LIVES, self.live.trending_list(state.trend_half_life)
+        ranks = np.empty((len(choices), len(self.sample)))
+        for part in self.sample.parts():
+            scores = trending(part.requests)
+            for own, choice in zip(ranks, choices, strict=True):  # each choice writes over the same items
+                own[part.batch.indices] = part.ranks(with_own_items_first(scores, part.requests, choice))
+        return replace(state, repeat_half_life=self._best(choices, ranks))
+
+    def with_weights(self, state: SignalState, each_signal: bool) -> tuple[SignalState, dict[str, Any]]:
+        """The blend's weights, and its figures for result.json: with `each_signal`, also what each one adds."""
+        if not (blend := self.live.blend):
+            return state, {}
+        if not (sample := self.sample):
+            return replace(state, weights=blend.default_weights), {}
+        halves = np.array([zlib.crc32(user.encode()) % 2 for user in self.dataset.user_ids[sample.targets.users]])
+        ages = self.dataset.in_time and "model" in blend.signals
+        judged = list(blend.signals) if each_signal and len(blend.signals) > 1 else []
+        whole, without, count = self._fits(blend, halves, judged or ["model"] * ages)
+        trusted = {1.0: whole}
+        if ages and count:
+            pairs = list(zip(without["model"], whole, strict=True))
+            trusted = {
+                trust: [start.towards(end, trust) for start, end in pairs] for trust in _TRUST_IN_AN_AGEING_MODEL
+            }
+        variants = [*trusted.values(), *(without[name] for name in judged)]
+        ranks = self._crossed(blend, self.live.trending_list(state.trend_half_life), variants, halves)
+        choice, all_signals = (
+            self._first_near_the_best(ranks[: len(trusted)]),
+            sample.by_domain(ranks[len(trusted) - 1]),
+        )
+        worth = {
+            name: {domain: all_signals[domain] - value for domain, value in sample.by_domain(own).items()}
+            for name, own in zip(judged, ranks[len(trusted) :], strict=True)
+        }
+        return replace(state, weights=variants[choice][0]), {
+            "fitted_on": count,
+            "metric": sample.metric,
+            "cross_validated": sample.by_domain(ranks[choice]),
+            "worth": worth,
+            "trust_in_model": list(trusted)[choice],
+        }
+
+    def _fits(self, blend: Blend, halves: np.ndarray, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
+        """With all signals, without each of some, and the number of targets. Too few leave the defaults."""
+        groups = examples_of(self.sample, blend, halves)
+        if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
+            defaults = blend.default_weights
+            return [defaults] * 3, {name: [defaults.without(blend.places[name])] * 3 for name in left_out}, 0
+        fit = SoftmaxFit(groups, blend.defaults)
+        return fit(), {name: fit(blend.places[name]) for name in left_out}, count
+
+    def _crossed(self, blend: Blend, trending: TrendingList, variants: list[Fits], halves: np.ndarray) -> np.ndarray:
+        """Each variant's ranks, where a user's targets get the weights that were fitted on the other half of users."""
+        ranks = np.empty((len(variants), len(self.sample)))
+        for part in self.sample.parts(with_model="model" in blend.signals):
+            requests, indices = part.requests, part.batch.indices
+            if len(new := np.flatnonzero(requests.histories.lengths == 0)):
+                ranks[:, indices[new]] = part.ranks(trending(requests.take(new)), new)
+            for rows, case in blend.cases(requests, np.flatnonzero(requests.histories.lengths)):
+                in_second = torch.from_numpy(halves[indices[rows]] == 1)[:, None]
+                for own, (_, for_second, for_first) in zip(ranks, variants, strict=True):
+                    weights = torch.where(in_second, for_second.of(case.facts), for_first.of(case.facts))
+                    own[indices[rows]] = part.ranks(case.scores(weights), rows)
+        return ranks
+
+    def _first_near_the_best(self, ranks: np.ndarray) -> int:
+        """Within one standard error. A model is older at any later request, so it gets no trust beyond that."""
+        scores, values = np.array([*map(self.sample.score, ranks)]), per_target(self.sample.metric, ranks)
+        errors = (values - values[scores.argmax()]).std(1) / np.sqrt(ranks.shape[1])
+        return int(np.argmax(scores >= scores.max() - errors))

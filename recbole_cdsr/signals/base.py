@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
@@ -58,7 +59,7 @@ class Requests:
         marks[self.rows[events], self.histories.items[events] - self.span.start] = True
         return marks
 
-    def cells(self, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
+    def cells(self, rows: np.ndarray, items: np.ndarray | int) -> np.ndarray:
         """The places of these requests' items among the flattened scores."""
         return rows * self.width + items - self.span.start
 
@@ -94,15 +95,18 @@ class DenseEvidence:
 
 @dataclass(frozen=True)
 class SparseEvidence:
-    """`values` [F, N] of N distinct cells. All other cells have zeros."""
+    """`values` [F, N] of N cells, in rising order. All other cells have zeros."""
 
     cells: np.ndarray
     values: np.ndarray
     width: int
 
     def add_to(self, scores: Tensor, weights: Tensor) -> None:
-        weighed = np.einsum("nf,fn->n", weights.numpy().take(self.cells // self.width, axis=0), self.values)
-        scores.numpy().reshape(-1)[self.cells] += weighed
+        weighed = np.empty(len(self.cells), dtype=np.float32)
+        bounds = self.cells.searchsorted(np.arange(len(scores) + 1) * self.width).tolist()
+        for own, (start, end) in zip(weights.numpy(), pairwise(bounds), strict=True):
+            np.dot(own, self.values[:, start:end], out=weighed[start:end])
+        np.add.at(scores.numpy().reshape(-1), self.cells, weighed)
 
     def at(self, columns: Tensor) -> Tensor:
         places = np.zeros(len(columns) * self.width, dtype=np.int32)

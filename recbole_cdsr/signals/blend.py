@@ -43,21 +43,22 @@ class Blend:
         self.defaults = np.concatenate([signal.defaults for signal in signals.values()])
         self.default_weights = Weights.constant(self.defaults, facts.count)
 
-    def cases(self, requests: Requests) -> Iterator[tuple[np.ndarray, Case]]:
-        """Some rows at a time, in order of time, so that their scores and their steps' trends take little memory."""
-        order, timeline = requests.times.argsort(kind="stable"), self.facts.timeline
+    def cases(self, requests: Requests, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Case]]:
+        """The chosen rows in order of time, so few at once that their scores and trends take little memory."""
+        order, timeline = chosen[requests.times[chosen].argsort(kind="stable")], self.facts.timeline
         steps = requests.times[order] // timeline.clock.step if timeline else np.zeros(len(order))
         changes, start = np.cumsum(np.diff(steps, prepend=steps[:1]) != 0), 0
         while start < len(order):
             end = changes.searchsorted(changes[start] + _STEP_CELLS_AT_ONCE // requests.width, side="right")
             rows = order[start : min(end, start + 1 + _CELLS_AT_ONCE // requests.width)]
-            part = requests if len(order) == 1 else requests.take(rows)
+            part = requests if len(requests) == 1 else requests.take(rows)
             evidence = {name: signal(part) for name, signal in self.signals.items()}
             yield rows, Case(self.facts(part), evidence, self.places, requests.width)
             start += len(rows)
 
     def scores(self, requests: Requests, weights: Weights) -> Tensor:
+        """The rows of empty histories are left for the caller to fill."""
         scores = torch.empty(len(requests), requests.width)
-        for rows, case in self.cases(requests):
+        for rows, case in self.cases(requests, np.flatnonzero(requests.histories.lengths)):
             scores.numpy()[rows] = case.scores(weights.of(case.facts)).numpy()
         return scores

@@ -63,7 +63,8 @@ class SignalState:
     @staticmethod
     def unfitted(dataset: CDSRDataset, blend: bool | list[str], with_model: bool) -> "SignalState":
         clock = Clock.of(dataset.train.times)
-        off = (() if clock else NEED_A_CALENDAR) + (() if dataset.uses_text else ("text",))
+        other_types, off = _other_types(dataset), [] if clock else [*NEED_A_CALENDAR]
+        off += ["text"] * (not dataset.uses_text) + ["repeats"] * (all(dataset.exclude_seen) and not other_types)
         usable = [name for name in signals_asked(blend) if name not in off]
         return SignalState(
             clock=clock,
@@ -71,7 +72,7 @@ class SignalState:
             repeat_half_life=16.0,
             signals=(*["model"] * with_model, *usable) if usable else (),
             exclude_seen=tuple(dataset.exclude_seen),
-            other_types=_other_types(dataset),
+            other_types=other_types,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -111,8 +112,9 @@ class Live:
         if name == "model":
             return ModelScore(self.dataset.popularity > 0, self._known_to_model)
         if name == "text":
+            catalogue = self.dataset.catalogue
             assert self.dataset.item_text
-            return TextLikeness(self.dataset.item_text.vectors)
+            return TextLikeness(self.dataset.item_text, [*map(catalogue.span, range(len(catalogue.domains)))])
         if name == "repeats":
             return Repeats(
                 self.timeline, self.state.exclude_seen, [*map(self.dataset.event_types.index, self.state.other_types)]

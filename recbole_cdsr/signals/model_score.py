@@ -15,7 +15,7 @@ class ModelScore:
     Both are 0 for an item that the model knows nothing of.
     """
 
-    defaults = np.array([0.8, 0.0])
+    defaults = np.array([0.6, 0.1])
 
     def __init__(self, trained: np.ndarray, known: np.ndarray) -> None:
         """The mean and the deviation are those of the `trained` items, which no item yet to come can move."""

@@ -11,7 +11,7 @@ from torch import Tensor
 # The prior's precision, around a default weight and around no dependence on a fact. So few targets leave the defaults.
 _DEFAULT_PRECISION, _FACT_PRECISION, _HELD_AT_ZERO = 3.0, 100.0, 1e9
 _FACT_RANGE = (0.01, 0.99)
-_ROWS_PER_BLOCK, _MOST_STEPS, _NEGLIGIBLE_GAIN = 128, 30, 1e-4
+_MOST_STEPS, _NEGLIGIBLE_GAIN = 40, 2e-3
 
 _Array = Annotated[np.ndarray, PlainValidator(lambda rows: np.array(rows, float)), PlainSerializer(np.ndarray.tolist)]
 
@@ -34,6 +34,9 @@ class Weights:
         matrix[:, columns] = 0
         return replace(self, matrix=matrix)
 
+    def towards(self, other: "Weights", share: float) -> "Weights":
+        return replace(self, matrix=self.matrix + share * (other.matrix - self.matrix))
+
     def of(self, facts: np.ndarray) -> Tensor:
         return torch.from_numpy(np.clip(facts, self.low, self.high) @ self.matrix).float()
 
@@ -46,57 +49,66 @@ class Examples:
     values: Tensor  # [N, F, K]
     offsets: Tensor  # [N, K], the log of the number of items that a candidate stands for
 
-    def take(self, rows: Tensor | slice) -> "Examples":
-        return Examples(*(getattr(self, field.name)[rows] for field in fields(self)))
+    def take(self, rows: Tensor) -> "Examples":
+        return Examples(self.facts[rows], self.values[rows], self.offsets[rows])
+
+    @staticmethod
+    def joined(parts: list["Examples"]) -> "Examples":
+        return Examples(*(torch.cat([getattr(part, field.name) for part in parts]) for field in fields(Examples)))
 
 
 class SoftmaxFit:
     """The weights under which the targets are most likely, by Newton's method. The loss is convex."""
 
-    def __init__(self, examples: Examples, defaults: np.ndarray) -> None:
-        facts, self.defaults = examples.facts.double().numpy(), torch.from_numpy(defaults)
+    def __init__(self, groups: list[list[Examples]], defaults: np.ndarray) -> None:
+        """Each group of examples comes in blocks that are small enough for the processor's cache."""
+        facts = torch.cat([block.facts for group in groups for block in group]).double().numpy()
         self.low, self.high = np.quantile(facts, _FACT_RANGE, axis=0, method="nearest")
         facts = np.clip(facts, self.low, self.high)
         self.centre, self.scale = facts.mean(0), np.where(self.low < self.high, facts.std(0), np.inf)
         self.centre[0], self.scale[0] = 0, 1
-        self.examples = Examples(
-            torch.from_numpy((facts - self.centre) / self.scale).float(), examples.values, examples.offsets
-        )
-        self._start = torch.from_numpy(Weights.constant(defaults, len(self.low)).matrix)
+        self.groups = [[self._standardised(block) for block in group] for group in groups]
+        self.prior = torch.from_numpy(Weights.constant(defaults, len(self.low)).matrix)
+        self._start = self.prior
 
-    def __call__(self, rows: Tensor | None = None, without: slice = slice(0)) -> Weights:
-        """Fitted on some rows, with some weights held at zero. A fit on everything speeds up the later ones."""
-        prior = torch.from_numpy(Weights.constant(self.defaults.numpy(), len(self.low)).matrix)
-        precision, point = torch.full_like(prior, _FACT_PRECISION), self._start.clone()
+    def _standardised(self, block: Examples) -> Examples:
+        facts = (np.clip(block.facts.numpy(), self.low, self.high) - self.centre) / self.scale
+        return replace(block, facts=torch.from_numpy(facts).float())
+
+    def __call__(self, without: slice | None = None) -> list[Weights]:
+        """Fitted on all groups and then on each alone, with some columns held at zero."""
+        left_out = without or slice(0)
+        whole = self._optimum([block for group in self.groups for block in group], self._start, left_out)
+        self._start = self._start if without else whole
+        points = [whole, *(self._optimum(group, whole, left_out) for group in self.groups)]
+        matrices = np.stack(points) / self.scale[:, None]
+        matrices[:, 0] -= self.centre @ matrices
+        return [Weights(self.low, self.high, matrix).without(left_out) for matrix in matrices]
+
+    def _optimum(self, blocks: list[Examples], start: Tensor, left_out: slice) -> Tensor:
+        prior, point, precision = self.prior.clone(), start.clone(), torch.full_like(start, _FACT_PRECISION)
         precision[0] = _DEFAULT_PRECISION
-        prior[:, without], point[:, without], precision[:, without] = 0, 0, _HELD_AT_ZERO
-        blocks = (torch.arange(len(self.examples.facts)) if rows is None else rows).split(_ROWS_PER_BLOCK)
+        prior[:, left_out], point[:, left_out], precision[:, left_out] = 0, 0, _HELD_AT_ZERO
 
-        def terms(point: Tensor) -> tuple[float, Tensor, Tensor]:
-            total = [
-                (precision * (point - prior) ** 2).sum() / 2,
-                precision * (point - prior),
-                precision.flatten().diag(),
-            ]
+        def terms(point: Tensor) -> list[Tensor]:
+            pull = precision * (point - prior)
+            totals = [(pull * (point - prior)).sum() / 2, pull, precision.flatten().diag()]
             for block in blocks:
-                for index, term in enumerate(_loss_terms(self.examples.take(block), point.float())):
-                    total[index] += term
-            return float(total[0]), total[1], total[2]
+                for total, term in zip(totals, _loss_terms(block, point.float()), strict=True):
+                    total += term
+            return totals
 
         (loss, gradient, hessian), length = terms(point), 1.0
+        negligible = _NEGLIGIBLE_GAIN * max(1, sum(len(block.facts) for block in blocks))
         for _ in range(_MOST_STEPS):
             step = torch.linalg.solve(hessian, gradient.flatten()).view_as(point) * length
-            if (step * gradient).sum() < _NEGLIGIBLE_GAIN * sum(map(len, blocks)):
-                break
+            if (step * gradient).sum() < negligible:  # so near the optimum, a step needs no check
+                return point - step
             if (found := terms(point - step))[0] < loss:
                 point, (loss, gradient, hessian), length = point - step, found, 1.0
             else:
                 length /= 3
-        if rows is None and without == slice(0):
-            self._start = point
-        matrix = point.numpy() / self.scale[:, None]
-        matrix[0] -= self.centre @ matrix
-        return Weights(self.low, self.high, matrix).without(without)
+        return point
 
 
 def _loss_terms(examples: Examples, matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:

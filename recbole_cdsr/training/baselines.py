@@ -43,7 +43,7 @@ def beside_baselines(scorer: Scorer, test: Evaluation) -> dict[str, Any]:
     # A run with signals has chosen the trend's half-life in the same way.
     state = replace(scorer.live.state, signals=(), weights=None) if scorer.live else calibration.with_trend_half_life()
     state = calibration.with_repeat_half_life(state)
-    batches = EvalDataLoader(calibration.scorer.config, dataset, targets)
+    batches = EvalDataLoader(calibration.sample.scorer.config, dataset, targets)
     for name in ("Trending", "Repeat", "Pop"):
         is_trending = name == "Repeat" and all(dataset.exclude_seen)
         ranks[name] = (

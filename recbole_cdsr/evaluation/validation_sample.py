@@ -1,0 +1,58 @@
+"""The validation targets that signals learn from."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
+from recbole_cdsr.evaluation.ranking import by_domain, metric_of_ranks, ranks_of
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.signals.base import Requests
+
+_MOST_TARGETS, _MOST_CELLS, _MOST_OF_ONE_USER = 8192, 2**30, 200
+
+
+@dataclass(frozen=True)
+class Part:
+    """Targets of one domain. Adding `handicap` to scores applies the rules for candidates."""
+
+    batch: EvalBatch
+    requests: Requests
+    handicap: Tensor
+
+    def ranks(self, scores: Tensor, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Of scores [..., rows, items]."""
+        columns, negatives = self.batch.columns[rows], self.batch.negatives
+        rivals = None if negatives is None else torch.from_numpy(negatives[rows]).long()
+        return ranks_of(scores + self.handicap[rows], torch.from_numpy(columns), rivals).numpy()
+
+
+class ValidationSample:
+    """A fixed sample, in which no bot can prevail. Nothing later than the validation period has a say in it."""
+
+    def __init__(self, scorer: Scorer) -> None:
+        self.scorer, self.dataset, self.metric = scorer, scorer.dataset, metric_of_ranks(scorer.config)
+        targets, widest = self.dataset.targets("valid"), int(self.dataset.learned.catalogue.sizes.max())
+        order = np.random.default_rng(scorer.config["eval_args"]["seed"]).permutation(len(targets))
+        order = order[pd.Series(order).groupby(targets.users[order]).cumcount() < _MOST_OF_ONE_USER]
+        self.targets = targets.take(np.sort(order[: np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS)]))
+        self._batches = EvalDataLoader(scorer.config, self.dataset, self.targets)
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def parts(self, with_model: bool = False) -> Iterator[Part]:
+        for index in range(len(self._batches)):
+            batch = self._batches.collate_fn([index])
+            requests = self.scorer.requests(batch.histories, batch.domain, batch.times, with_model)
+            yield Part(batch, requests, self.scorer.handicap(batch.histories, requests))
+
+    def by_domain(self, ranks: np.ndarray) -> dict[str, float]:
+        return by_domain(self.metric, ranks, self.targets, self.dataset.catalogue)
+
+    def score(self, ranks: np.ndarray) -> float:
+        return float(np.mean([*self.by_domain(ranks).values()]))
