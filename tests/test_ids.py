@@ -164,6 +164,7 @@ def test_ids_that_an_earlier_release_stored_stay_addressable():
     for typed, position in [*zip(stored, range(6), strict=True), (1001, 0), ("x", 1), (5.0, 2), ("-a", 5)]:
         assert np.flatnonzero(listed_items(dataset.catalogue, [typed], LogOptions())[0]).tolist() == [position + 1]
         history = pd.DataFrame({"user": "u", "item": [typed], "time": 1})
-        assert new_histories(dataset, history, LogOptions()).sequences.items.tolist() == [position + 1]
+        request = new_histories(dataset, StoredUsers(dataset), history, LogOptions(), None)
+        assert request.sequences.items.tolist() == [position + 1]
         request = StoredUsers(dataset).request([typed])
         assert (request.user_ids.tolist(), request.rows.tolist()) == ([stored[position]], [position])

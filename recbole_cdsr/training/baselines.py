@@ -34,6 +34,7 @@ def beside_baselines(scorer: Scorer, test: Evaluation) -> dict[str, Any]:
 
     def scorer_of(name: str, state: Any = None) -> Scorer:
         settings = {key: scorer.config.settings[key] for key in _SHARED} | {"use_gpu": False}
+        settings |= {key: scorer.config[key] for key in ("USER_ID_FIELD", "ITEM_ID_FIELD")}
         config = LayeredConfig(builtin_model(name), scorer.config["dataset"], settings)
         model = config.model_class(config, dataset.learned)
         model.signal_state = state
