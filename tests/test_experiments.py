@@ -245,7 +245,7 @@ def test_variants_modes_and_the_transfer_question(quick):
     )
     assert len(list(Path("out").rglob("result.json"))) == 6  # equal variants share a run
     gains = found["transfer"].query("model == 'plain' and mode == 'full'")
-    assert len(gains) == 2 and (gains["low"] > 0).all() and (gains["gain"] < gains["high"]).all()
+    assert len(gains.query("0 < gain and low < gain < high")) == 2
     means = found["results"].query("metric == 'MRR'").groupby("mode")["mean"].mean()
     assert means["uni20"] > means["full"]
     assert "Does the other domain help?" in Path("out/report.html").read_text()

@@ -166,5 +166,5 @@ def test_ids_that_an_earlier_release_stored_stay_addressable():
         history = pd.DataFrame({"user": "u", "item": [typed], "time": 1})
         request = new_histories(dataset, StoredUsers(dataset), history, LogOptions(), None)
         assert request.sequences.items.tolist() == [position + 1]
-        request = StoredUsers(dataset).request([typed])
+        request = StoredUsers(dataset).request([typed], None)
         assert (request.user_ids.tolist(), request.rows.tolist()) == ([stored[position]], [position])
