@@ -11,6 +11,7 @@ _PUBLIC = {
     "inspect": "data.inspection",
     "train": "training.run",
     "refit": "training.run",
+    "update": "training.update",
     "evaluate": "runs.results",
     "Recommender": "serving.recommender",
     "tune": "experiments.tuning.sweep",

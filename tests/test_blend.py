@@ -195,7 +195,7 @@ def test_too_few_targets_leave_sound_defaults(caplog):
 @pytest.mark.parametrize("times", [lambda log: log.groupby("user_id").cumcount(), lambda log: 1_700_000_000])
 def test_without_a_calendar_its_signals_are_off(times):
     build("shop", log=random_log(8, users=150).assign(timestamp=times))
-    result = train("ABXILive", "shop", run_dir="run", **QUICK)
+    result = train("ABXILive", "shop", run_dir="run", exclude_seen=False, **QUICK)
     assert result["blend"]["signals"] == ["model", "repeats"] and not result["knows_request_time"]
     assert "these signals are off: trend, neighbours" in Path("run/train.log").read_text()
     assert result["baselines"]["lists"]["Trending"] == result["baselines"]["lists"]["Pop"]

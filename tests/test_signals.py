@@ -21,7 +21,7 @@ from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.model_score import ModelScore
 from recbole_cdsr.signals.timeline import Timeline
 from recbole_cdsr.signals.trend import Trend
-from recbole_cdsr.signals.weights import Examples, SoftmaxFit
+from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
 
 CLOCK = Clock(step=10, span=40, shortest=1.5, silence=3)
 START, DAY = 1_700_000_000 * SECOND, 86_400 * SECOND
@@ -248,7 +248,7 @@ def test_the_fit_finds_the_optimum_of_the_plain_loss():
         return standard @ (matrix.detach() * kept)
 
     blocks = [Examples(facts, values, offsets).take(rows) for rows in torch.arange(600).split(150)]
-    fit = SoftmaxFit([blocks[:2], blocks[2:]], defaults)
+    fit = SoftmaxFit([blocks[:2], blocks[2:]], Weights.constant(defaults, 3))
     for without, kept in ((None, [1, 1, 1, 1]), (slice(0, 1), [0, 1, 1, 1])):
         for weights, rows in zip(fit(without), (slice(600), slice(300), slice(300, 600)), strict=True):
             torch.testing.assert_close(weights.of(facts.numpy()), plain(rows, torch.tensor(kept)), atol=0.01, rtol=0)

@@ -29,6 +29,11 @@ model_and_data = together(
     option("--model", metavar="NAME", help="ABXI, ABXIPlus, CA-CDSR, SASRec, one of RecBole's, or your .py file"),
     option("--dataset", metavar="NAME", help="demo, food_kitchen, beauty_electronics, movie_book, or your own"),
 )
+item_files = together(
+    option("--items", metavar="[NAME=]FILE...", multiple=True, help="the catalogue: item_id, domain, title and more"),
+    option("--text_columns", metavar="A,B", help="the catalogue's columns of text, if not title alone"),
+    option("--item_vectors", metavar="[NAME=]FILE...", multiple=True, help="own vectors: item_id, domain, v0, v1, ..."),
+)
 on_ray = together(
     option("--cpus_per_trial", type=float, help="CPUs, and so threads, for each run"),
     option("--gpus_per_trial", type=float, help="GPUs for each run, such as 0.5 to share one"),
@@ -52,6 +57,7 @@ request = together(
     option("--domain", metavar="NAME", help="only this domain"),
     option("--users", metavar="ID...", multiple=True, help="only these stored users"),
     option("--history", metavar="FILE", help="or new histories: user_id, item_id, domain, timestamp"),
+    option("--append", cls=Flag, help="add the history's events to those that the run has of its users"),
     option("--at", metavar="TIME", help="answer as of this moment, from the events before it"),
     output_file,
 )
@@ -91,9 +97,7 @@ def evaluate(**given: Any) -> None:
 @option("--log", metavar="FILE...", multiple=True, help="or files or folders of one log, with any domain column")
 @option("--c2dsr", metavar="FOLDER", help="or a folder in the format of C2DSR's release")
 @option("--dataset", metavar="NAME", help="or a data set whose events and protocol to copy, such as food_kitchen")
-@option("--items", metavar="[NAME=]FILE...", multiple=True, help="the catalogue: item_id, domain, title and more")
-@option("--text_columns", metavar="A,B", help="the catalogue's columns of text, if not title alone")
-@option("--item_vectors", metavar="[NAME=]FILE...", multiple=True, help="own vectors: item_id, domain, v0, v1, ...")
+@item_files
 @option("--target_events", metavar="A,B", help="the event types to predict, such as buy; the others are history only")
 @data_path
 @option("--replace", cls=Flag, help="replace the data set if it exists")
@@ -120,12 +124,14 @@ def evaluate(**given: Any) -> None:
 @option("--test", metavar="[NAME=]FILE...", multiple=True, help="and its test events")
 def build(name: str, **given: Any) -> None:
     """Turn logs into the data set NAME."""
-    if "domains" in given:
-        given |= {
-            key: by_domain(key.removesuffix("s"), given[key]) for key in given.keys() & {"domains", "valid", "test"}
-        }
-    given |= {key: item_sources(given[key]) for key in given.keys() & {"items", "item_vectors"}}
-    printing.build_steps(name, given.get("data_path", "dataset_atomic"), api.build(name, **given))
+    printing.build_steps(name, given.get("data_path", "dataset_atomic"), api.build(name, **_with_sources(given)))
+
+
+def _with_sources(given: dict[str, Any]) -> dict[str, Any]:
+    """NAME=FILE entries as mappings from domains to files."""
+    logs = given.keys() & {"domains", "valid", "test"} if "domains" in given else ()
+    given |= {key: by_domain(key.removesuffix("s"), given[key]) for key in logs}
+    return given | {key: item_sources(given[key]) for key in given.keys() & {"items", "item_vectors"}}
 
 
 @program.command()
@@ -188,6 +194,21 @@ def export(output: str | None = None, **given: Any) -> None:
 def refit(**given: Any) -> None:
     """Train a run's settings on all events, held-out ones too."""
     printing.metrics(api.refit(**given))
+
+
+@program.command()
+@argument("source_dir")
+@option("--log", metavar="FILE...", multiple=True, help="new events: files or folders of one log")
+@option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="or each domain's log")
+@item_files
+@option("--epochs", type=int, help="passes over the new events; 0 only refreshes histories, signals and graphs")
+@option("--run_dir", metavar="DIR", help="the new run's folder")
+@option("--use_gpu", cls=Flag, help="use a GPU if there is one")
+@own_model
+@reading
+def update(**given: Any) -> None:
+    """Make a new run from a finished one and new events or items."""
+    printing.update(api.update(**_with_sources(given)))
 
 
 @program.command(**_WITH_SETTINGS)

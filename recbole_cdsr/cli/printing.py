@@ -35,28 +35,36 @@ def metrics(result: dict[str, Any]) -> None:
         rows = [[signal, *(f"{gain:+.4f}" for gain in gains.values())] for signal, gains in worth.items()]
         title = f"What each signal adds to all the others: validation {blend['metric']}, cross-validated"
         print_table(title, ["", *domains], [*rows, ["all together", *domains.values()]])
-    if "baselines" in result:
-        _beside_baselines(result)
+    title = "Beside lists that need no model, in the test"
+    if (
+        "baselines" in result
+        and _beside_baselines(result["model"], result["baselines"], title)
+        and "blend" not in result
+    ):
+        print("Try --model=ABXILive, which weighs a model with these signals.")
 
 
-def _beside_baselines(result: dict[str, Any]) -> None:
-    found = result["baselines"]
-    own, lists = found["model"], found["lists"]
-    rows = [[name, *figures.values()] for name, figures in [(result["model"], own), *lists.items()]]
-    sampled = found["targets"] < sum(domain["targets"] for domain in result["test"].values())
-    title = f"Beside lists that need no model: test {found['metric']}" + f", on {found['targets']:,} targets" * sampled
-    print_table(title, ["", *own], rows)
-    behind = False
+def _beside_baselines(model: str, found: dict[str, Any], title: str) -> bool:
+    """Whether the model is behind a list in some domain."""
+    own, lists, behind = found["model"], found["lists"], False
+    rows = [[name, *figures.values()] for name, figures in [(model, own), *lists.items()]]
+    print_table(f"{title}: {found['metric']} on {found['targets']:,} targets", ["", *own], rows)
     for domain, value in own.items():
         best, rival = max(((name, figures[domain]) for name, figures in lists.items()), key=lambda pair: pair[1])
         verdict = "level with" if value == rival else "ahead of" if value > rival else "BEHIND"
+        margin = f" ({value / rival - 1:+.0%})" if rival and value != rival else ""
+        print(f"In {domain}, {model} is {verdict} {'the best list, ' * (len(lists) > 1)}{best}{margin}.")
         behind |= value < rival
-        print(
-            f"In {domain}, {result['model']} is {verdict} the best list, {best}"
-            + (f" ({value / rival - 1:+.0%})." if rival and value != rival else ".")
-        )
-    if behind and "blend" not in result:
-        print("Try --model=ABXILive, which weighs a model with these signals.")
+    return behind
+
+
+def update(result: dict[str, Any]) -> None:
+    found = result["update"]
+    print_table(
+        f"Updated {result['model']}", ["", "count"], [(step, f"{count:,}") for step, count in found["counts"].items()]
+    )
+    if "drift" in found:
+        _beside_baselines(result["model"], found["drift"], "How the old run ranked the new events")
 
 
 def build_steps(name: str, place: str, counts: dict[str, int]) -> None:

@@ -97,20 +97,49 @@ def _whitening(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return projection, (mean @ projection).astype(np.float32)
 
 
-def _fitted_tfidf(texts: list[str]) -> tuple[TextEncoder, Any]:
-    """The encoder, and the features of these texts."""
+def _fitted_rows(tables: Tables, encoder: str, trained: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows of the items with content, the places among them of those to fit on, and how many each stands for."""
+    rows = np.flatnonzero(has_content(tables, encoder))
+    fitted = np.flatnonzero(trained[rows])
+    share = -(-len(fitted) // _MOST_FITTED)
+    return rows, fitted[::share], share
+
+
+def _words(tables: Tables, trained: np.ndarray) -> tuple[Any, Any, scipy.sparse.csr_array]:
+    """TF-IDF, fitted on trained items; its features of the items with text; and by item id, those of rare terms."""
+    (rows, fitted, share), texts = _fitted_rows(tables, TFIDF, trained), tables.items["text"]
+    tfidf, sample = (
+        _tfidf(min_df=1 + (len(fitted) > _FEW_TEXTS), max_features=_MOST_TERMS),
+        texts.take(rows[fitted]).tolist(),
+    )
+    try:
+        features = tfidf.fit_transform(sample)
+    except ValueError:  # no word, or in a large catalogue none that two items share
+        features = (tfidf := _tfidf(vocabulary=[" "])).fit_transform(sample)
+    is_rare = np.bincount(features.indices, minlength=features.shape[1]) * share <= _MOST_ITEMS_OF_A_RARE_WORD
+    if len(others := np.setdiff1d(np.arange(len(rows)), fitted)):
+        more = (tfidf.transform(texts.take(part).tolist()) for part in _in_parts(rows[others]))
+        features = scipy.sparse.vstack([features, *more], format="csr")[np.append(fitted, others).argsort()]
+    rare, lengths = features[:, is_rare], np.zeros(len(texts) + 1, dtype=np.int64)
+    lengths[rows + 1] = np.diff(rare.indptr)
+    return (
+        tfidf,
+        features,
+        scipy.sparse.csr_array((rare.data, rare.indices, offsets_of(lengths)), (len(lengths), rare.shape[1])),
+    )
+
+
+def _in_parts(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
+
+
+def _tfidf_encoder(tfidf: Any, features: Any) -> TextEncoder:
     from sklearn.utils.extmath import randomized_svd
 
-    try:
-        tfidf = _tfidf(min_df=1 + (len(texts) > _FEW_TEXTS), max_features=_MOST_TERMS)
-        features = tfidf.fit_transform(texts)
-    except ValueError:  # no word, or in a large catalogue none that two items share
-        tfidf = _tfidf(vocabulary=[" "])
-        features = tfidf.fit_transform(texts)
     components = randomized_svd(features, min(_SVD_WIDTH, *features.shape), n_iter=2, random_state=0)[2].T
     projection, offset = _whitening(features @ components)
     terms = tfidf.get_feature_names_out().tolist()
-    return TextEncoder(TFIDF, terms, tfidf.idf_, (components @ projection).astype(np.float16), offset), features
+    return TextEncoder(TFIDF, terms, tfidf.idf_, (components @ projection).astype(np.float16), offset)
 
 
 @dataclass(frozen=True)
@@ -124,31 +153,38 @@ class ItemText:
     @staticmethod
     def fitted(tables: Tables, chosen: str | None, trained: np.ndarray) -> "ItemText":
         """The encoder is fitted on the items marked `trained` alone, and gives vectors to all."""
-        name, rows = encoder_for(tables, chosen), np.flatnonzero(has_content(tables, chosen))
-        fitted = np.flatnonzero(trained[rows])
-        share, rare_words = -(-len(fitted) // _MOST_FITTED), None
-        fitted = fitted[::share]
+        name, rare_words = encoder_for(tables, chosen), None
+        rows, fitted, _ = _fitted_rows(tables, name, trained)
         if name == TFIDF:
-            encoder, features = _fitted_tfidf(tables.items["text"].take(rows[fitted]).tolist())
-            is_rare = np.bincount(features.indices, minlength=features.shape[1]) * share <= _MOST_ITEMS_OF_A_RARE_WORD
-            if len(others := np.setdiff1d(np.arange(len(rows)), fitted)):
-                parts = np.array_split(rows[others], -(-len(others) // _ROWS_AT_ONCE))
-                more = (encoder.features(tables.items["text"].take(part).tolist()) for part in parts)
-                features = scipy.sparse.vstack([features, *more], format="csr")[np.append(fitted, others).argsort()]
-            rare, lengths = features[:, is_rare], np.zeros(len(tables.items) + 1, dtype=np.int64)
-            lengths[rows + 1] = np.diff(rare.indptr)
-            rare_words = scipy.sparse.csr_array(
-                (rare.data, rare.indices, offsets_of(lengths)), (len(lengths), rare.shape[1])
-            )
+            tfidf, features, rare_words = _words(tables, trained)
+            encoder = _tfidf_encoder(tfidf, features[fitted])
         else:
             own = tables.vectors if name == OWN_VECTORS else None
             features = _sentence_features(name, tables.items["text"].take(rows).tolist()) if own is None else own[rows]
             projection, offset = _whitening(features[fitted])
             encoder = TextEncoder(name, [], np.empty(0), projection.astype(np.float32), offset)
         vectors = np.zeros((len(tables.items) + 1, len(encoder.offset)), np.float32)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            vectors[rows[start : start + _ROWS_AT_ONCE] + 1] = encoder.vectors(features[start : start + _ROWS_AT_ONCE])
+        for part in _in_parts(np.arange(len(rows))):
+            vectors[rows[part] + 1] = encoder.vectors(features[part])
         return ItemText(encoder, vectors, rare_words)
+
+    def extended(self, earlier: Tables, tables: Tables, new_ids: np.ndarray, trained: np.ndarray) -> "ItemText":
+        """For a later catalogue, in which the item id i is `new_ids[i]`.
+
+        A model's weights rest on the encoder, so that stays. Rare words are counted afresh, for new brands' sake.
+        """
+        encoder, own = self.encoder, tables.vectors if self.encoder.name == OWN_VECTORS else None
+        vectors, changed = (
+            np.zeros((len(tables.items) + 1, self.vectors.shape[1]), np.float32),
+            has_content(tables, encoder.name).copy(),
+        )
+        if own is None:
+            same = np.flatnonzero(tables.items["text"].array.take(new_ids[1:] - 1) == earlier.items["text"].array) + 1
+            vectors[new_ids[same]], changed[new_ids[same] - 1] = self.vectors[same], False
+        for rows in _in_parts(np.flatnonzero(changed)):
+            features = encoder.features(tables.items["text"].take(rows).tolist()) if own is None else own[rows]
+            vectors[rows + 1] = encoder.vectors(features)
+        return ItemText(encoder, vectors, _words(tables, trained)[2] if encoder.name == TFIDF else None)
 
     def serialised(self) -> bytes:
         encoder, rare = self.encoder, self.rare_words

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal
 
@@ -39,10 +39,17 @@ class BuildOptions(ItemOptions, FilterOptions):
     )
 
 
-def _read_logs(
-    name: str, sources: Mapping[int, Sources | None], options: BuildOptions, skipped: Counter[str]
+def read_logs(
+    name: str | None,
+    sources: Mapping[int, Sources | None],
+    options: BuildOptions,
+    skipped: Counter[str],
+    stored: Container[str] = (),
 ) -> dict[str, Any]:
-    """The columns of `read_log`, for all logs together. Where no log names a domain, it is `name`."""
+    """The columns of `read_log`, for all logs together. Where no log names a domain, it is `name`.
+
+    `stored` has the ids of a data set that the events will join. Logs may then be empty, and so may the result.
+    """
     in_files = sources.get(VALID) is not None or sources.get(TEST) is not None
     if in_files + bool(options.split_column) + bool(options.split_dates) > 1:
         raise CDSRError(
@@ -57,7 +64,10 @@ def _read_logs(
         for domain, log in each_source(logs):
             part = {}
             with suppress(NoContent):
-                part = read_log(log, options, extra, skipped, optional=["domain"] * (domain is None))
+                in_column = ["domain"] * (domain is None)
+                part = read_log(
+                    log, options, extra + in_column * (name is None), skipped, in_column * bool(name), stored
+                )
             if not (rows := len(part.get("time", ()))):
                 empty[domain] = table_name(log)
                 continue
@@ -67,13 +77,15 @@ def _read_logs(
             part.setdefault("domain", Ids(np.zeros(rows, np.int8), objects([domain or name])))
             parts.append(part | {"split": np.full(rows, split, np.int8)} if in_files else part)
             Wanted((), (), options).check_count(sum(len(part["time"]) for part in parts), "The data set")
-        for domain in empty.keys() - filled:
+        for domain in () if stored else empty.keys() - filled:
             raise CDSRError(f"{empty[domain]} holds no events.")
+    if not parts and stored:
+        return {}
     if not parts:
         raise CDSRError("No log was given.")
     if len(has_domain) == 2:
         raise CDSRError(f"{has_domain[False]} has no domain column, and {has_domain[True]} has a domain.")
-    if False in has_domain and not has_domain[False].endswith(".inter"):  # as is usual for RecBole
+    if False in has_domain and not stored and not has_domain[False].endswith(".inter"):  # as is usual for RecBole
         logger.info("%s has no domain column, so all its events are of one domain, '%s'.", has_domain[False], name)
     if len(is_calendar) == 2 and not options.time_unit:
         raise CDSRError(
@@ -86,7 +98,7 @@ def _read_logs(
     }
     # A word such as NULL may be rare in each day's file, and frequent in a year of them.
     for role in ("user", "item") if len(parts) > 1 and options.missing_ids is None else ():
-        if nobody := columns[role].placeholders():
+        if nobody := columns[role].placeholders(stored):
             if not options.drop_incomplete:
                 cure = f"Leave them out with {option('drop_incomplete', True)}.{too_frequent(nobody[0], role)}"
                 raise CDSRError(f"Some rows of the logs have no {role}. {cure}")
@@ -132,7 +144,7 @@ def _protocol(events: pd.DataFrame, options: BuildOptions) -> dict[str, Any]:
 def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOptions) -> Tables:
     """`sources` has the logs of TRAIN, and of VALID and TEST where the split is ready-made."""
     dropped: Counter[str] = Counter()
-    columns = _read_logs(name, sources, options, dropped)
+    columns = read_logs(name, sources, options, dropped)
     users, item_ids = (pd.Index(columns[role].names, dtype="str") for role in ("user", "item"))
     columns["domain"], domains = _number_domains(columns["domain"])
     columns |= {role: columns[role].codes for role in ("user", "item")}

@@ -14,7 +14,7 @@ from recbole_cdsr.logs.item_files import NO_LAUNCH
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
 
 KEY = ["domain", "item_id"]
-_BLANKS = {"listed": False, "available_from": NO_LAUNCH}
+BLANKS = {"listed": False, "available_from": NO_LAUNCH}
 
 logger = logging.getLogger(__name__)
 
@@ -92,7 +92,7 @@ def with_items(tables: Tables, listing: pd.DataFrame) -> Tables:
     rows, moved = rows_in(listing, items), rows_in(items, old)
     for name in listing.columns.drop(KEY):
         items[name] = pd.api.extensions.take(
-            listing[name].values, rows, allow_fill=True, fill_value=_BLANKS.get(name, "")
+            listing[name].values, rows, allow_fill=True, fill_value=BLANKS.get(name, "")
         )
     vectors = None
     if tables.vectors is not None:

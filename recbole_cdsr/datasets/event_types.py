@@ -30,6 +30,13 @@ def described(found: Ids, targets: list[str] | None) -> dict[str, list[str]]:
     return {"event_types": types, "target_events": [types[index] for index in chosen]}
 
 
+def with_more(manifest: Mapping[str, Any], found: Ids) -> dict[str, list[str]]:
+    """The entries once these types have joined. They are targets only if all types were."""
+    types, targets = manifest["event_types"], manifest["target_events"]
+    names = np.array([*types, *found.names], dtype=object)
+    return described(Ids(np.arange(len(names)), names), None if targets == types else targets)
+
+
 def type_codes(found: Ids, manifest: Mapping[str, Any]) -> np.ndarray:
     """Each event's index in the data set's types."""
     return np.array(_indices(found.names, manifest["event_types"], "event type"), np.int8)[found.codes]

@@ -20,6 +20,7 @@ from recbole_cdsr.signals.weights import SoftmaxFit, Weights
 
 FEWEST_TARGETS = 100
 _TREND_HALF_LIVES, _CELLS_AT_ONCE = 11, 2**20
+FIRMNESS = 10.0
 _TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
 
 # Fitted on all users, on the first half of them, and on the second.
@@ -104,13 +105,22 @@ class Calibration:
             "trust_in_model": list(trusted)[choice],
         }
 
+    def with_weights_moved(self) -> tuple[SignalState, int]:
+        """The blend's weights, fitted again from what they are, and the number of targets. Too few leave them alone."""
+        state, blend = self.live.state, self.live.blend
+        assert blend and state.weights
+        groups = examples_of(self.sample, blend, np.zeros(len(self.sample)))
+        if (count := sum(len(block.facts) for block in groups[0])) < FEWEST_TARGETS:
+            return state, 0
+        return replace(state, weights=SoftmaxFit(groups, state.weights, firmness=FIRMNESS).on_all()), count
+
     def _fits(self, blend: Blend, halves: np.ndarray, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
         """With all signals, without each of some, and the number of targets. Too few leave the defaults."""
         groups = examples_of(self.sample, blend, halves)
         if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
             defaults = blend.default_weights
             return [defaults] * 3, {name: [defaults.without(blend.places[name])] * 3 for name in left_out}, 0
-        fit = SoftmaxFit(groups, blend.defaults)
+        fit = SoftmaxFit(groups, blend.default_weights)
         return fit(), {name: fit(blend.places[name]) for name in left_out}, count
 
     def _crossed(self, blend: Blend, trending: TrendingList, variants: list[Fits], halves: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.growth import grown
+from recbole_cdsr.model.growth import carried_over
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.live import Live, SignalState
@@ -56,7 +56,7 @@ class Scorer:
         if not self._grows:
             return self.model
         ids = self.dataset.ids_of_learned
-        return self.model.once_per_evaluation("grown", lambda: grown(self.model, self.config, self.dataset, ids))
+        return self.model.once_per_evaluation("grown", lambda: carried_over(self.model, self.config, self.dataset, ids))
 
     @property
     def network_ids(self) -> np.ndarray:

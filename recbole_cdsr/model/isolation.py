@@ -58,6 +58,10 @@ def reseed(seed: int, device: torch.device) -> None:
 
 def new_model(config: LayeredConfig, dataset: CDSRDataset) -> CDSRModel:
     """The model with the starting weights of its seed, on its device."""
+    return new_model_on(config, dataset.learned)
+
+
+def new_model_on(config: LayeredConfig, learned: CDSRDataset) -> CDSRModel:
     with isolated(config["device"]):
         reseed(config["seed"], config["device"])
-        return config.model_class(config, dataset.learned).to(config["device"])
+        return config.model_class(config, learned).to(config["device"])

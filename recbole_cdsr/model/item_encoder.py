@@ -66,6 +66,7 @@ class EventEncoder(nn.Module):
 
     def __init__(self, dataset: CDSRDataset, width: int) -> None:
         super().__init__()
+        self.names = dataset.event_types
         self.types = nn.Parameter(torch.zeros(len(dataset.event_types), width)) if dataset.event_types else None
 
     def forward(self, histories: Histories, table: Tensor) -> Tensor:

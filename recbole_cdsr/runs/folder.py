@@ -103,6 +103,11 @@ class RunFolder:
         }
 
     @property
+    def epochs_from_nothing(self) -> int:
+        """The epoch that was kept, by this run or by the first of those that it updates."""
+        return self.result.get("update", {}).get("epochs_from_nothing", self.result["best_epoch"])
+
+    @property
     def seen_rule(self) -> bool | dict[str, bool] | None:
         """As the run recorded it. Before format 3 that was only once it had finished."""
         return (self.result["protocol"] if self.finished else self.manifest).get("exclude_seen")
@@ -261,13 +266,33 @@ class RunFolder:
                 f"The run in {self.path} has a time split, where the two protocols give a model different items to "
                 f"train on. Train it again with {option('protocol', config['protocol'])}."
             )
-        dataset = CDSRDataset(config, self.tables())
-        if text_checksum := self.result.get("text_sha256"):
-            dataset.item_text = ItemText.deserialised(_checked(self.text_file, text_checksum))
-        network = new_model(config, dataset)
+        text_checksum = self.result.get("text_sha256")
+        text = ItemText.deserialised(_checked(self.text_file, text_checksum)) if text_checksum else None
+        parts = self.tables(), _checked(self.weights_file, checksum), self.signal_state, text
         try:
-            network.load_state_dict(deserialised(_checked(self.weights_file, checksum), config.model_class))
-        except RuntimeError as error:
+            return assembled(config, *parts, serving=serving)
+        except UnfitWeights as error:
             raise CDSRError(f"The weights in {self.path} do not fit its config.yaml or its model: {error}") from None
-        network.signal_state = self.signal_state
-        return Scorer(config, dataset, network.eval(), serving)
+
+
+class UnfitWeights(RuntimeError):
+    pass
+
+
+def assembled(
+    config: LayeredConfig,
+    tables: Tables,
+    weights: bytes,
+    state: SignalState | None,
+    text: ItemText | None,
+    serving: bool,
+) -> Scorer:
+    dataset = CDSRDataset(config, tables)
+    dataset.item_text = text
+    network = new_model(config, dataset)
+    try:
+        network.load_state_dict(deserialised(weights, config.model_class))
+    except RuntimeError as error:
+        raise UnfitWeights(error) from None
+    network.signal_state = state
+    return Scorer(config, dataset, network.eval(), serving)

@@ -10,11 +10,14 @@ import pandas as pd
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets.event_types import is_target, type_codes
+from recbole_cdsr.datasets.merging import not_yet_stored
 from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.logs.ids import IdIndex
 from recbole_cdsr.logs.item_lists import read_user_list
 from recbole_cdsr.logs.reading import INCOMPLETE, Log, LogOptions, read_log
 from recbole_cdsr.serving.item_lists import StoredItems
+
+Columns = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -62,30 +65,54 @@ class StoredUsers:
 
 
 def new_histories(
-    dataset: CDSRDataset, users_stored: StoredUsers, log: Log, options: LogOptions, at: int | None
+    dataset: CDSRDataset, users_stored: StoredUsers, log: Log, options: LogOptions, at: int | None, append: bool
 ) -> Request:
     """Each user's known events, ordered as the data set's own are. Users stay in order of first appearance."""
+    catalogue, manifest = dataset.catalogue, dataset.tables.manifest
+    user_ids, events, skipped = _known_events(dataset, log, options)
+    askers = users_stored.numbers(user_ids)
+    if at is not None:
+        skipped["later_events"] = int((events["time"] > at).sum())
+        events = _taken(events, events["time"] <= at)
+    if append:
+        past = Request(user_ids, dataset.sequences, np.append(-1, users_stored.rows)[askers], {}, askers, at).batch(
+            slice(None)
+        )
+        stored = {"user": past.rows, "item": past.items, "time": past.times}
+        if past.types is not None:
+            stored["event"] = dataset.type_numbers.argsort()[past.types]
+        events = _taken(events, not_yet_stored(stored, events))
+        events = {name: np.concatenate([stored[name], events[name]]) for name in events}
+    codes, distinct = pd.factorize(events["item"])
+    named = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in distinct)
+    types = (events["event"], manifest) if "event" in events else None
+    events = _taken(
+        events, event_order(manifest["ties"], (events["user"], user_ids), (codes, named), events["time"], types=types)
+    )
+    offsets, nobody = (
+        offsets_of(np.bincount(events["user"], minlength=len(user_ids))),
+        np.zeros(len(user_ids), np.int64),
+    )
+    typed = (dataset.type_numbers[events["event"]], is_target(events["event"], manifest)) if types else ()
+    sequences = Sequences(events["item"], events["time"], offsets, nobody, *typed)
+    return Request(user_ids, sequences, np.arange(len(user_ids)), skipped, askers, at)
+
+
+def _taken(events: Columns, rows: np.ndarray) -> Columns:
+    return {name: column[rows] for name, column in events.items()}
+
+
+def _known_events(dataset: CDSRDataset, log: Log, options: LogOptions) -> tuple[np.ndarray, Columns, dict[str, int]]:
+    """The users' ids, the events whose items are in the catalogue, and how many rows were skipped."""
     catalogue, stored, rows_skipped = dataset.catalogue, StoredItems(dataset.catalogue), Counter[str]()
     needed, optional = (["domain"], []) if len(catalogue.domains) > 1 else ([], ["domain"])
-    manifest = dataset.tables.manifest
-    needed += ["event"] * bool(dataset.event_types)
-    events = read_log(log, options, needed, rows_skipped, optional, stored)
-    domains = np.zeros(len(events["time"]), dtype=np.int64)
-    if "domain" in events:
-        domains = np.array(list(map(catalogue.domain_index, events["domain"].names)), np.int64)[events["domain"].codes]
-    items = stored.find(domains, events["item"].names[events["item"].codes])
-    known, user_ids = items > 0, events["user"].names
-    users, items, times = events["user"].codes[known], items[known], events["time"][known]
-    codes, distinct = pd.factorize(items)
-    named = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in distinct)
-    types = type_codes(events["event"], manifest)[known] if dataset.event_types else None
-    order = event_order(
-        manifest["ties"], (users, user_ids), (codes, named), times, types=None if types is None else (types, manifest)
-    )
-    offsets = offsets_of(np.bincount(users, minlength=len(user_ids)))
-    typed = () if types is None else (dataset.type_numbers[types[order]], is_target(types[order], manifest))
-    sequences = Sequences(items[order], times[order], offsets, np.zeros(len(user_ids), dtype=np.int64), *typed)
-    skipped = {"unknown_items": int((~known).sum()), "incomplete_rows": rows_skipped[INCOMPLETE]}
-    skipped["later_events"] = 0 if at is None else int((times > at).sum())
-    sequences = sequences if at is None else sequences.keep(sequences.times <= at)
-    return Request(user_ids, sequences, np.arange(len(user_ids)), skipped, users_stored.numbers(user_ids), at)
+    read = read_log(log, options, needed + ["event"] * bool(dataset.event_types), rows_skipped, optional, stored)
+    domains = np.zeros(len(read["time"]), dtype=np.int64)
+    if "domain" in read:
+        domains = np.array(list(map(catalogue.domain_index, read["domain"].names)), np.int64)[read["domain"].codes]
+    items = stored.find(domains, read["item"].names[read["item"].codes])
+    events = {"user": read["user"].codes, "item": items, "time": read["time"]}
+    if dataset.event_types:
+        events["event"] = type_codes(read["event"], dataset.tables.manifest)
+    skipped = {"unknown_items": int((items == 0).sum()), "incomplete_rows": rows_skipped[INCOMPLETE]}
+    return read["user"].names, _taken(events, items > 0), skipped

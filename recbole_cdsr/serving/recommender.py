@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
 from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
@@ -18,8 +19,9 @@ from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.logs.reading import Log, LogOptions
 from recbole_cdsr.logs.times import TimeOptions, parse_moment
 from recbole_cdsr.model.base import VectorModel
-from recbole_cdsr.model.registry import ModelRef
-from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.model.registry import ModelRef, find_model, portable
+from recbole_cdsr.runs.folder import RunFolder, assembled
+from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.serving.frames import ItemColumns, best_of, text, vector_frame
 from recbole_cdsr.serving.histories import Request, StoredUsers, new_histories
 from recbole_cdsr.serving.item_lists import Items, listed_items
@@ -44,6 +46,7 @@ logger = logging.getLogger(__name__)
 
 class _RequestOptions(LogOptions):
     at: Any = None
+    append: bool = False
 
 
 class _ListOptions(Settings):
@@ -56,7 +59,8 @@ class _Options(_RequestOptions, _ListOptions):
 
 
 class Recommender:
-    def __init__(self, scorer: Scorer, run_files: Iterable[Path] = ()) -> None:
+    def __init__(self, scorer: Scorer, run_files: Iterable[Path] = (), model: ModelRef | None = None) -> None:
+        self._model = model or portable(scorer.config.model_class)
         self._run_files = [path.resolve() for path in run_files]
         self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
         self._batch_size = batch_size_for(scorer.config, scorer.dataset)
@@ -65,7 +69,13 @@ class Recommender:
     def load(cls, run_dir: PathLike, model: ModelRef | None = None, use_gpu: bool = True) -> "Recommender":
         """Open a finished run. `model` is needed only for a model of your own, as its class or its file."""
         folder = RunFolder(run_dir)
-        return cls(folder.load(model, {"use_gpu": use_gpu}, serving=True), folder.table_files)
+        return cls(folder.load(model, {"use_gpu": use_gpu}, serving=True), folder.table_files, model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is put together from the run's parts, and so needs no folder."""
+        config, network = self._scorer.config, self._scorer.model
+        parts = self._dataset.tables, serialised(network.state_dict()), network.signal_state, self._dataset.item_text
+        return _from_parts, (self._model, config["dataset"], config.settings, self._run_files, *parts)
 
     @property
     def domains(self) -> list[str]:
@@ -85,8 +95,8 @@ class Recommender:
         """The top items of one domain, or of each, as `user_id, domain, rank, item_id, score, source`.
 
         They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
-        hold item ids or (domain, item id) pairs. `options` are `exclude_seen`, `at`, `item_columns` and those for
-        reading a log. `at` is the moment of the request, by default the first at which every known event counts.
+        hold item ids or (domain, item id) pairs. `options` are `exclude_seen`, `at`, `append`, `item_columns` and those
+        for reading a log. `at` is the moment of the request, by default the first at which every known event counts.
         The frame's `attrs` count what was skipped.
         """
         frames, skipped = self._stream(domain, top_k, users, history, allow, block, **options)
@@ -186,13 +196,17 @@ class Recommender:
         options = options.model_copy(update={key: getattr(options, key) or built.get(key) for key in _AS_BUILT})
         clock = TimeOptions(timezone=options.timezone, time_unit=options.time_unit)
         at = None if options.at is None else parse_moment(options.at, clock, option("at"))
+        if history is None and options.append:
+            raise CDSRError(
+                f"{option('append', True)} adds the events of a history to the stored ones. Give a history."
+            )
         if history is None:
             return self._stored.request(users, at)
         if users is not None:
             raise CDSRError("Give stored users or a history, not both.")
         if not self._scorer.model.takes_new_histories:
             raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
-        return new_histories(self._dataset, self._stored, history, options, at)
+        return new_histories(self._dataset, self._stored, history, options, at, options.append)
 
     def _parts(self, request: Request) -> Iterator[slice]:
         # One part even for no users, so that the result has its columns.
@@ -260,6 +274,10 @@ class Recommender:
             "source": text(np.where(usable[item_domains, rows], "model", fallback)),
         }
         return columns.frame(own, items)
+
+
+def _from_parts(model: ModelRef, name: str, settings: dict[str, Any], files: list[Path], *parts: Any) -> Recommender:
+    return Recommender(assembled(LayeredConfig(find_model(model), name, settings), *parts, serving=True), files, model)
 
 
 def _report(skipped: dict[str, int]) -> None:

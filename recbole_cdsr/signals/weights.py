@@ -60,16 +60,21 @@ class Examples:
 class SoftmaxFit:
     """The weights under which the targets are most likely, by Newton's method. The loss is convex."""
 
-    def __init__(self, groups: list[list[Examples]], defaults: np.ndarray) -> None:
-        """Each group of examples comes in blocks that are small enough for the processor's cache."""
+    def __init__(self, groups: list[list[Examples]], prior: Weights, firmness: float = 1.0) -> None:
+        """Each group of examples comes in blocks that are small enough for the processor's cache.
+
+        The weights are drawn towards `prior`, the more so with `firmness`.
+        """
         facts = torch.cat([block.facts for group in groups for block in group]).double().numpy()
         self.low, self.high = np.quantile(facts, _FACT_RANGE, axis=0, method="nearest")
         facts = np.clip(facts, self.low, self.high)
         self.centre, self.scale = facts.mean(0), np.where(self.low < self.high, facts.std(0), np.inf)
         self.centre[0], self.scale[0] = 0, 1
         self.groups = [[self._standardised(block) for block in group] for group in groups]
-        self.prior = torch.from_numpy(Weights.constant(defaults, len(self.low)).matrix)
-        self._start = self.prior
+        matrix = prior.matrix * np.nan_to_num(self.scale, posinf=0)[:, None]
+        matrix[0] = np.clip(facts.mean(0), prior.low, prior.high) @ prior.matrix
+        self.prior = self._start = torch.from_numpy(matrix)
+        self.firmness = firmness
 
     def _standardised(self, block: Examples) -> Examples:
         facts = (np.clip(block.facts.numpy(), self.low, self.high) - self.centre) / self.scale
@@ -81,13 +86,23 @@ class SoftmaxFit:
         whole = self._optimum([block for group in self.groups for block in group], self._start, left_out)
         self._start = self._start if without else whole
         points = [whole, *(self._optimum(group, whole, left_out) for group in self.groups)]
-        matrices = np.stack(points) / self.scale[:, None]
-        matrices[:, 0] -= self.centre @ matrices
-        return [Weights(self.low, self.high, matrix).without(left_out) for matrix in matrices]
+        return [self._weights(point).without(left_out) for point in points]
+
+    def on_all(self) -> Weights:
+        return self._weights(self._optimum([block for group in self.groups for block in group], self.prior, slice(0)))
+
+    def _weights(self, point: Tensor) -> Weights:
+        matrix = point.numpy() / self.scale[:, None]
+        matrix[0] -= self.centre @ matrix
+        return Weights(self.low, self.high, matrix)
 
     def _optimum(self, blocks: list[Examples], start: Tensor, left_out: slice) -> Tensor:
-        prior, point, precision = self.prior.clone(), start.clone(), torch.full_like(start, _FACT_PRECISION)
-        precision[0] = _DEFAULT_PRECISION
+        prior, point, precision = (
+            self.prior.clone(),
+            start.clone(),
+            torch.full_like(start, _FACT_PRECISION * self.firmness),
+        )
+        precision[0] = _DEFAULT_PRECISION * self.firmness
         prior[:, left_out], point[:, left_out], precision[:, left_out] = 0, 0, _HELD_AT_ZERO
 
         def terms(point: Tensor) -> list[Tensor]:

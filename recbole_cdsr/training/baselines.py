@@ -1,5 +1,6 @@
 """How the lists that need no model do on a run's test targets."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,29 +8,28 @@ import numpy as np
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataloader import EvalDataLoader
+from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.evaluation.calibration import Calibration
 from recbole_cdsr.evaluation.ranking import Evaluation, by_domain, evaluate_targets, metric_of_ranks
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import builtin_model
 
 _MOST_CELLS, _FEWEST_TARGETS = 2**30, 4096
-_SHARED = (
-    "eval_args",
-    "protocol",
-    "history",
-    "eval_batch_size",
-    "MAX_ITEM_LIST_LENGTH",
-    "metrics",
-    "topk",
-    "valid_metric",
-)
+_SHARED = ("eval_args", "protocol", "history", "eval_batch_size", "metrics", "topk", "valid_metric")
 
 
-def beside_baselines(scorer: Scorer, test: Evaluation) -> dict[str, Any]:
-    """The figures of the model and of each list, on all test targets or, where that would be slow, on a sample."""
-    dataset, metric = scorer.dataset, metric_of_ranks(scorer.config)
-    count = max(_MOST_CELLS // int(scorer.catalogue.sizes.max()), _FEWEST_TARGETS)
-    chosen = np.sort(np.random.default_rng(0).permutation(len(test.targets))[:count])
+def bounded(targets: Targets, catalogue: Catalogue) -> np.ndarray:
+    """The indices of all targets or, where ranking them would be slow, of a fixed sample."""
+    count = max(_MOST_CELLS // int(catalogue.sizes.max()), _FEWEST_TARGETS)
+    return np.sort(np.random.default_rng(0).permutation(len(targets))[:count])
+
+
+def beside_baselines(
+    scorer: Scorer, test: Evaluation, names: Sequence[str] = ("Trending", "Repeat", "Pop")
+) -> dict[str, Any]:
+    """The figures of the model and of each list, on the same targets."""
+    dataset, metric, chosen = scorer.dataset, metric_of_ranks(scorer.config), bounded(test.targets, scorer.catalogue)
     targets, ranks = test.targets.take(chosen), dict[str, np.ndarray]()
 
     def scorer_of(name: str, state: Any = None) -> Scorer:
@@ -43,9 +43,9 @@ def beside_baselines(scorer: Scorer, test: Evaluation) -> dict[str, Any]:
     calibration = Calibration(scorer_of("Repeat"))
     # A run with signals has chosen the trend's half-life in the same way.
     state = replace(scorer.live.state, signals=(), weights=None) if scorer.live else calibration.with_trend_half_life()
-    state = calibration.with_repeat_half_life(state)
+    state = calibration.with_repeat_half_life(state) if "Repeat" in names else state
     batches = EvalDataLoader(calibration.sample.scorer.config, dataset, targets)
-    for name in ("Trending", "Repeat", "Pop"):
+    for name in names:
         is_trending = name == "Repeat" and all(dataset.exclude_seen)
         ranks[name] = (
             ranks["Trending"] if is_trending else evaluate_targets(scorer_of(name, state), targets, batches).ranks

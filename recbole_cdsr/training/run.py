@@ -77,7 +77,7 @@ def refit(
     source = RunFolder(source_dir)
     on_everything = {
         "eval_args.split": "none",
-        "stop_epoch": source.result["best_epoch"],
+        "stop_epoch": source.epochs_from_nothing,
         "exclude_seen": source.seen_rule,
     }
     config = source.config(model, layered(on_everything, settings))
@@ -133,14 +133,14 @@ def run(
         with exclusive(path):
             _check_usable(folder)
             folder.start(config, dataset, inherited)
-            with logging_to(_own_log(path / "train.log")), wandb_run(config, path) as wandb:
+            with logging_to(own_log(path / "train.log")), wandb_run(config, path) as wandb:
                 result = finish(folder, *_fitted(config, dataset, folder), with_baselines)
                 for domain, metrics in result["test"].items():
                     wandb.log_eval_metrics(metrics, head=f"test/{domain}")
                 return result
 
 
-def _own_log(path: Path) -> logging.Handler:
+def own_log(path: Path) -> logging.Handler:
     handler, thread = log_file(path), threading.get_ident()
     handler.addFilter(lambda record: record.thread == thread)
     return handler
@@ -192,9 +192,9 @@ def finish_from_weights(
         return finish(folder, Scorer(config, dataset, model), history)
 
 
-def _with_signals(folder: RunFolder, scorer: Scorer) -> tuple[Scorer, dict[str, Any]]:
-    """The scorer with its signals fitted and saved, and what result.json says of them."""
-    model, extras = scorer.model, dict[str, Any]()
+def _with_signals(folder: RunFolder, scorer: Scorer, extras: dict[str, Any]) -> Scorer:
+    """The scorer with its signals fitted and saved. What result.json says of them joins `extras`."""
+    model = scorer.model
     if scorer.live:
         model.signal_state = folder.inherited_signal_state or model.signal_state
         figures = {} if model.signal_state else calibrate(scorer)
@@ -207,14 +207,14 @@ def _with_signals(folder: RunFolder, scorer: Scorer) -> tuple[Scorer, dict[str, 
             logger.warning("There are too few validation targets to fit the blend on, so it has its default weights.")
     for sentence in signals_in_words(scorer):
         logger.info(sentence)
-    return scorer, extras
+    return scorer
 
 
 def finish(
-    folder: RunFolder, scorer: Scorer, history: list[EpochRecord], with_baselines: bool = False
+    folder: RunFolder, scorer: Scorer, history: list[EpochRecord], with_baselines: bool = False, **extras: Any
 ) -> dict[str, Any]:
     """Fit any signals, and save and test the model. result.json comes last, and marks the run as finished."""
-    scorer, extras = _with_signals(folder, scorer)
+    scorer = _with_signals(folder, scorer, extras)
     if text := scorer.dataset.item_text:
         extras |= {"text_encoder": text.encoder.name, "text_sha256": folder.save_text(text)}
     checksum = folder.save_weights(serialised(scorer.model.state_dict()))
@@ -222,22 +222,21 @@ def finish(
     write_ranks(folder.ranks_file, scorer, evaluations)
     if with_baselines and evaluations and evaluations[1].targets:
         extras["baselines"] = beside_baselines(scorer, evaluations[1])
-    result = (
-        summary(scorer, evaluations)
-        | extras
-        | {
-            "best_epoch": best_epoch_of(history),
-            "epoch_seconds": [record["seconds"] for record in history],
-            "history": history,
-            "device": str(scorer.config["device"]),
-            "threads": torch.get_num_threads(),
-            "weights_sha256": checksum,
-            "ranks_sha256": folder.ranks_checksum(),
-            "settings_sha256": folder.settings_checksum(),
-        }
-    )
+    result = {
+        **summary(scorer, evaluations),
+        **extras,
+        "best_epoch": best_epoch_of(history),
+        "epoch_seconds": [record["seconds"] for record in history],
+        "history": history,
+        "device": str(scorer.config["device"]),
+        "threads": torch.get_num_threads(),
+        "weights_sha256": checksum,
+        "ranks_sha256": folder.ranks_checksum(),
+        "settings_sha256": folder.settings_checksum(),
+    }
     write_text(folder.path / "curves.svg", learning_curves(result, scorer.config.run_settings.valid_metric))
     write_json(folder.result_file, result)
     folder.checkpoint_file.unlink(missing_ok=True)
-    logger.info("Kept epoch %d. The run is in %s", result["best_epoch"], folder.path)
+    if "update" not in extras:
+        logger.info("Kept epoch %d. The run is in %s", result["best_epoch"], folder.path)
     return result | {"run_dir": str(folder.path)}

@@ -204,13 +204,16 @@ class CDSRTrainer(Trainer):
 
     def _scheduled(self, train_data: Any, epoch_idx: int, show_progress: bool) -> Iterator[Any]:
         """The batches. The rate is set before each one's step, and the moving average follows it."""
-        self.model.start_epoch(epoch_idx, self.epochs)
+        self._start_epoch(epoch_idx)
         steps, plateaus = len(train_data), self._patience_used()[1]
         for step, batch in enumerate(track(train_data, f"Epoch {epoch_idx + 1}", show_progress), epoch_idx * steps):
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate_at(self.settings, step, steps, plateaus)
             yield batch
             self.average.update(step)
+
+    def _start_epoch(self, epoch_idx: int) -> None:
+        self.model.start_epoch(epoch_idx, self.epochs)
 
     def _check_nan(self, loss: Tensor) -> None:
         if not loss.isfinite():
