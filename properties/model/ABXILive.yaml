@@ -1,5 +1,5 @@
 # Over ABXIPlus's defaults.
 blend: true
 use_text: auto
-ensemble_size: 1
-epochs: 14
+ensemble_size: 2
+epochs: 10

@@ -277,7 +277,12 @@ class Recommender:
 
 
 def _from_parts(model: ModelRef, name: str, settings: dict[str, Any], files: list[Path], *parts: Any) -> Recommender:
-    return Recommender(assembled(LayeredConfig(find_model(model), name, settings), *parts, serving=True), files, model)
+    tables, weights, state, item_text = parts
+    return Recommender(
+        assembled(LayeredConfig(find_model(model), name, settings), tables, weights, state, item_text, serving=True),
+        files,
+        model,
+    )
 
 
 def _report(skipped: dict[str, int]) -> None:

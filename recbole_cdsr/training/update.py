@@ -161,7 +161,9 @@ class _Step:
         targets = before.targets("valid")
         targets = targets if rank_all else targets.take(bounded(targets, before.catalogue))
         evaluation = evaluate_targets(scorer, targets, EvalDataLoader(self.config, before, targets))
-        figures = {"drift": beside_baselines(scorer, evaluation, ["Trending"])} if targets and not rank_all else {}
+        figures: dict[str, Any] = {}
+        if targets and not rank_all:
+            figures["drift"] = beside_baselines(scorer, evaluation, ["Trending"])
         if scorer.live and scorer.live.blend:
             self.state, figures["blend_fitted_on"] = Calibration(scorer).with_weights_moved()
         return evaluation, figures
