@@ -16,6 +16,7 @@ _PUBLIC = {
     "Recommender": "serving.recommender",
     "tune": "experiments.tuning.sweep",
     "compare": "experiments.comparison.compare",
+    "backtest": "experiments.backtest.backtest",
     "CDSRConfig": "runs.configuration",
     "create_dataset": "quick_start",
     "data_preparation": "quick_start",

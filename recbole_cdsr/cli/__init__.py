@@ -37,7 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {cause or error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("Interrupted. A run, sweep or comparison resumes when given its folder as --run_dir.", file=sys.stderr)
+        print(
+            "Interrupted. A run, sweep, comparison or backtest resumes with its folder as --run_dir.",
+            file=sys.stderr,
+        )
         return 130
     finally:
         ON_COMMAND_LINE.reset(outer)

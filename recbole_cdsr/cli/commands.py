@@ -39,6 +39,11 @@ on_ray = together(
     option("--gpus_per_trial", type=float, help="GPUs for each run, such as 0.5 to share one"),
     option("--address", metavar="HOST:PORT", help="join this Ray cluster, and start no local one"),
 )
+side_by_side = together(
+    option("--seeds", metavar="0,1,2", help="a test of differences needs two, and does better with three or more"),
+    option("--transfer", cls=Flag, help="also ask whether the other domains help"),
+    option("--columns", metavar="M1,M2", help="the table's metrics, such as MRR,Hit@20"),
+)
 reading = together(
     *(
         option(f"--{role}_column", metavar="NAME", help=f"the {role} column, if its name is unusual")
@@ -232,9 +237,7 @@ def tune(**given: Any) -> None:
 @option("--experiment", metavar="FILE", help="or a YAML file of variants, or a shipped one such as ABXI-ablations")
 @option("--runs", metavar="DIR...", multiple=True, help="or finished runs, or folders that hold them")
 @option("--dataset", metavar="D1,D2", help="the data sets")
-@option("--seeds", metavar="0,1,2", help="a test of differences needs two, and does better with three or more")
-@option("--transfer", cls=Flag, help="also ask whether the other domains help")
-@option("--columns", metavar="M1,M2", help="the table's metrics, such as MRR,Hit@20")
+@side_by_side
 @option("--modes", metavar="M1,M2", help="a table for each of these, such as uni999,full")
 @option("--run_dir", metavar="DIR", help="the comparison's folder; an interrupted one resumes")
 @config_files
@@ -242,3 +245,20 @@ def tune(**given: Any) -> None:
 def compare(**given: Any) -> None:
     """Run models × seeds × data sets, for a table and a report."""
     printing.comparison(api.compare(**given))
+
+
+@program.command(**_WITH_SETTINGS)
+@option("--models", metavar="M1,M2", help="the models to replay; Trending is always one")
+@option("--experiment", metavar="FILE", help="or a YAML file of variants")
+@option("--dataset", metavar="NAME", help="the data set, whose own split is ignored")
+@option("--start", metavar="TIME", help="models train up to this time, and the first period begins at it")
+@option("--every", metavar="LENGTH", help="the length of a period, if not 7d: such as 12h, 1d or 2w")
+@option("--end", metavar="TIME", help="stop at this time, and not at the last event")
+@option("--update_epochs", type=int, help="passes over each period's events; 0 refreshes all but the weights")
+@side_by_side
+@option("--run_dir", metavar="DIR", help="the backtest's folder; an interrupted one resumes")
+@config_files
+@on_ray
+def backtest(**given: Any) -> None:
+    """Replay the past: rank each period's events, then update on them."""
+    printing.backtest(api.backtest(**given))

@@ -120,3 +120,9 @@ def comparison(outcome: dict[str, Any]) -> None:
         print_table(table.title, ["\n".join(column).strip() for column in table.columns], rows, table.labels)
         print(table.note)
     print(f"\nThe tables and report.html are in {outcome['run_dir']}")
+
+
+def backtest(outcome: dict[str, Any]) -> None:
+    comparison(outcome)
+    for variant, (run, *_) in outcome["runs"].items():
+        print(f"The last run of {variant} is {run}")

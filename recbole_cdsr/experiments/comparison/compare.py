@@ -5,50 +5,34 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from recbole_cdsr.config.configurator import layered
-from recbole_cdsr.config.properties import find_yaml
-from recbole_cdsr.config.settings import ListOf, Mode, validated
+from recbole_cdsr.config.settings import ListOf, Mode
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.metrics import per_target
-from recbole_cdsr.experiments.cluster import ClusterOptions
 from recbole_cdsr.experiments.comparison.execution import train_all
 from recbole_cdsr.experiments.comparison.folder import ComparisonFolder
 from recbole_cdsr.experiments.comparison.plan import (
-    Experiment,
     PlannedRun,
-    SettingsFile,
     planned_runs,
     read_files,
     variants_of,
 )
+from recbole_cdsr.experiments.comparison.request import TableOptions, experiment_of, model_references, take_options
 from recbole_cdsr.experiments.comparison.studies import check_comparable, existing_runs, gather
-from recbole_cdsr.experiments.report.markup import latex, markdown
-from recbole_cdsr.experiments.report.page import html_report
-from recbole_cdsr.experiments.report.statistics import Study, results_table, transfer_table, worth_table
-from recbole_cdsr.experiments.report.tables import results_cells, transfer_cells, worth_cells
+from recbole_cdsr.experiments.report.files import write_report
 from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import protocol_of
 from recbole_cdsr.storage import (
     PathLike,
-    csv_text,
-    read_yaml,
-    write_text,
 )
 from recbole_cdsr.training.run import checked_dataset, new_run_dir
-
-_CELLS = results_cells, transfer_cells, worth_cells
 
 logger = logging.getLogger(__name__)
 
 
-class CompareOptions(ClusterOptions):
-    columns: ListOf[str] = ["MRR", "Hit@10", "NDCG@10"]  # noqa: RUF012
+class CompareOptions(TableOptions):
     modes: ListOf[Mode] | None = None
 
 
@@ -69,12 +53,8 @@ def compare(
     `settings` are the comparison's options (CompareOptions) and settings for every run. The same call resumes.
     It returns `results`, `transfer` and `signals` (DataFrames), `tables` and `run_dir`.
     """
-    asked = {key: settings.pop(key) for key in CompareOptions.model_fields if key in settings}
-    options = validated(CompareOptions, plain(asked))
-    for column in options.columns or [""]:
-        per_target(column, np.ones(1))
+    options, references = take_options(CompareOptions, settings), model_references(models)
     overrides, files = plain(layered(settings)), read_files(config_files)
-    references = [name.strip() for name in models.split(",")] if isinstance(models, str) else list(models or [])
     folder = ComparisonFolder(path := Path(run_dir or new_run_dir("compare")))
 
     if runs is not None:
@@ -84,12 +64,11 @@ def compare(
         found = existing_runs([runs] if isinstance(runs, str | Path) else runs)  # type: ignore[arg-type]
         studies = gather(found, options.modes, {model.name: model for model in map(find_model, references)})
         with folder.held():
-            return _write(studies, options.columns, path)
+            return write_report(studies, options.columns, path)
 
     if bool(experiment) == bool(references):
         raise CDSRError(f"Give one of {option('models')}, {option('experiment')} and {option('runs')}.")
-    given = plain({"datasets": dataset, "seeds": seeds, "transfer": transfer or None})
-    described = _experiment(experiment or {"variants": variants_of(references)}, files, given)
+    described = experiment_of(experiment or {"variants": variants_of(references)}, files, dataset, seeds, transfer)
     plan = planned_runs(described, overrides, files, folder.stored_settings)
     data = _checked_data(plan, folder)
     with folder.held(plan):
@@ -99,18 +78,7 @@ def compare(
             train_all(missing, data, options)
         finished = [(run.variant, RunFolder(path / run.path)) for run in plan]
         classes = {run.config["model"]: run.config.model_class for run in plan}
-        return _write(gather(finished, options.modes or described.modes, classes), options.columns, path)
-
-
-def _experiment(source: Any, files: list[SettingsFile], given: Mapping[str, Any]) -> Experiment:
-    """What the call names wins. A file of settings may name the data set, and a seed where nothing else does."""
-    content = dict(source) if isinstance(source, Mapping) else read_yaml(find_yaml(source, "experiment"))
-    in_files = layered(*(file.settings for file in files))
-    for layer in ({"datasets": in_files.get("dataset"), "seeds": content.get("seeds", in_files.get("seed"))}, given):
-        content |= plain({key: value for key, value in layer.items() if value is not None})
-    if "datasets" not in content:
-        raise CDSRError(f"Name a data set, as in {option('dataset', 'demo')}.")
-    return validated(Experiment, content)
+        return write_report(gather(finished, options.modes or described.modes, classes), options.columns, path)
 
 
 def _checked_data(plan: list[PlannedRun], folder: ComparisonFolder) -> dict[str, Tables]:
@@ -127,27 +95,3 @@ def _checked_data(plan: list[PlannedRun], folder: ComparisonFolder) -> dict[str,
         if not dataset.targets("test"):
             raise CDSRError(f"A comparison needs test targets, and this split of {name} has none.")
     return data
-
-
-def _write(studies: list[Study], columns: list[str], path: Path) -> dict[str, Any]:
-    columns = list(dict.fromkeys(columns))
-    frames = {
-        "results": [results_table(study, columns) for study in studies],
-        "transfer": [transfer_table(study, columns[0]) for study in studies],
-        "signals": [worth_table(study) for study in studies],
-    }
-    sections = [
-        (study, [cells(study.title, frame) for cells, frame in zip(_CELLS, own, strict=True) if len(frame)])
-        for study, *own in zip(studies, *frames.values(), strict=True)
-    ]
-    tables = [table for _, own in sections for table in own]
-    outcome = {name: pd.concat(parts, ignore_index=True) for name, parts in frames.items()}
-    for name, frame in outcome.items():
-        if len(frame):
-            write_text(path / f"{name}.csv", csv_text(frame))
-        else:
-            (path / f"{name}.csv").unlink(missing_ok=True)
-    write_text(path / "results.md", "\n".join(map(markdown, tables)))
-    write_text(path / "results.tex", "\n".join(map(latex, tables)))
-    write_text(path / "report.html", html_report(sections, columns[0]))
-    return {**outcome, "tables": tables, "run_dir": str(path)}

@@ -1,9 +1,9 @@
-"""Training a comparison's runs as Ray tasks."""
+"""Training the runs of a comparison or a backtest as Ray tasks."""
 
 import logging
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import ray
@@ -20,15 +20,16 @@ logger = logging.getLogger(__name__)
 
 # A failure in words, the files of a run made on another node, or nothing for a run made in place.
 Outcome = str | dict[str, bytes]
+Work = Callable[[LayeredConfig, Tables, Path], object]
 
 
-def _train(job: Job, tables: Tables, path: Path, driver_node: str) -> Outcome:
+def _train(work: Work, job: Job, tables: Tables, path: Path, driver_node: str) -> Outcome:
     try:
         if ray.get_runtime_context().get_node_id() == driver_node:
-            run(job.start({}), tables, path)
+            work(job.start({}), tables, path)
             return {}
         with tempfile.TemporaryDirectory() as scratch:
-            run(job.start({}), tables, Path(scratch))
+            work(job.start({}), tables, Path(scratch))
             files = (file for file in Path(scratch).rglob("*") if file.is_file())
             return {file.relative_to(scratch).as_posix(): file.read_bytes() for file in files}
     except Exception as error:
@@ -44,14 +45,16 @@ def _unpack(files: dict[str, bytes], path: Path) -> None:
     staging.rename(path)
 
 
-def train_all(runs: Mapping[Path, LayeredConfig], data: Mapping[str, Tables], options: ClusterOptions) -> None:
+def train_all(
+    runs: Mapping[Path, LayeredConfig], data: Mapping[str, Tables], options: ClusterOptions, work: Work = run
+) -> None:
     """Train each run into its folder. One that fails does not stop the others."""
     failures = []
     with ray_session(options, any(config["use_gpu"] for config in runs.values())) as resources:
         task = ray.remote(num_cpus=resources["CPU"], num_gpus=resources["GPU"], max_retries=RETRIES)(_train)
         shared, here = {name: ray.put(tables) for name, tables in data.items()}, ray.get_runtime_context().get_node_id()
         pending = {
-            task.remote(Job.of(config, resources), shared[config["dataset"]], path.resolve(), here): path
+            task.remote(work, Job.of(config, resources), shared[config["dataset"]], path.resolve(), here): path
             for path, config in runs.items()
         }
         while pending:

@@ -1,6 +1,6 @@
 """A comparison on disk. It stores each variant's settings, so that a further seed gets those of the first."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,17 @@ from recbole_cdsr.storage import exclusive, is_unused, read_versioned, write_jso
 
 
 class ComparisonFolder:
+    kind = "comparison"
+
     def __init__(self, path: Path) -> None:
-        self.path, self.manifest_file = path, path / "comparison.json"
+        self.path, self.manifest_file = path, path / f"{self.kind}.json"
         self.manifest = self._read()
 
     def _read(self) -> dict[str, Any]:
         if self.manifest_file.exists():
             return {"variants": {}} | read_versioned(self.manifest_file, FORMAT_VERSION, ())
         if not is_unused(self.path):
-            raise CDSRError(f"{self.path} is not empty and is not a comparison. Use another run_dir.")
+            raise CDSRError(f"{self.path} is not empty and is not a {self.kind}. Use another run_dir.")
         return {"format_version": FORMAT_VERSION, "variants": {}}
 
     def _runs_in(self, folder: Path) -> list[RunFolder]:
@@ -61,10 +63,11 @@ class ComparisonFolder:
                 raise CDSRError(f"The run in {other.path} has other settings: {changed}. Use another run_dir.")
 
     @contextmanager
-    def held(self, plan: Iterable[PlannedRun] = ()) -> Iterator[None]:
+    def held(self, plan: Iterable[PlannedRun] = (), check: Callable[[], None] = lambda: None) -> Iterator[None]:
         """Keep other processes out, and record the plan's variants. The version stays the one it was begun with."""
         with exclusive(self.path):
             self.manifest = self._read()
+            check()
             for run in plan:
                 self.manifest["variants"].setdefault(run.config["dataset"], {})[run.variant] = {
                     "format_version": FORMAT_VERSION,

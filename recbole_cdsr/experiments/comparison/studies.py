@@ -10,7 +10,7 @@ import pandas as pd
 
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.data.dataloader import EvalDataLoader
-from recbole_cdsr.data.splits import SplitEvents
+from recbole_cdsr.data.splits import SplitEvents, Targets
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.ranking import evaluate_targets
 from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Study
@@ -64,9 +64,14 @@ def check_comparable(protocols: Mapping[Any, Mapping[str, Any]]) -> None:
 
 def _test_targets(run: RunFolder) -> pd.DataFrame:
     events = SplitEvents(run.tables(), run.result["protocol"]["split"])
-    catalogue = events.catalogue
     if not (targets := events.targets("test")):
         raise CDSRError(f"The run in {run.path} has no test targets.")
+    return target_facts(events, targets)
+
+
+def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
+    """What the report slices by."""
+    catalogue = events.catalogue
     domains = catalogue.item_domains[targets.items]
     previous = catalogue.item_domains[targets.visible.items[targets.positions - 1]]
     return pd.DataFrame(

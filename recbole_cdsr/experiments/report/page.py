@@ -1,4 +1,4 @@
-"""The HTML report of a comparison: one file that needs no network."""
+"""The HTML report of a comparison or a backtest: one file that needs no network."""
 
 import html
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from plotly.colors import qualitative
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
-from recbole_cdsr.experiments.report.statistics import Study
+from recbole_cdsr.experiments.report.statistics import Study, periods_table
 from recbole_cdsr.experiments.report.tables import KNOWS_TIME_MARK, Table
 
 _TEMPLATES = jinja2.Environment(
@@ -21,6 +21,17 @@ _TEMPLATES = jinja2.Environment(
 )
 _PANELS_PER_ROW = 2
 _COLOURS = qualitative.D3 + qualitative.Dark24
+
+_HOUR, _DAY = 3600, 86_400
+_AGES = {
+    "under an hour": _HOUR,
+    "under a day": _DAY,
+    "1–7 days": 7 * _DAY,
+    "7–30 days": 30 * _DAY,
+    "30–365 days": 365 * _DAY,
+    "older": np.inf,
+}
+_NO_CANDIDATE = "not yet a<br>candidate"
 
 _CONTROLS = {"displaylogo": False, "modeBarButtons": [["toImage", "zoom2d", "resetScale2d"]]}
 
@@ -59,6 +70,21 @@ def _bands(values: pd.Series) -> pd.Series:
     return bands.map(dict(zip(ends.index, labels, strict=True))).astype(pd.CategoricalDtype(labels, ordered=True))
 
 
+def _age_bands(seconds: pd.Series) -> pd.Series:
+    return pd.cut(seconds.fillna(-1), [-1, 0, *_AGES.values()], labels=[_NO_CANDIDATE, *_AGES], right=False)
+
+
+def _by_period(study: Study) -> str:
+    table = periods_table(study, ["MRR"])
+
+    def draw(variant: str, domain: str) -> Iterator[Any]:
+        own = table[(table["model"] == variant) & (table["domain"] == domain)]
+        counts = [f"n = {count:,}" for count in own["targets"]]
+        yield go.Scatter(x=own["start"].tolist(), y=own["mean"].tolist(), text=counts, mode="lines+markers")
+
+    return _figure(study, draw, "start of the period", "test MRR", type="date")
+
+
 def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
     def curves(variant: str, domain: str) -> Iterator[Any]:
         for result in study.results[variant]:
@@ -85,7 +111,14 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
     def previous(values: pd.Series) -> pd.Series:
         return values.map({0: "same domain", 1: "another domain"}).fillna("no history")
 
-    yield "Learning curves, one for each seed", _figure(study, curves, "epoch", "validation score")
+    if study.edges:
+        yield "MRR by period", _by_period(study)
+        axis = "time since the item's launch or first event"
+        yield "By item age", _figure(study, sliced("item_age", _age_bands), axis, f"test {metric}", type="category")
+    yield (
+        f"Learning curves{' up to the start' * bool(study.edges)}, one for each seed",
+        _figure(study, curves, "epoch", "validation score"),
+    )
     yield (
         "Accuracy against training time",
         _figure(study, cost, "training seconds", f"test {metric}", rangemode="tozero"),
@@ -100,4 +133,5 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
 
 def html_report(sections: list[tuple[Study, list[Table]]], metric: str) -> str:
     rendered = [(study, tables, list(_figures(study, metric))) for study, tables in sections]
-    return _TEMPLATES.get_template("page.html.j2").render(sections=rendered, plotly=get_plotlyjs())
+    kind = "backtest" if sections[0][0].edges else "comparison"
+    return _TEMPLATES.get_template("page.html.j2").render(kind=kind, sections=rendered, plotly=get_plotlyjs())

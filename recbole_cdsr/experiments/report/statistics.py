@@ -1,7 +1,7 @@
 """A study's figures and verdicts, as data frames. Every mean is over targets, as in a run's result.json."""
 
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, field
+from itertools import combinations, product
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ class Study:
     ranks: dict[str, np.ndarray]  # for each variant, [seeds, targets]
     results: dict[str, list[dict[str, Any]]]  # for each variant, each seed's result.json
     seedless: frozenset[str] = frozenset()  # the variants that come out the same under every seed
+    edges: list[str] = field(default_factory=list)  # of a backtest's periods. Its targets have period and item_age
 
     @property
     def title(self) -> str:
@@ -99,6 +100,25 @@ def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
         for row in table.itertuples()
     ]
     return table.join(pd.DataFrame(map(study.caveats, table["model"])))
+
+
+def periods_table(study: Study, metrics: list[str]) -> pd.DataFrame:
+    """A row for each variant, domain, metric and period. A period without targets has no mean."""
+    frames, periods = [], range(len(study.edges) - 1)
+    for variant, domain, metric in product(study.ranks, study.domains, metrics):
+        values = pd.DataFrame(study.sample(variant, domain, metric).values.T)
+        groups = values.groupby(study.targets["period"].to_numpy()[study.in_domain(domain)])
+        by_seed = groups.mean().reindex(periods)
+        figures = {
+            "start": study.edges[:-1],
+            "end": study.edges[1:],
+            "mean": by_seed.mean(axis=1),
+            "std": by_seed.std(axis=1),
+            "seeds": by_seed.shape[1],
+            "targets": groups.size().reindex(periods, fill_value=0),
+        }
+        frames.append(pd.DataFrame(study.row(variant, domain, metric) | figures))
+    return pd.concat(frames, ignore_index=True)
 
 
 def transfer_table(study: Study, metric: str) -> pd.DataFrame:

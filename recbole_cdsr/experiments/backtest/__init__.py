@@ -1,0 +1,1 @@
+"""Replaying the routine of ranking each period and then updating on it."""

@@ -1,0 +1,145 @@
+"""Models side by side, each of which ranks a period's events and is then updated on them."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recbole_cdsr.config.configurator import LayeredConfig, layered
+from recbole_cdsr.config.settings import Natural
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.splits import SplitEvents
+from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.named import open_dataset
+from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.experiments.backtest.folder import BacktestFolder, ReplayFolder
+from recbole_cdsr.experiments.backtest.past import before
+from recbole_cdsr.experiments.backtest.replay import first_config, replay
+from recbole_cdsr.experiments.backtest.schedule import Schedule, schedule_of
+from recbole_cdsr.experiments.backtest.study import study_of
+from recbole_cdsr.experiments.comparison.execution import train_all
+from recbole_cdsr.experiments.comparison.plan import Experiment, PlannedRun, planned_runs, read_files, variants_of
+from recbole_cdsr.experiments.comparison.request import TableOptions, experiment_of, model_references, take_options
+from recbole_cdsr.experiments.comparison.studies import check_comparable
+from recbole_cdsr.experiments.report.files import write_report
+from recbole_cdsr.experiments.settings import plain
+from recbole_cdsr.model.growth import carried_over
+from recbole_cdsr.model.isolation import new_model
+from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.runs.protocol import protocol_of
+from recbole_cdsr.storage import PathLike
+from recbole_cdsr.training.run import checked_dataset, new_run_dir
+from recbole_cdsr.training.update import DEFAULT_EPOCHS, check_updatable
+
+_BASELINE = "Trending"
+_NO_EXTRAS = {"blend": False, "use_text": False}
+
+logger = logging.getLogger(__name__)
+
+
+class BacktestOptions(TableOptions):
+    update_epochs: Natural = DEFAULT_EPOCHS
+
+
+def backtest(
+    models: str | Sequence[ModelRef] | None = None,
+    dataset: str | None = None,
+    seeds: int | str | Sequence[int] | None = None,
+    *,
+    start: Any = None,
+    every: Any = "7d",
+    end: Any = None,
+    experiment: PathLike | Mapping[str, Any] | None = None,
+    transfer: bool = False,
+    run_dir: PathLike | None = None,
+    config_files: Any = None,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train `models` or an `experiment`'s variants up to `start`, and then rank and learn one period after another.
+
+    `settings` are the backtest's options (BacktestOptions) and settings for every model. The same call resumes.
+    It returns what `compare` does, with `periods` (a DataFrame) and `runs`: each variant's last run for each seed.
+    """
+    options, references = take_options(BacktestOptions, settings), model_references(models)
+    if bool(experiment) == bool(references):
+        raise CDSRError(f"Give one of {option('models')} and {option('experiment')}.")
+    if start is None:
+        raise CDSRError(f"Say when the first period begins, as in {option('start', '2024-06-01')}.")
+    folder, files = BacktestFolder(path := Path(run_dir or new_run_dir("backtest"))), read_files(config_files)
+    described = experiment_of(experiment or {"variants": variants_of(references)}, files, dataset, seeds, transfer)
+    overrides = plain(layered({"eval_args.split": "none"}, settings))
+    plan = planned_runs(_for_replay(described, folder.mode), overrides, files, folder.stored_settings)
+    name, config = plan[0].config["dataset"], plan[0].config
+    tables = open_dataset(name, Path(config["data_path"]), config.settings)
+    schedule = schedule_of(tables, start, every, end, options.update_epochs)
+    _check_periods(tables, schedule)
+    protocol = _shared_protocol(plan, before(tables, schedule.edges[1]), schedule)
+    with folder.held_for(plan, schedule, {"dataset": name, "data_fingerprint": tables.fingerprint(), **protocol}):
+        missing = {path / run.path: run.config for run in plan if not ReplayFolder(path / run.path, schedule).finished}
+        if missing:
+            counts = len(schedule.ranked), len(missing), len({run.path for run in plan})
+            logger.info("Replaying %d periods for %d of %d runs in %s", *counts, path)
+            train_all(missing, {name: tables}, options, partial(replay, schedule))
+        replays = [(run, ReplayFolder(path / run.path, schedule)) for run in plan]
+        runs: dict[str, list[str]] = {}
+        for run, own in replays:
+            runs.setdefault(run.variant, []).append(str(own.run_after(own.step_count - 1).path))
+        return write_report([study_of(replays, tables, schedule)], options.columns, path) | {"runs": runs}
+
+
+def _for_replay(experiment: Experiment, mode: str) -> Experiment:
+    """With the plain trending list, which no shared setting turns into a blend."""
+    if len(set(experiment.datasets)) > 1:
+        raise CDSRError("A backtest takes one data set.")
+    if experiment.modes:
+        raise CDSRError(f"A backtest ranks in one mode. In place of modes, give {option('eval_args.mode')}.")
+    named = experiment.variants.get(_BASELINE, {"model": _BASELINE})
+    if list(named) != ["model"] or find_model(named["model"]) is not find_model(_BASELINE):
+        raise CDSRError(f"The row '{_BASELINE}' is the plain trending list. Give your variant another name.")
+    variants = experiment.variants | {_BASELINE: {"model": _BASELINE, **_NO_EXTRAS}}
+    settings = layered({"eval_args.mode": mode}, experiment.settings)
+    return experiment.model_copy(update={"variants": variants, "settings": settings})
+
+
+def _check_periods(tables: Tables, schedule: Schedule) -> None:
+    events, (valid_from, start, *_, end) = SplitEvents(tables, "none"), schedule.edges
+    times, domains = events.sequences.times, events.catalogue.item_domains[events.sequences.items]
+    for domain in np.setdiff1d(np.arange(len(tables.domains)), domains[times < start]):
+        raise CDSRError(
+            f"The domain '{tables.domains[domain]}' has no event before {schedule.moments[1]}, and a model cannot gain "
+            f"a domain. Give a later {option('start')}."
+        )
+    times = times[events.sequences.can_be_target]
+    if not ((times >= start) & (times < end)).any():
+        raise CDSRError(f"There is nothing to rank: no target is from {schedule.moments[1]} to {schedule.moments[-1]}.")
+    if not ((times >= valid_from) & (times < start)).any():
+        logger.warning("The period before the start has no target, so no epoch is chosen and no blend is fitted on it.")
+
+
+def _shared_protocol(plan: list[PlannedRun], past: Tables, schedule: Schedule) -> dict[str, Any]:
+    """The rules of ranking, once it is clear that every variant follows them, can train and can be updated."""
+    protocols = {}
+    for variant, planned in {run.variant: run.config for run in plan}.items():
+        if planned["eval_args"]["split"] != "none":
+            raise CDSRError(f"A backtest splits at {option('start')}, so it takes no eval_args.split.")
+        if planned["protocol"] == 1:
+            raise CDSRError("A backtest cannot follow protocol 1, whose candidates include items that are yet to come.")
+        config = first_config(planned, schedule)
+        protocols[variant] = protocol_of(config, checked_dataset(config, past))
+        _check_updatable(config, past)
+    check_comparable(protocols)
+    protocol = protocols[_BASELINE]
+    return {"eval_args.seed" if key == "seed" else key: value for key, value in protocol.items() if key != "split"}
+
+
+def _check_updatable(config: LayeredConfig, past: Tables) -> None:
+    """On an untrained model. It gets no text, whose encoding can take long."""
+    if config.model_class.needs_training:
+        cheap = layered(config.settings, _NO_EXTRAS, {"use_gpu": False})
+        config = LayeredConfig(config.model_class, config["dataset"], cheap)
+        dataset = CDSRDataset(config, past)
+        check_updatable(model := new_model(config, dataset))
+        carried_over(model, config, dataset, dataset.ids_of_learned)

@@ -1,0 +1,90 @@
+"""A backtest's periods."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.logs.times import TimeOptions, parse_moment
+
+MAX_PERIODS = 1000
+_DAY = pd.Timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    edges: list[int]
+    """In nanoseconds. Period p is from edge p to just before the next. Period 0 validates; the others are ranked."""
+    zone: str
+    update_epochs: int
+
+    @property
+    def ranked(self) -> range:
+        return range(1, len(self.edges) - 1)
+
+    @property
+    def moments(self) -> list[str]:
+        return [_local(edge, self.zone).isoformat() for edge in self.edges]
+
+
+def _local(moment: int, zone: str) -> pd.Timestamp:
+    return pd.Timestamp(moment, tz="UTC").tz_convert(zone)
+
+
+def _length(every: Any) -> pd.Timedelta:
+    text = str(every).strip()
+    try:
+        # pandas takes a bare number for nanoseconds and "m" for minutes, and wants capitals for days and weeks.
+        if re.fullmatch(r"[\d.]+\s*m?", text):
+            raise ValueError(text)
+        length = pd.Timedelta(re.sub(r"(?<![a-z])[dw](?![a-z])", lambda unit: unit[0].upper(), text))
+    except (ValueError, OverflowError):
+        length = pd.NaT
+    if not length >= pd.Timedelta(seconds=1):
+        raise CDSRError(
+            f"{option('every', text)} is not the length of a period. Write one such as 7d, 1w, 12h or 30min, and 30d "
+            "for a month."
+        )
+    return length
+
+
+def _edges(start: int, length: pd.Timedelta, count: int, zone: str) -> list[int]:
+    """Periods of whole days keep their time of day when the clocks change."""
+    zone = "UTC" if length % _DAY else zone
+    first = _local(start, zone).tz_localize(None)
+    clock_times = pd.DatetimeIndex([first + step * length for step in range(-1, count + 1)])
+    edges = clock_times.tz_localize(zone, ambiguous=np.ones(len(clock_times), bool), nonexistent="shift_forward")
+    return [edges[0].value, start, *(edge.value for edge in edges[2:])]
+
+
+def schedule_of(tables: Tables, start: Any, every: Any, end: Any, update_epochs: int) -> Schedule:
+    """The periods run to `end`, or else to the one that holds the last event."""
+    if "sequence" in tables.events:
+        raise CDSRError("This data set is made of overlapping windows, so it cannot be replayed in the order of time.")
+    clock = TimeOptions(timezone=tables.manifest.get("choices", {}).get("timezone"))
+    zone, length, times = clock.timezone or "UTC", _length(every), tables.events["time"]
+    first, last, begin = int(times.min()), int(times.max()), parse_moment(start, clock, option("start"))
+    stop = None if end is None else parse_moment(end, clock, option("end"))
+    span = f"The events run from {_local(first, zone)} to {_local(last, zone)}."
+    if stop is not None and stop <= begin:
+        raise CDSRError(f"{option('end', end)} must be after {option('start', start)}.")
+    if begin > last:
+        raise CDSRError(f"There is nothing to rank from {option('start', start)} on. {span}")
+    if begin - first <= length // pd.Timedelta(1, "ns"):
+        raise CDSRError(
+            f"There is nothing to train on: the last period before {option('start', start)} validates, and no event "
+            f"is before it. {span}"
+        )
+    last = last if stop is None else min(last, stop - 1)
+    if (count := (last - begin) // length.value + 1) > MAX_PERIODS:
+        raise CDSRError(
+            f"That makes {count:,} periods, and the limit is {MAX_PERIODS:,}. Give a longer {option('every')}, a later "
+            f"{option('start')} or an {option('end')}. {span}"
+        )
+    edges = _edges(begin, length, count + 1, zone)
+    *beginnings, close = edges[: np.searchsorted(edges, last, side="right") + 1]
+    return Schedule([*beginnings, close if stop is None else min(close, stop)], zone, update_epochs)
