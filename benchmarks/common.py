@@ -1,9 +1,11 @@
 """What the benchmarks share. Run them on an idle machine."""
 
 import argparse
+import multiprocessing
 import resource
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 
@@ -22,6 +24,12 @@ def timed(action):
     started = time.perf_counter()
     action()
     return time.perf_counter() - started
+
+
+def apart(function, *arguments):
+    """In a process of its own, so that its peak of memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def peak_gigabytes():

@@ -3,6 +3,7 @@
 import argparse
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from common import peak_gigabytes, timed
 
 from recbole_cdsr import Recommender
+from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.training.run import new_trainer
 
@@ -22,7 +24,7 @@ def median_seconds(action):
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("run_dir")
-    scorer = RunFolder(options.parse_args().run_dir).load(None, {"use_gpu": False})
+    scorer = RunFolder(options.parse_args().run_dir).load(None, {"use_gpu": False}, serving=True)
     recommender, dataset, catalogue = Recommender(scorer), scorer.dataset, scorer.catalogue
     users = dataset.tables.users
 
@@ -46,8 +48,10 @@ def main():
     with torch.no_grad():
         bare = median_seconds(lambda: scorer.model.full_sort_predict(inputs, 0))
     print(f"bare forward pass and scoring of {len(history)} events: {bare * 1000:.2f} ms")
+    alone = Recommender(Scorer(scorer.config, dataset, scorer.model, serving=True, blended=False))
     for name, whose in (("a stored user", {"users": [users[row]]}), ("a new history", {"history": history})):
-        print(f"{name} / bare: {median_seconds(lambda whose=whose: recommender.recommend(domain, **whose)) / bare:.2f}")
+        own, unblended = (median_seconds(partial(each.recommend, domain, **whose)) for each in (recommender, alone))
+        print(f"{name}: {own * 1000:.2f} ms, {own / bare:.2f} of bare, {own / unblended:.2f} of the unblended model's")
 
     trainer, train_data, _ = new_trainer(scorer.config, dataset)
     epoch = min(timed(lambda: trainer._train_epoch(train_data, 0)) for _ in range(2))

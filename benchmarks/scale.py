@@ -1,8 +1,6 @@
 """Building and loading 1 to 10 million synthetic events, and ABXI on 1 million items. Each step has its own process."""
 
-import multiprocessing
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from itertools import islice
 from pathlib import Path
 
@@ -10,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
-from common import peak_gigabytes, prepared, timed
+from common import apart, peak_gigabytes, prepared, timed
 
 from recbole_cdsr import build
 from recbole_cdsr.evaluation.ranking import evaluate_targets
@@ -58,11 +56,6 @@ def measure_training(folder):
         f"{ranking / EVALUATION_BATCHES * len(valid_data):.0f} s to rank {len(valid_data.targets):,} targets "
         f"against their whole domain, {peak_gigabytes():.2f} GB"
     )
-
-
-def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main():
