@@ -32,8 +32,11 @@ def no_curves(monkeypatch):
 
 @pytest.fixture(scope="module")
 def local_ray():
-    with ray_session(ClusterOptions(), use_gpu=False):
-        yield
+    """With one worker, since starting another takes longer than these runs. test_experiments.py has several."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+        with ray_session(ClusterOptions(), use_gpu=False):
+            yield
 
 
 @pytest.fixture

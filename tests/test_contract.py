@@ -7,11 +7,12 @@ from recbole_cdsr.model.recommenders.sasrec import SASRec
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.testing import ModelContract, planted_data
 
-FAST = ModelContract.settings
+FAST = ModelContract.settings | {"train_batch_size": 40, "learning_rate": 0.02}  # a step's cost is mostly overhead
 
 
 class TestABXI(ModelContract):
     model = "ABXI"
+    settings = FAST
 
 
 class TestABXIPlus(ModelContract):
@@ -21,14 +22,17 @@ class TestABXIPlus(ModelContract):
 
 class TestCACDSR(ModelContract):
     model = "CA-CDSR"
+    settings = FAST
 
 
 class TestC2DSR(ModelContract):
     model = "C2DSR"
+    settings = FAST
 
 
 class TestSASRec(ModelContract):
     model = "SASRec"
+    settings = FAST
 
 
 class TestSASRecOnEachDomainAlone(ModelContract):
@@ -38,6 +42,7 @@ class TestSASRecOnEachDomainAlone(ModelContract):
 
 class TestGRU4Rec(ModelContract):
     model = "GRU4Rec"
+    settings = FAST
 
 
 class TestBERT4Rec(ModelContract):
@@ -47,10 +52,12 @@ class TestBERT4Rec(ModelContract):
 
 class TestTriCDR(ModelContract):
     model = "Tri-CDR"
+    settings = FAST
 
 
 class TestPiNet(ModelContract):
     model = "PiNet"
+    settings = FAST
 
 
 class TestPop(ModelContract):
@@ -74,7 +81,7 @@ class TestNeuMF(ModelContract):
 
 class TestSRGNN(ModelContract):
     model = "SRGNN"
-    settings = FAST | {"epochs": 3, "train_batch_size": "auto"}
+    settings = ModelContract.settings | {"epochs": 3, "train_batch_size": "auto"}
 
 
 class TestExampleModel(ModelContract):
