@@ -18,7 +18,7 @@ from recbole_cdsr.experiments.comparison.plan import PlannedRun
 from recbole_cdsr.experiments.settings import essential, plain
 from recbole_cdsr.runs.folder import RunFolder, differences
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
-from recbole_cdsr.storage import read_versioned, write_json, write_table
+from recbole_cdsr.storage import PARTIAL_SUFFIX, read_versioned, write_json, write_table
 
 
 class ReplayFolder:
@@ -39,7 +39,12 @@ class ReplayFolder:
 
     @property
     def finished(self) -> bool:
-        return len(self.steps) == self.step_count
+        return len(self.steps) == self.step_count and not self.leftovers()
+
+    def leftovers(self) -> list[Path]:
+        """The runs before the latest. A kill may also have left a later one, whose ranks were not saved."""
+        runs = [*self.path.glob("run*"), *self.path.glob(f".run*{PARTIAL_SUFFIX}")]
+        return [path for path in runs if path != self.run_after(len(self.steps) - 1).path]
 
     def run_after(self, step: int) -> RunFolder:
         return RunFolder(self.path / ("run" if step == self.step_count - 1 else f"run-{step}"))

@@ -14,7 +14,7 @@ from recbole_cdsr.evaluation.ranking import Evaluation
 from recbole_cdsr.experiments.backtest.folder import ReplayFolder
 from recbole_cdsr.experiments.backtest.past import before, grown
 from recbole_cdsr.experiments.backtest.schedule import Schedule
-from recbole_cdsr.storage import PARTIAL_SUFFIX, exclusive
+from recbole_cdsr.storage import exclusive
 from recbole_cdsr.training.run import run
 from recbole_cdsr.training.update import DEFAULT_EPOCHS, continue_run
 
@@ -31,18 +31,15 @@ def replay(schedule: Schedule, config: LayeredConfig, tables: Tables, path: Path
         folder.start(config)
         if not folder.steps:
             _train(folder, schedule, config, tables)
-        while not folder.finished:
-            _keep_latest_run(folder)
-            _update(folder, schedule, config, tables)
         _keep_latest_run(folder)
+        while not folder.finished:
+            _update(folder, schedule, config, tables)
+            _keep_latest_run(folder)
 
 
 def _keep_latest_run(folder: ReplayFolder) -> None:
-    """A kill may also have left a later one, whose ranks were not saved."""
-    latest = folder.run_after(len(folder.steps) - 1)
-    for path in [*folder.path.glob("run*"), *folder.path.glob(f".run*{PARTIAL_SUFFIX}")]:
-        if path != latest.path:
-            shutil.rmtree(path)
+    for path in folder.leftovers():
+        shutil.rmtree(path)
 
 
 def _train(folder: ReplayFolder, schedule: Schedule, config: LayeredConfig, tables: Tables) -> None:
