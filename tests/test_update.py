@@ -111,7 +111,10 @@ def test_new_events_are_learned_and_old_ones_are_not_forgotten():
     build("shop", log=pairs("abc", 0))
     train("SASRec", "shop", run_dir="run", **QUICK | {"epochs": 12, "learning_rate": 0.03, "embedding_size": 16})
     asked = pd.DataFrame({"user_id": list("abcxyz"), "item_id": [f"{name}0" for name in "abcxyz"], "timestamp": 1})
-    found = Recommender.load(update("run", pairs("xyz", 1), epochs=6)["run_dir"]).recommend(history=asked, top_k=1)
+    update("run", pairs("xyz", 1), epochs=0, run_dir="refreshed")
+    found = Recommender.load(update("refreshed", pairs("xyz", 1), epochs=6)["run_dir"]).recommend(
+        history=asked, top_k=1
+    )
     assert found["item_id"].tolist() == [f"{name}1" for name in "abcxyz"]
 
 

@@ -69,7 +69,7 @@ class RunFolder:
         self.manifest_file, self.settings_file = self.path / "run.json", self.path / "config.yaml"
         self.weights_file, self.checkpoint_file = self.path / "weights.safetensors", self.path / "checkpoint.pt"
         self.result_file, self.ranks_file = self.path / "result.json", self.path / "ranks.csv"
-        self.text_file = self.path / "text.safetensors"
+        self.text_file, self.unlearned_file = self.path / "text.safetensors", self.path / "unlearned.safetensors"
         self.signals_file, self.vectors_file = self.path / "signals.json", self.path / "data" / "vectors.safetensors"
 
     @property
@@ -196,6 +196,17 @@ class RunFolder:
 
     def save_weights(self, content: bytes) -> str:
         return _save(self.weights_file, content)
+
+    def save_unlearned(self, events: np.ndarray) -> str:
+        return _save(self.unlearned_file, safetensors.numpy.save({"events": events}))
+
+    @property
+    def unlearned(self) -> np.ndarray:
+        """The rows of the events that an update took in without training on them."""
+        checksum = self.result.get("unlearned_sha256")
+        return (
+            safetensors.numpy.load(_checked(self.unlearned_file, checksum))["events"] if checksum else np.empty(0, int)
+        )
 
     def save_text(self, text: ItemText) -> str:
         return _save(self.text_file, text.serialised())

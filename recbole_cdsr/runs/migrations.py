@@ -27,7 +27,9 @@ def _settings_at_2(model: str, settings: Values) -> Values:
 
 
 def _settings_at_3(model: str, settings: Values) -> Values:
-    return {"protocol": 1, "blend": False, "use_text": False, "text_encoder": None} | settings
+    """ABXILive can be here only as a new variant of an old comparison, and must then be itself."""
+    unblended = {} if model == "ABXILive" else {"blend": False, "use_text": False, "text_encoder": None}
+    return {"protocol": 1, **unblended, **settings}
 
 
 _ITEM_WEIGHTS_AT_3 = {

@@ -111,7 +111,7 @@ def continue_run(
     with isolated(config["device"]), explaining_lack_of_memory(config), exclusive(staging):
         for leftover in (each for each in staging.iterdir() if each.name != LOCK_FILE):
             shutil.rmtree(leftover)
-        folder, step = RunFolder(staging / "run"), _Step(old, data, config)
+        folder, step = RunFolder(staging / "run"), _Step(old, source.unlearned, data, config)
         folder.path.mkdir()
         with logging_to(own_log(folder.path / "train.log")):
             evaluation, figures = step.judge(rank_all)
@@ -122,7 +122,10 @@ def continue_run(
                 "source": str(source.path),
                 "epochs_from_nothing": source.epochs_from_nothing,
             }
-            result = finish(folder, scorer, history, update=figures)
+            extras: dict[str, Any] = {"update": figures}
+            if not epochs and scorer.model.needs_training:  # a later update must still train on these
+                extras["unlearned_sha256"] = folder.save_unlearned(np.flatnonzero(~step.was_trained))
+            result = finish(folder, scorer, history, **extras)
         if not is_unused(path):
             raise CDSRError(f"{path} was written meanwhile, and is left as it is. Use another run_dir.")
         shutil.rmtree(path, ignore_errors=True)
@@ -133,9 +136,11 @@ def continue_run(
 
 
 class _Step:
-    def __init__(self, old: Scorer, data: Merged, config: LayeredConfig) -> None:
+    def __init__(self, old: Scorer, unlearned: np.ndarray, data: Merged, config: LayeredConfig) -> None:
         self.old, self.data, self.config, self.state = old, data, config, old.model.signal_state
-        self.was_trained = (data.origins >= 0) & (old.dataset.roles[data.origins] == TRAIN)
+        learned = old.dataset.roles == TRAIN
+        learned[unlearned] = False
+        self.was_trained = (data.origins >= 0) & learned[data.origins]
         self.dataset = CDSRDataset(config, data.tables)
         refuse_unless_it_fits(config, self.dataset)
         moved = np.append(0, rows_in(data.tables.items, old.dataset.tables.items) + 1)
@@ -144,7 +149,8 @@ class _Step:
                 old.dataset.tables, data.tables, moved, self.dataset.popularity[1:] > 0
             )
         # The new id of each of the old model's items. One that it never trained on starts afresh.
-        self.new_ids = np.where(old.dataset.popularity > 0, moved, -1)[old.dataset.ids_of_learned]
+        counts = np.bincount(old.dataset.sequences.items[learned], minlength=len(moved))
+        self.new_ids = np.where(counts > 0, moved, -1)[old.dataset.ids_of_learned]
         self.new_ids[0] = 0
 
     def judge(self, rank_all: bool) -> tuple[Evaluation, dict[str, Any]]:
