@@ -20,7 +20,7 @@ from recbole_cdsr.signals.weights import SoftmaxFit, Weights
 
 FEWEST_TARGETS = 100
 _TREND_HALF_LIVES, _CELLS_AT_ONCE = 11, 2**20
-FIRMNESS = 10.0
+_FIRMNESS_OF_FITTED_WEIGHTS = 30.0
 _TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
 
 # Fitted on all users, on the first half of them, and on the second.
@@ -112,7 +112,7 @@ class Calibration:
         groups = examples_of(self.sample, blend, np.zeros(len(self.sample)))
         if (count := sum(len(block.facts) for block in groups[0])) < FEWEST_TARGETS:
             return state, 0
-        return replace(state, weights=SoftmaxFit(groups, state.weights, firmness=FIRMNESS).on_all()), count
+        return replace(state, weights=SoftmaxFit(groups, state.weights, _FIRMNESS_OF_FITTED_WEIGHTS).on_all()), count
 
     def _fits(self, blend: Blend, halves: np.ndarray, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
         """With all signals, without each of some, and the number of targets. Too few leave the defaults."""

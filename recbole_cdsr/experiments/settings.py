@@ -7,7 +7,14 @@ from typing import Any
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.registry import OWN_CLASS, ModelRef, find_model, name_in_settings, split_model_file
+from recbole_cdsr.model.registry import (
+    OWN_CLASS,
+    ModelRef,
+    find_model,
+    in_any_folder,
+    name_in_settings,
+    split_model_file,
+)
 from recbole_cdsr.runs.configuration import CDSRConfig
 
 
@@ -39,9 +46,7 @@ def continued(
 
 def model_entry(reference: ModelRef) -> str:
     """A YAML file's `model`: the user's file, if the model came from one."""
-    if in_file := split_model_file(str(reference)):
-        return f"{in_file[0].resolve()}:{in_file[1]}".removesuffix(":")
-    return name_in_settings(find_model(reference))
+    return in_any_folder(reference) or name_in_settings(find_model(reference))
 
 
 def model_named(entry: Any) -> str:

@@ -80,6 +80,12 @@ def split_model_file(reference: str) -> tuple[Path, str] | None:
     return (Path(reference), "") if reference.endswith(".py") else None
 
 
+def in_any_folder(reference: ModelRef | None) -> str | None:
+    """The reference with its file's whole path, if it names a file."""
+    in_file = split_model_file(str(reference))
+    return f"{in_file[0].resolve()}:{in_file[1]}".removesuffix(":") if in_file else None
+
+
 def _class_in_file(path: Path, class_name: str) -> type:
     found = _defined_in(import_file(path))
     if class_name and class_name not in found:

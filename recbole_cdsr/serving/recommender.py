@@ -19,7 +19,7 @@ from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.logs.reading import Log, LogOptions
 from recbole_cdsr.logs.times import TimeOptions, parse_moment
 from recbole_cdsr.model.base import VectorModel
-from recbole_cdsr.model.registry import ModelRef, find_model, portable
+from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
 from recbole_cdsr.runs.folder import RunFolder, assembled
 from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.serving.frames import ItemColumns, best_of, text, vector_frame
@@ -60,7 +60,7 @@ class _Options(_RequestOptions, _ListOptions):
 
 class Recommender:
     def __init__(self, scorer: Scorer, run_files: Iterable[Path] = (), model: ModelRef | None = None) -> None:
-        self._model = model or portable(scorer.config.model_class)
+        self._model = in_any_folder(model) or portable(scorer.config.model_class)
         self._run_files = [path.resolve() for path in run_files]
         self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
         self._batch_size = batch_size_for(scorer.config, scorer.dataset)

@@ -14,7 +14,7 @@ from recbole_cdsr.data.sequences import offsets_of
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord
 
-OLD_FOR_EACH_NEW, SHARE_OF_THE_RATE = 1.0, 0.5
+_OLD_FOR_EACH_NEW, _SHARE_OF_THE_RATE = 1.0, 0.5
 _STEPS, _SMALLEST_BATCH = 8, 16
 
 
@@ -29,7 +29,7 @@ class _Replay:
         )
         has_new = torch.from_numpy(counts[self.loader.ends + 1] > counts[self.loader.starts + 1])
         self.new, self.old = has_new.nonzero()[:, 0], (~has_new).nonzero()[:, 0]
-        self.size = len(self.new) + min(len(self.old), round(OLD_FOR_EACH_NEW * len(self.new)))
+        self.size = len(self.new) + min(len(self.old), round(_OLD_FOR_EACH_NEW * len(self.new)))
         self.step = min(self.loader.step, max(math.ceil(self.size / _STEPS), _SMALLEST_BATCH))
 
     def __len__(self) -> int:
@@ -62,7 +62,7 @@ def train_further(
         "epochs": epochs,
         "stop_epoch": None,
         "lr_schedule": "linear",
-        "learning_rate": config["learning_rate"] * SHARE_OF_THE_RATE,
+        "learning_rate": config["learning_rate"] * _SHARE_OF_THE_RATE,
         "seed": (config["seed"] + len(is_new)) % 2**32,  # so that each night replays other windows
         "log_wandb": False,
     }

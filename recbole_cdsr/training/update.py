@@ -86,7 +86,8 @@ def check_updatable(model: CDSRModel) -> None:
     ):
         raise CDSRError(
             f"{model.name} cannot be updated: its item vectors do not come from an ItemEncoder, so there is no telling "
-            "which weights belong to which item. Build a data set with all the events, and train it from nothing."
+            "which weights belong to which item. For a model of your own, the page 'Add a model' shows how to use one. "
+            "Otherwise build a data set with all the events, and train from nothing."
         )
 
 
