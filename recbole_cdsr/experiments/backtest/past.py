@@ -1,5 +1,7 @@
 """A data set as it stood at some moment."""
 
+from typing import Any
+
 import numpy as np
 
 from recbole_cdsr.datasets.atomic import Tables
@@ -9,7 +11,7 @@ from recbole_cdsr.datasets.merging import Merged
 def before(tables: Tables, moment: int) -> Tables:
     """It has no trace of a later event, user, item or event type."""
     events = tables.events[tables.events["time"] < moment].drop(columns="split", errors="ignore")
-    manifest = tables.manifest | {"settings": {}}
+    manifest: dict[str, Any] = tables.manifest | {"settings": {}}
     kept = {
         "user": np.bincount(events["user"], minlength=len(tables.users)) > 0,
         "item": np.bincount(events["item"], minlength=len(tables.items)) > 0,

@@ -159,9 +159,9 @@ def planned_runs(
     """A shared setting goes to the models that have it, and a model's recipe to that model alone."""
     variants = _variants(experiment)
     if "model" in overrides:
-        raise CDSRError(f"A comparison takes {option('models')}, not {option('model')}.")
+        raise CDSRError(f"A comparison or backtest takes {option('models')}, not {option('model')}.")
     if any("seed" in settings for settings in (experiment.settings, overrides)):
-        raise CDSRError(f"A comparison takes {option('seeds')}, not {option('seed')}.")
+        raise CDSRError(f"A comparison or backtest takes {option('seeds')}, not {option('seed')}.")
     given = _given_settings(variants, plain(experiment.settings), files, overrides)
     runs: list[PlannedRun] = []
     for dataset in dict.fromkeys(experiment.datasets):

@@ -24,12 +24,12 @@ _COLOURS = qualitative.D3 + qualitative.Dark24
 
 _HOUR, _DAY = 3600, 86_400
 _AGES = {
-    "under an hour": _HOUR,
-    "under a day": _DAY,
-    "1–7 days": 7 * _DAY,
-    "7–30 days": 30 * _DAY,
-    "30–365 days": 365 * _DAY,
-    "older": np.inf,
+    "under<br>an hour": _HOUR,
+    "under<br>a day": _DAY,
+    "1–7<br>days": 7 * _DAY,
+    "7–30<br>days": 30 * _DAY,
+    "30–365<br>days": 365 * _DAY,
+    "over<br>a year": np.inf,
 }
 _NO_CANDIDATE = "not yet a<br>candidate"
 
