@@ -16,7 +16,7 @@ from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.storage import read_json, read_yaml
 
 STORED = Path(__file__).with_name("stored")
-RUNS = sorted(path.parent for path in STORED.rglob("result.json"))
+RUNS = sorted(path.parent for path in STORED.glob("version-*/**/result.json"))
 
 
 @pytest.fixture(params=sorted(STORED.glob("version-*")), ids=lambda path: path.name)
