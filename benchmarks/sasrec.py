@@ -26,7 +26,7 @@ def recbole_rate(data_path, loss_type):
 
 def main():
     options = parser(__doc__)
-    options.add_argument("--rectools_python", required=True, help="the Python of RecTools' environment")
+    options.add_argument("--rectools_python", help="the Python of RecTools' environment, to time that too")
     arguments = options.parse_args()
     trainer, train_data, _ = prepared("SASRec", "food_kitchen", arguments.data_path, **SIZE)
     train = train_data.dataset.train
@@ -36,7 +36,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         pd.DataFrame({"user_id": train.rows, "item_id": train.items}).to_csv(Path(scratch, "events.csv"), index=False)
         script = Path(__file__).resolve().with_name("sasrec_rectools.py")
-        for loss, negatives in (("sampled_softmax", "128"), ("BCE", "1")):
+        for loss, negatives in (("sampled_softmax", "128"), ("BCE", "1")) if arguments.rectools_python else ():
             command = [arguments.rectools_python, script, "events.csv", loss, negatives]
             output = subprocess.run(command, cwd=scratch, check=True, stdout=subprocess.PIPE, text=True).stdout
             rates[f"RecTools, {loss} loss, negatives: {negatives}"] = targets / float(output.split()[-1])

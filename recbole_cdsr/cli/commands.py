@@ -26,7 +26,7 @@ config_files = option(
     help="YAML files of settings, or shipped recipes such as ABXI-paper",
 )
 model_and_data = together(
-    option("--model", metavar="NAME", help="ABXI, ABXIPlus, CA-CDSR, SASRec, one of RecBole's, or your .py file"),
+    option("--model", metavar="NAME", help="ABXILive, ABXI, CA-CDSR, SASRec, one of RecBole's, or your .py file"),
     option("--dataset", metavar="NAME", help="demo, food_kitchen, beauty_electronics, movie_book, or your own"),
 )
 item_files = together(

@@ -2,7 +2,8 @@
 
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,7 @@ from recbole_cdsr.model.isolation import isolated
 from recbole_cdsr.model.item_encoder import item_weights
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.storage import LOCK_FILE, PARTIAL_SUFFIX, PathLike, exclusive, is_unused
+from recbole_cdsr.storage import PARTIAL_SUFFIX, PathLike, exclusive, is_unused
 from recbole_cdsr.training.baselines import beside_baselines, bounded
 from recbole_cdsr.training.continuation import train_further
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
@@ -94,10 +95,7 @@ def check_updatable(model: CDSRModel) -> None:
 def continue_run(
     source: RunFolder, old: Scorer, data: Merged, path: Path, epochs: int, rank_all: bool = False
 ) -> tuple[dict[str, Any], Evaluation]:
-    """The new run's result, and how the old model ranked the new events: all of them, or a sample if they are many.
-
-    The folder is written aside and moved into place when whole.
-    """
+    """The new run's result, and how the old model ranked the new events: all of them, or a sample if they are many."""
     if ON_COMMAND_LINE.get():
         keep_freed_memory()
     kept = {"eval_args.split": "none", "protocol": 2, "exclude_seen": source.seen_rule}
@@ -108,32 +106,37 @@ def continue_run(
     if not (old.model.signal_state and old.model.signal_state.signals):
         kept["blend"] = False
     config = LayeredConfig(old.config.model_class, old.config["dataset"], layered(old.config.settings, kept))
-    staging = path.resolve().with_name(f".{path.resolve().name}{PARTIAL_SUFFIX}")
-    with isolated(config["device"]), explaining_lack_of_memory(config), exclusive(staging):
-        for leftover in (each for each in staging.iterdir() if each.name != LOCK_FILE):
-            shutil.rmtree(leftover)
-        folder, step = RunFolder(staging / "run"), _Step(old, source.unlearned, data, config)
-        folder.path.mkdir()
+    with isolated(config["device"]), explaining_lack_of_memory(config), _written_aside(path) as folder:
+        step = _Step(old, source.unlearned, data, config)
         with logging_to(own_log(folder.path / "train.log")):
             evaluation, figures = step.judge(rank_all)
             scorer, history = step.train(epochs)
             folder.start(config, scorer.dataset)
-            figures |= {
-                "counts": data.counts,
-                "source": str(source.path),
-                "epochs_from_nothing": source.epochs_from_nothing,
-            }
-            extras: dict[str, Any] = {"update": figures}
+            origin = {"source": str(source.path), "epochs_from_nothing": source.epochs_from_nothing}
+            extras: dict[str, Any] = {"update": origin | {"counts": data.counts} | figures}
             if not epochs and scorer.model.needs_training:  # a later update must still train on these
                 extras["unlearned_sha256"] = folder.save_unlearned(np.flatnonzero(~step.was_trained))
             result = finish(folder, scorer, history, **extras)
-        if not is_unused(path):
-            raise CDSRError(f"{path} was written meanwhile, and is left as it is. Use another run_dir.")
-        shutil.rmtree(path, ignore_errors=True)
-        folder.path.rename(path)
-    shutil.rmtree(staging, ignore_errors=True)
     logger.info("The updated run is in %s", path)
     return result | {"run_dir": str(path)}, evaluation
+
+
+@contextmanager
+def _written_aside(path: Path) -> Iterator[RunFolder]:
+    """A folder that is moved into place once it is whole."""
+    target = path.resolve()
+    staging = target.with_name(f".{target.name}{PARTIAL_SUFFIX}")
+    with exclusive(staging):
+        try:
+            shutil.rmtree(staging / "run", ignore_errors=True)  # what a kill has left
+            (staging / "run").mkdir()
+            yield RunFolder(staging / "run")
+            if not is_unused(target):
+                raise CDSRError(f"{path} was written meanwhile, and is left as it is. Use another run_dir.")
+            shutil.rmtree(target, ignore_errors=True)
+            (staging / "run").rename(target)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
 
 
 class _Step:

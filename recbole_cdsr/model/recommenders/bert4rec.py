@@ -10,8 +10,8 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
-from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
+from recbole_cdsr.model.footprint import Footprint, attention_per_pair
+from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
 class BERT4RecSettings(SASSettings, SampledLossSettings):
@@ -35,14 +35,7 @@ class BERT4Rec(SingleStreamModel):
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=d,
-            other_weights=6 * d * d * layers,
-            item_scratch=2 * d,
-            per_token=d * (3 + 11 * layers) + config["mask_ratio"] * negatives_per_token(config),
-            per_pair=attention_per_pair(config),
-        )
+        return stream_footprint(config, 3 + 11 * config["n_layers"], attention_per_pair(config), config["mask_ratio"])
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

@@ -6,8 +6,8 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count
 from recbole_cdsr.model.base import EmbeddingSettings
 from recbole_cdsr.model.encoders import GRUEncoder
-from recbole_cdsr.model.footprint import Footprint, negatives_per_token
-from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
+from recbole_cdsr.model.footprint import Footprint
+from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
 class GRU4RecSettings(EmbeddingSettings, SampledLossSettings):
@@ -20,13 +20,7 @@ class GRU4Rec(SingleStreamModel):
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=d,
-            other_weights=6 * d * d * layers,
-            item_scratch=2 * d,
-            per_token=d * (4 + 9 * layers) + negatives_per_token(config),
-        )
+        return stream_footprint(config, 4 + 9 * config["n_layers"], per_pair=0)
 
     def new_encoder(self) -> nn.Module:
         return GRUEncoder(self.settings.embedding_size, self.settings.n_layers, self.settings.dropout_prob)

@@ -4,8 +4,8 @@ from torch import nn
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
-from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel
+from recbole_cdsr.model.footprint import Footprint, attention_per_pair
+from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
 class SASRecSettings(SASSettings, SampledLossSettings):
@@ -17,14 +17,7 @@ class SASRec(SingleStreamModel):
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=d,
-            other_weights=6 * d * d * layers,
-            item_scratch=2 * d,
-            per_token=d * (3 + 12 * layers) + negatives_per_token(config),
-            per_pair=attention_per_pair(config),
-        )
+        return stream_footprint(config, 3 + 12 * config["n_layers"], attention_per_pair(config))
 
     def new_encoder(self) -> nn.Module:
         return SASEncoder(self.settings, self.max_seq_length)
