@@ -148,9 +148,12 @@ def test_a_new_user_gets_the_trend_whatever_stray_dates_there_are():
             "trending",
         ]
     assert recommender.recommend("a", 1)["item_id"].mode()[0] == "a28"
-    assert recommender.recommend("a", at="2020-01-01").empty
-    with pytest.raises(CDSRError, match="at"):
-        recommender.recommend(at="soon")
+    assert recommender.recommend(users=["u0001", "new"]).equals(
+        recommender.recommend(users=["u0001", "new"], at="2024-01-29")
+    )
+    for at, message in (("soon", "is not a date"), ("2020-01-01", "before any item exists"), (2024, "before any item")):
+        with pytest.raises(CDSRError, match=message):
+            recommender.recommend(at=at)
 
 
 def test_a_list_is_the_same_alone_and_beside_a_later_history(shop):

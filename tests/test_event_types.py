@@ -96,6 +96,17 @@ def test_what_is_in_the_cart_is_recommended_and_what_was_bought_is_not():
         Recommender.load("run").recommend(history=history.drop(columns="event"))
 
 
+def test_the_blend_learns_the_steps_of_a_routine_that_validation_never_shows():
+    """Leave-one-out makes each validation target a cart, and each test target the purchase that follows."""
+    log = funnel()
+    carts = log[log["event"] == "cart"]
+    log = pd.concat(
+        [log[log["event"] != "buy"], carts.assign(event="buy", timestamp=carts["timestamp"] + pd.Timedelta("1s"))]
+    )
+    build("shop", log=log, event_column="event", target_events=["buy", "cart"])
+    assert min(own["mrr"] for own in train("ABXILive", "shop", **QUICK)["test"].values()) > 0.8
+
+
 @pytest.mark.parametrize("model", ["ABXI", "SASRec", "GRU4Rec", "BERT4Rec", "C2DSR", "CA-CDSR", "PiNet", "Tri-CDR"])
 def test_the_type_is_an_input(model):
     log = funnel(20)

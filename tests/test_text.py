@@ -213,3 +213,9 @@ def test_stored_text_is_checked(titled_run):
     Path(shutil.copytree(titled_run, "copy"), "text.safetensors").write_bytes(b"")
     with pytest.raises(CDSRError, match=r"text\.safetensors is damaged"):
         RunFolder("copy").load(None, {})
+
+
+def test_a_column_beside_numbered_ones_is_no_part_of_a_vector():
+    log, items = shop()
+    with pytest.raises(CDSRError, match="'price'"):
+        build("shop", log=log, item_vectors=items.drop(columns="title").assign(v0=1, v1=2, price=3))

@@ -218,3 +218,22 @@ def test_a_pickled_recommender_needs_no_folder(source):
     recommender = Recommender.load(shutil.copytree(source, "copy"))
     shutil.rmtree("copy")
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(recommender)).recommend(), recommender.recommend())
+
+
+def test_exports_that_overlap_in_one_update_add_nothing_twice(source):
+    tables, twins = RunFolder(source).tables(), pd.concat([NEW[:1], NEW[:30]])
+    counts = merged(tables, [twins, NEW[20:50], twins], None, None, {}).counts
+    assert (counts["new events"], counts["left out: in an earlier file too"]) == (51, 41)
+
+
+def test_a_nights_dates_have_the_order_of_day_and_month_that_the_build_found():
+    build("shop", log=OLD.assign(timestamp=OLD["timestamp"].dt.strftime("%d/%m/%Y")))
+    tables = merged(
+        atomic.read(Path("dataset_atomic/shop")), NEW[:1].assign(timestamp="01/02/2024"), None, None, {}
+    ).tables
+    assert pd.Timestamp(tables.events["time"].max()) == pd.Timestamp("2024-02-01")
+
+
+def test_counters_cannot_be_appended_to_dates(source):
+    with pytest.raises(CDSRError, match="calendar times"):
+        Recommender.load(source).recommend(history=OLD[:2].assign(timestamp=[1, 2]), append=True)

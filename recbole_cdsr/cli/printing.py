@@ -7,6 +7,8 @@ from rich.text import Text
 
 from recbole_cdsr.console import print_table
 
+_LEVEL, _FEW_TARGETS = 0.01, 200
+
 
 def metrics(result: dict[str, Any]) -> None:
     from recbole_cdsr.config.settings import METRIC_SPELLING  # too slow to import for --help
@@ -30,31 +32,33 @@ def metrics(result: dict[str, Any]) -> None:
     print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
     if mark:
         print(KNOWS_TIME_NOTE)
-    if worth := (blend := result.get("blend", {})).get("worth"):
+    blend = result.get("blend", {})
+    if blend.get("fitted_on") and blend["worth"]:
         domains = blend["cross_validated"]
-        rows = [[signal, *(f"{gain:+.4f}" for gain in gains.values())] for signal, gains in worth.items()]
+        rows = [[signal, *(f"{gain:+.4f}" for gain in gains.values())] for signal, gains in blend["worth"].items()]
         title = f"What each signal adds to all the others: validation {blend['metric']}, cross-validated"
         print_table(title, ["", *domains], [*rows, ["all together", *domains.values()]])
+        print("The first table's validation figures are of the targets that the blend was fitted on, and so run high.")
     title = "Beside lists that need no model, in the test"
-    if (
-        "baselines" in result
-        and _beside_baselines(result["model"], result["baselines"], title)
-        and "blend" not in result
-    ):
-        print("Try --model=ABXILive, which weighs a model with these signals.")
+    if "baselines" in result and _beside_baselines(result, result["baselines"], title):
+        print("Serve the list there, or try `tune`." if blend else "Try --model=ABXILive, which adds these signals.")
 
 
-def _beside_baselines(model: str, found: dict[str, Any], title: str) -> bool:
+def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str) -> bool:
     """Whether the model is behind a list in some domain."""
-    own, lists, behind = found["model"], found["lists"], False
-    rows = [[name, *figures.values()] for name, figures in [(model, own), *lists.items()]]
+    model = result["model"] + " with the blend" * ("blend" in result and result["model"] in found["lists"])
+    own, lists = found["model"], {name: figures for name, figures in found["lists"].items() if name != model}
+    rows, behind = [[name, *figures.values()] for name, figures in [(model, own), *lists.items()]], False
     print_table(f"{title}: {found['metric']} on {found['targets']:,} targets", ["", *own], rows)
-    for domain, value in own.items():
+    for domain, value in own.items() if lists else ():
         best, rival = max(((name, figures[domain]) for name, figures in lists.items()), key=lambda pair: pair[1])
-        verdict = "level with" if value == rival else "ahead of" if value > rival else "BEHIND"
-        margin = f" ({value / rival - 1:+.0%})" if rival and value != rival else ""
+        is_level = abs(value - rival) <= _LEVEL * rival
+        verdict = "level with" if is_level else "ahead of" if value > rival else "BEHIND"
+        margin = f" ({value / rival - 1:+.0%})" if rival and not is_level else ""
         print(f"In {domain}, {model} is {verdict} {'the best list, ' * (len(lists) > 1)}{best}{margin}.")
-        behind |= value < rival
+        behind |= verdict == "BEHIND"
+    if found["targets"] < _FEW_TARGETS * len(own):
+        print("With so few targets, chance decides much of this.")
     return behind
 
 
@@ -64,7 +68,7 @@ def update(result: dict[str, Any]) -> None:
         f"Updated {result['model']}", ["", "count"], [(step, f"{count:,}") for step, count in found["counts"].items()]
     )
     if "drift" in found:
-        _beside_baselines(result["model"], found["drift"], "How the old run ranked the new events")
+        _beside_baselines(result, found["drift"], "How the old run ranked the new events")
 
 
 def build_steps(name: str, place: str, counts: dict[str, int]) -> None:

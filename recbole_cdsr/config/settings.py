@@ -213,6 +213,14 @@ class RunSettings(Settings):
     clip_grad_value: Positive | None
     """Clips each element of the gradient."""
 
+    @field_validator("blend", mode="before")
+    @classmethod
+    def _known_signals(cls, blend: Any) -> Any:
+        for name in _as_list(blend) if str(blend).lower() not in ("true", "false", "0", "1") else ():
+            if name not in SIGNALS:
+                raise unknown("signal", str(name), SIGNALS, "Or use true for all of them.")
+        return blend
+
     @field_validator("learner", mode="before")
     @classmethod
     def _any_case(cls, learner: Any) -> str:

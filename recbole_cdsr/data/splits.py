@@ -13,6 +13,8 @@ from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.item_files import NO_LAUNCH
 from recbole_cdsr.logs.times import parse_moment
 
+_YEAR, _FEW_STRAYS, _EVENTS_FOR_EACH_STRAY = 366 * 86_400 * 10**9, 3, 1000
+
 
 def _sequences_of(tables: Tables) -> Sequences:
     events = tables.events
@@ -150,13 +152,22 @@ class SplitEvents:
         return np.bincount(self.train.items, minlength=self.catalogue.n_items)
 
     @cached_property
+    def last_time(self) -> int:
+        """Of the latest event. A few that come over a year after all others are mistakes, and are passed over."""
+        times = self.sequences.times
+        count = min(len(times), 1 + max(_FEW_STRAYS, len(times) // _EVENTS_FOR_EACH_STRAY))
+        latest = np.sort(np.partition(times, -count)[-count:])
+        return int(latest[np.argmax(np.append(np.diff(latest) > _YEAR, True))])
+
+    @cached_property
     def exists_after(self) -> np.ndarray:
         """For each item id, the last moment at which it is not yet a candidate.
 
         That is just before its launch, or else its first event, held-out ones included. Once all events are past,
         every listed item exists.
         """
-        times = np.minimum(self.sequences.first_times(self.catalogue.n_items), self.sequences.times.max())
+        times = self.sequences.first_times(self.catalogue.n_items)
+        times[times == NO_LAUNCH] = self.last_time
         if "available_from" in self.tables.items:
             launches = self.tables.items["available_from"].to_numpy()
             times[1:] = np.where(launches == NO_LAUNCH, times[1:], launches - 1)

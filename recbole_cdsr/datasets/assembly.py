@@ -48,7 +48,8 @@ def read_logs(
 ) -> dict[str, Any]:
     """The columns of `read_log`, for all logs together. Where no log names a domain, it is `name`.
 
-    `stored` has the ids of a data set that the events will join. Logs may then be empty, and so may the result.
+    `stored` has the ids of a data set that the events will join. Logs may then be empty, and so may the result,
+    whose `log` numbers the log of each event.
     """
     in_files = sources.get(VALID) is not None or sources.get(TEST) is not None
     if in_files + bool(options.split_column) + bool(options.split_dates) > 1:
@@ -75,6 +76,8 @@ def read_logs(
             has_domain[bool(domain) or "domain" in part] = table_name(log)
             is_calendar[np.abs(part["time"]).max() >= CALENDAR_FROM_SECONDS * NANOSECONDS] = table_name(log)
             part.setdefault("domain", Ids(np.zeros(rows, np.int8), objects([domain or name])))
+            if stored:
+                part["log"] = np.full(rows, len(parts))
             parts.append(part | {"split": np.full(rows, split, np.int8)} if in_files else part)
             Wanted((), (), options).check_count(sum(len(part["time"]) for part in parts), "The data set")
         for domain in () if stored else empty.keys() - filled:
@@ -192,6 +195,6 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
             f"{copies:,}",
             option("duplicates", "exact"),
         )
-    manifest = {"settings": _protocol(events, options), "ties": ties, "choices": options.model_dump(), "counts": counts}
+    manifest = {"settings": _protocol(events, options), "ties": ties, "choices": options.as_used(), "counts": counts}
     kept, filtered_out = items.take(kept_items).reset_index(drop=True), items.drop(kept_items)
     return Tables(domains, users.take(kept_users), kept, events, manifest | types, filtered_out=filtered_out)

@@ -79,7 +79,14 @@ def with_items(tables: Tables, listing: pd.DataFrame) -> Tables:
     stays = ~old["listed"].to_numpy() if "listed" in old else np.ones(len(old), bool)
     stays |= (np.bincount(events["item"], minlength=len(old)) > 0) | (rows_in(listing, old) >= 0)
     check_item_count(stays.sum() + len(new))
-    logger.info("%s items are listed, and %s of them have no event.", f"{len(listing):,}", f"{len(new):,}")
+    firsts = events.groupby("item")["time"].min().reindex(rows_in(old, listing))
+    logger.info("%s items are listed, and %s of them have no event.", f"{len(listing):,}", f"{firsts.isna().sum():,}")
+    if "available_from" in listing:
+        launches = listing["available_from"].to_numpy()
+        if early := int(((firsts.to_numpy(float) < launches.astype(float)) & (launches != NO_LAUNCH)).sum()):
+            logger.warning(
+                "%s items have events before their available_from, and are no candidates until then.", f"{early:,}"
+            )
     if len(new) == len(listing):
         logger.warning("No listed item has an event. Are the ids written as in the log?")
     if "text" not in listing:

@@ -1,5 +1,6 @@
 """Adding new events and items to a data set in memory."""
 
+import logging
 from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,9 +20,11 @@ from recbole_cdsr.logs.columns import MAX_EVENTS
 from recbole_cdsr.logs.ids import folded
 from recbole_cdsr.logs.item_files import ItemOptions, read_items, read_vectors
 from recbole_cdsr.logs.reading import Sources
-from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
+from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, TimeOptions
 
 _SAME_EVENT = ["user", "item", "time", "event"]
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -66,12 +69,16 @@ def _with_events(tables: Tables, logs: Sources | None, options: BuildOptions, st
     columns = {} if logs is None else read_logs(only_domain, {TRAIN: logs}, options, dropped, stored)
     counts = {"rows read": len(columns.get("time", ())) + dropped.total()}
     if columns:
-        _check_clock(old["time"].to_numpy(), columns["time"], options)
+        check_clock(old["time"].to_numpy(), columns["time"], options)
         if "rating" in columns:
             wanted = columns.pop("rating") >= options.min_rating
             dropped[f"rating below {options.min_rating}"] = int((~wanted).sum())
             columns = {role: each[wanted] for role, each in columns.items()}
         tables, new = _numbered_events(tables, columns)
+        # Exports may overlap each other as they do the stored events.
+        occurrences = new.groupby([columns["log"], *new], sort=False).cumcount()
+        new = new[first := ~new.assign(occurrence=occurrences).duplicated()]
+        dropped["in an earlier file too"] = int((~first).sum())
         if options.duplicates != "keep":  # or a copy would take a stored event's place, and count as new
             dropped["duplicates"], new = int(new.duplicated().sum()), new.drop_duplicates()
         new = new[fresh := not_yet_stored(tables.events, new)]
@@ -87,7 +94,7 @@ def _with_events(tables: Tables, logs: Sources | None, options: BuildOptions, st
     return Merged(tables, origins, counts)
 
 
-def _check_clock(stored: np.ndarray, new: np.ndarray, options: BuildOptions) -> None:
+def check_clock(stored: np.ndarray, new: np.ndarray, options: TimeOptions) -> None:
     if (
         len({np.abs(times).max() >= CALENDAR_FROM_SECONDS * NANOSECONDS for times in (stored, new)}) > 1
         and not options.time_unit
@@ -147,6 +154,10 @@ def _in_order(tables: Tables, events: pd.DataFrame) -> Tables:
 def _with_listing(tables: Tables, listing: pd.DataFrame) -> Tables:
     """A listed item keeps the columns that the new file does not have."""
     listing = numbered(listing, tables.domains, tables.items).set_index(KEY)
+    if "text" in tables.items and "text" not in listing:
+        logger.warning(
+            "The new item file has no column of text, so its new items have none. See %s.", option("text_columns")
+        )
     if "listed" in tables.items:
         earlier = tables.items[tables.items["listed"]].set_index(KEY)
         keys, columns = earlier.index.union(listing.index), {}

@@ -14,8 +14,8 @@ _BEST_OVERALL, _BEST_BY_SIGNAL, _UNIFORM = 96, 32, 64
 _ROWS_PER_BLOCK = 96
 
 
-def examples_of(sample: ValidationSample, blend: Blend, halves: np.ndarray) -> list[list[Examples]]:
-    """Of the targets that a blend could find: those marked 0 in `halves`, and those marked 1."""
+def examples_of(sample: ValidationSample, blend: Blend) -> list[list[Examples]]:
+    """Of the targets that a blend could find: for each half of the users."""
     dataset, groups = sample.dataset, [list[Examples](), list[Examples]()]
     uniform = torch.from_numpy(np.random.default_rng(0).random((len(sample), _UNIFORM)))
     for part in sample.parts(with_model="model" in blend.signals):
@@ -35,7 +35,7 @@ def examples_of(sample: ValidationSample, blend: Blend, halves: np.ndarray) -> l
         if found:
             examples = Examples.joined(found)
             for half, group in enumerate(groups):
-                places = torch.from_numpy(np.flatnonzero(halves[order] == half))
+                places = torch.from_numpy(np.flatnonzero(sample.halves[order] == half))
                 group += [examples.take(block) for block in places.split(_ROWS_PER_BLOCK) if len(block)]
     return groups
 

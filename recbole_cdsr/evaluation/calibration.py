@@ -1,6 +1,5 @@
 """What signals learn from validation targets: the lists' half-lives and the blend's weights."""
 
-import zlib
 from dataclasses import replace
 from typing import Any
 
@@ -77,10 +76,9 @@ class Calibration:
             return state, {}
         if not (sample := self.sample):
             return replace(state, weights=blend.default_weights), {}
-        halves = np.array([zlib.crc32(user.encode()) % 2 for user in self.dataset.user_ids[sample.targets.users]])
         ages = self.dataset.in_time and "model" in blend.signals
         judged = list(blend.signals) if each_signal and len(blend.signals) > 1 else []
-        whole, without, count = self._fits(blend, halves, judged or ["model"] * ages)
+        whole, without, count = self._fits(blend, judged or ["model"] * ages)
         trusted = {1.0: whole}
         if ages and count:
             pairs = list(zip(without["model"], whole, strict=True))
@@ -88,7 +86,7 @@ class Calibration:
                 trust: [start.towards(end, trust) for start, end in pairs] for trust in _TRUST_IN_AN_AGEING_MODEL
             }
         variants = [*trusted.values(), *(without[name] for name in judged)]
-        ranks = self._crossed(blend, self.live.trending_list(state.trend_half_life), variants, halves)
+        ranks = self._crossed(blend, self.live.trending_list(state.trend_half_life), variants)
         choice, all_signals = (
             self._first_near_the_best(ranks[: len(trusted)]),
             sample.by_domain(ranks[len(trusted) - 1]),
@@ -109,21 +107,25 @@ class Calibration:
         """The blend's weights, fitted again from what they are, and the number of targets. Too few leave them alone."""
         state, blend = self.live.state, self.live.blend
         assert blend and state.weights
-        groups = examples_of(self.sample, blend, np.zeros(len(self.sample)))
-        if (count := sum(len(block.facts) for block in groups[0])) < FEWEST_TARGETS:
+        groups = examples_of(self.sample, blend)
+        if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
             return state, 0
         return replace(state, weights=SoftmaxFit(groups, state.weights, _FIRMNESS_OF_FITTED_WEIGHTS).on_all()), count
 
-    def _fits(self, blend: Blend, halves: np.ndarray, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
+    def _fits(self, blend: Blend, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
         """With all signals, without each of some, and the number of targets. Too few leave the defaults."""
-        groups = examples_of(self.sample, blend, halves)
+        groups = examples_of(self.sample, blend)
         if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
             defaults = blend.default_weights
             return [defaults] * 3, {name: [defaults.without(blend.places[name])] * 3 for name in left_out}, 0
+        if "repeats" in blend.signals and not self.dataset.in_time:
+            # One target for each user may always be the same step of a routine, such as the cart before a purchase.
+            earlier = examples_of(ValidationSample(self.sample.scorer, of_training=True), blend)
+            groups = [own + more for own, more in zip(groups, earlier, strict=True)]
         fit = SoftmaxFit(groups, blend.default_weights)
         return fit(), {name: fit(blend.places[name]) for name in left_out}, count
 
-    def _crossed(self, blend: Blend, trending: TrendingList, variants: list[Fits], halves: np.ndarray) -> np.ndarray:
+    def _crossed(self, blend: Blend, trending: TrendingList, variants: list[Fits]) -> np.ndarray:
         """Each variant's ranks, where a user's targets get the weights that were fitted on the other half of users."""
         ranks = np.empty((len(variants), len(self.sample)))
         for part in self.sample.parts(with_model="model" in blend.signals):
@@ -131,7 +133,7 @@ class Calibration:
             if len(new := np.flatnonzero(requests.histories.lengths == 0)):
                 ranks[:, indices[new]] = part.ranks(trending(requests.take(new)), new)
             for rows, case in blend.cases(requests, np.flatnonzero(requests.histories.lengths)):
-                in_second = torch.from_numpy(halves[indices[rows]] == 1)[:, None]
+                in_second = torch.from_numpy(self.sample.halves[indices[rows]] == 1)[:, None]
                 for own, (_, for_second, for_first) in zip(ranks, variants, strict=True):
                     weights = torch.where(in_second, for_second.of(case.facts), for_first.of(case.facts))
                     own[indices[rows]] = part.ranks(case.scores(weights), rows)

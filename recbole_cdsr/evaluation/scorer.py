@@ -78,7 +78,8 @@ class Scorer:
 
     @cached_property
     def now(self) -> int:
-        return int(self._after(self.dataset.sequences.times.max()))
+        """A run without a clock has no trends for a stray date to disturb."""
+        return int(self._after(np.array(self.dataset.last_time if self.clock else self.dataset.sequences.times.max())))
 
     def _after(self, times: np.ndarray) -> np.ndarray:
         return self.clock.after(times) if self.clock else times + 1

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,15 @@ _CLOCK = (
 )
 
 
-def read_dates(cells: Cells, layout: str | None) -> tuple[np.ndarray, np.ndarray]:
+@dataclass
+class DayOrder:
+    """Whether the day comes first in 03/04/2024, where no other date tells; and the answers that dates have given."""
+
+    day_first: bool | None = None
+    found: set[bool] = field(default_factory=set)
+
+
+def read_dates(cells: Cells, layout: str | None, order: DayOrder) -> tuple[np.ndarray, np.ndarray]:
     """Nanoseconds since 1970, and whether each text names its zone. One that does not is taken as UTC."""
     if layout:
         return _by_layout(cells, layout)
@@ -32,7 +41,7 @@ def read_dates(cells: Cells, layout: str | None) -> tuple[np.ndarray, np.ndarray
             cells.values[:1].cast(pa.timestamp("ns", zone))  # a cast that fails is slow, so try one value first
             times = cells.values.cast(pa.timestamp("ns", zone)).view(pa.int64()).to_numpy()
             return times, np.full(len(times), bool(zone))
-    return _by_parts(cells)
+    return _by_parts(cells, order)
 
 
 def _parsed(text: pd.Series, layout: str) -> pd.Series:
@@ -55,11 +64,11 @@ def _by_layout(cells: Cells, layout: str) -> tuple[np.ndarray, np.ndarray]:
     times = moments.to_numpy("datetime64[ns]", copy=True).view(np.int64)
     zoned = np.full(len(times), bool(re.search("%z|Z|UTC|GMT", layout)))
     if iso.any():
-        times[iso], zoned[iso] = read_dates(cells.keep(iso), None)
+        times[iso], zoned[iso] = read_dates(cells.keep(iso), None, DayOrder())
     return times, zoned
 
 
-def _by_parts(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+def _by_parts(cells: Cells, order: DayOrder) -> tuple[np.ndarray, np.ndarray]:
     text = pc.replace_substring_regex(pc.ascii_upper(cells.values), r"[\s\pZ]+", " ")
     text = pc.replace_substring_regex(text, r"^(\d{8})[T ]?(\d\d)(\d\d)(\d\d)?", r"\1 \2:\3:\4")
     parts = pc.extract_regex(pc.replace_substring_regex(text, r"(:\d\d):(\D|$)", r"\1\2"), _CLOCK)
@@ -76,10 +85,10 @@ def _by_parts(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     seconds = (hour * 60 + minute + np.where(east, -1, 1) * (hours * 60 + minutes)) * 60 + second
     fraction = pc.utf8_rpad(parts.field("fraction"), 9, "0").cast(pa.int64()).to_numpy()
     days = pc.binary_join_element_wise(parts.field("day"), parts.field("year"), pa.scalar("", text.type))
-    return _midnights(cells, days.dictionary_encode()) + seconds * 10**9 + fraction, ~unzoned
+    return _midnights(cells, days.dictionary_encode(), order) + seconds * 10**9 + fraction, ~unzoned
 
 
-def _midnights(cells: Cells, days: pa.DictionaryArray) -> np.ndarray:
+def _midnights(cells: Cells, days: pa.DictionaryArray, order: DayOrder) -> np.ndarray:
     codes, text = days.indices.to_numpy(), days.dictionary.to_pandas()
     text = text.str.replace(r"^(?:MON|TUE|WED|THU|FRI|SAT|SUN)[A-Z]*|(\d)(?:ST|ND|RD|TH)\b", r"\1", regex=True)
     text = text.str.replace("[-/., 年月日]+", " ", regex=True).str.replace("SEPT ", "SEP ").str.strip()
@@ -89,10 +98,12 @@ def _midnights(cells: Cells, days: pa.DictionaryArray) -> np.ndarray:
     cure = f"Give its layout, as in {option('time_format', '%d/%m/%Y %H:%M')}"
     if only_day_first.any():
         cells.refuse(only_month_first.take(codes), "has the month first, and other rows the day. Use one order.")
-    elif not only_month_first.any():
+    elif not only_month_first.any() and order.day_first is None:
         unclear = day_first.notna() & (day_first != month_first)
         cells.refuse(unclear.take(codes), f"is ambiguous: the day or the month may come first. {cure}.")
-    moments = (day_first if only_day_first.any() else month_first).dt.as_unit("us")
+    told = [answer for answer, proof in ((True, only_day_first), (False, only_month_first)) if proof.any()]
+    order.found.update(told)
+    moments = (day_first if [*told, order.day_first][0] else month_first).dt.as_unit("us")
     for layout in _DAYS:
         moments = moments.fillna(_parsed(text, layout)) if moments.hasnans else moments
     problem = "is not a date that can be read, with a day, a month, a four-digit year and any zone as +01:00."

@@ -196,8 +196,12 @@ def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] =
     """The `domain` and `item_id` of each item, as in `read_items`, and its vector."""
     rows = _read_rows(sources, options, [], stored)
     names = list(rows.columns)
-    if len({re.sub(r"\d+$", "#", name) for name in names}) == 1:  # v0, v1, v10, v2
+    stems = pd.Series([re.sub(r"\d+$", "#", name) for name in names], names, dtype=object)
+    if stems.nunique() == 1:  # v0, v1, v10, v2
         names.sort(key=lambda name: (len(name), name))
+    elif stems.duplicated().any() and len(odd := stems.drop_duplicates(keep=False)):
+        name = odd.index[0].removeprefix(COLUMN)
+        raise CDSRError(f"{option('item_vectors')} has the column '{name}' beside its numbered ones. Leave it out.")
     with np.errstate(over="ignore"):
         columns = [_vector_column(rows.columns[name], len(names) == 1) for name in names]
     width = sum(column.shape[1] for column in columns)

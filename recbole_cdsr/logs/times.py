@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import field_validator
+from pydantic import PrivateAttr, field_validator
 
 from recbole_cdsr.config.settings import Settings
 from recbole_cdsr.errors import option
 from recbole_cdsr.logs.cells import NUMBER, Cells, mask, objects
-from recbole_cdsr.logs.dates import FIRST_YEAR, LAST_YEAR, OUT_OF_RANGE, read_dates
+from recbole_cdsr.logs.dates import FIRST_YEAR, LAST_YEAR, OUT_OF_RANGE, DayOrder, read_dates
 
 # Seconds since 1970 have been above this since 1973. Smaller numbers are counters, not calendar times.
 CALENDAR_FROM_SECONDS = 10**8
@@ -28,6 +28,17 @@ class TimeOptions(Settings):
     time_unit: Literal["s", "ms", "us", "ns"] | None = None
     time_format: str | None = None
     timezone: str | None = None
+    day_first: bool | None = None
+    _day_orders_found: set[bool] = PrivateAttr(default_factory=set)
+
+    @property
+    def day_order(self) -> DayOrder:
+        return DayOrder(self.day_first, self._day_orders_found)
+
+    def as_used(self) -> dict[str, Any]:
+        """The options, with the order of day and month if the files showed one. A night's dates may not tell it."""
+        found = self._day_orders_found
+        return self.model_dump() | ({"day_first": True in found} if len(found) == 1 else {})
 
     @field_validator("timezone")
     @classmethod
@@ -110,7 +121,7 @@ def _from_numbers(cells: Cells, numbers: pa.Array, options: TimeOptions) -> np.n
 
 def _from_dates(cells: Cells, options: TimeOptions, layout: str | None = None) -> np.ndarray:
     text = Cells(cells.values.cast(pa.large_string()), cells.role, cells.locate)
-    return _in_utc(cells, *read_dates(text, layout), options)
+    return _in_utc(cells, *read_dates(text, layout, options.day_order), options)
 
 
 def _in_utc(cells: Cells, times: np.ndarray, zoned: np.ndarray, options: TimeOptions) -> np.ndarray:

@@ -32,7 +32,7 @@ _RESCORING_SETTINGS = (
 _MANY_TARGETS = 20
 _CAVEATS = {
     "repeated_misses": "repeat an item of their history and count as misses, since exclude_seen is on",
-    "unknown_targets": "are items with no earlier event, and count as misses",
+    "unknown_targets": "are items with no earlier event or launch, and count as misses",
     "without_history": "have no history and are ranked by the fallback for new users",
     "short_of_negatives": "are ranked among all unseen items of their domain, fewer than the negatives asked",
 }

@@ -6,7 +6,7 @@ from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.signals.clock import SECOND
 from recbole_cdsr.signals.live import NEED_A_CALENDAR, signals_asked
 
-_NO_CALENDAR = "The times of this data set are counters, or nearly all the same"
+_NO_CALENDAR = "The times of this data set are counters, or have too few distinct values"
 
 
 def signal_summary(scorer: Scorer) -> dict[str, Any]:
@@ -21,6 +21,8 @@ def signals_in_words(scorer: Scorer) -> list[str]:
     live, clock, sentences = scorer.live, scorer.clock, []
     if live and clock:
         half_life = clock.in_words(live.state.trend_half_life)
+        if strays := int((scorer.dataset.sequences.times > scorer.dataset.last_time).sum()):
+            sentences.append(f"{strays:,} events are over a year after all others, and are not taken for the present.")
         sentences.append(f"Trends move in steps of {clock.in_words(1)}. The trending list's half-life is {half_life}.")
     elif off := [name for name in signals_asked(scorer.config["blend"]) if name in NEED_A_CALENDAR]:
         sentences.append(f"{_NO_CALENDAR}, so these signals are off: {', '.join(off)}.")

@@ -10,7 +10,7 @@ import pandas as pd
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets.event_types import is_target, type_codes
-from recbole_cdsr.datasets.merging import not_yet_stored
+from recbole_cdsr.datasets.merging import check_clock, not_yet_stored
 from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.logs.ids import IdIndex
 from recbole_cdsr.logs.item_lists import read_user_list
@@ -75,6 +75,8 @@ def new_histories(
         skipped["later_events"] = int((events["time"] > at).sum())
         events = _taken(events, events["time"] <= at)
     if append:
+        if len(events["time"]):
+            check_clock(np.array([dataset.last_time]), events["time"], options)
         past = Request(user_ids, dataset.sequences, np.append(-1, users_stored.rows)[askers], {}, askers, at).batch(
             slice(None)
         )

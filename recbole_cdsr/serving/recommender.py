@@ -17,7 +17,7 @@ from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.logs.reading import Log, LogOptions
-from recbole_cdsr.logs.times import TimeOptions, parse_moment
+from recbole_cdsr.logs.times import parse_moment
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
 from recbole_cdsr.runs.folder import RunFolder, assembled
@@ -35,7 +35,7 @@ _NOTICES = {
     "unknown_users": "%s of the users asked for are not stored in the run, and get the list for new users.",
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
 }
-_AS_BUILT = ("timezone", "event_column")
+_AS_BUILT = ("timezone", "event_column", "day_first")
 _UNBLENDED = (
     "These are the vectors of the model inside this %s run. Their dot products leave out its signals (%s), which "
     "change with each request and have no vectors, so they do not give the lists or the accuracy of recommend."
@@ -193,9 +193,8 @@ class Recommender:
     def _request(self, users: Iterable[str] | None, history: Log | None, options: _RequestOptions) -> Request:
         # What the request leaves open is as it was in the data set's logs.
         built = self._dataset.tables.manifest.get("choices", {})
-        options = options.model_copy(update={key: getattr(options, key) or built.get(key) for key in _AS_BUILT})
-        clock = TimeOptions(timezone=options.timezone, time_unit=options.time_unit)
-        at = None if options.at is None else parse_moment(options.at, clock, option("at"))
+        options = options.model_copy(update={key: built.get(key) for key in _AS_BUILT if getattr(options, key) is None})
+        at = None if options.at is None else self._moment(options)
         if history is None and options.append:
             raise CDSRError(
                 f"{option('append', True)} adds the events of a history to the stored ones. Give a history."
@@ -207,6 +206,15 @@ class Recommender:
         if not self._scorer.model.takes_new_histories:
             raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
         return new_histories(self._dataset, self._stored, history, options, at, options.append)
+
+    def _moment(self, options: _RequestOptions) -> int:
+        is_text = isinstance(options.at, str) and not options.at.isdecimal()
+        at = parse_moment(
+            options.at, options if is_text else options.model_copy(update={"time_format": None}), option("at")
+        )
+        if at <= (first := self._dataset.exists_after[1:].min()):
+            raise CDSRError(f"{option('at', options.at)} is before any item exists: {pd.Timestamp(first)} UTC.")
+        return at
 
     def _parts(self, request: Request) -> Iterator[slice]:
         # One part even for no users, so that the result has its columns.

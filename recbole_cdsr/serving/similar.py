@@ -61,7 +61,7 @@ class SimilarItems:
             raise CDSRError(f"The run has no item {name!r}{f' in {place}' if place else ''}.")
         for item in found[~self.known[found]][:1]:
             raise CDSRError(
-                f"The run knows nothing of {self.catalogue.item_ids[item]!r}: it has no training event and no text."
+                f"The run knows nothing of {self.catalogue.item_ids[item]!r}: it has no training event, and no text that can be read."
             )
         return found
 
@@ -70,7 +70,7 @@ class SimilarItems:
         names = np.array(catalogue.domains)[catalogue.item_domains]
         for start in range(0, len(items) or 1, size):
             asked = items[start : start + size]
-            scores = torch.stack([part[asked] @ part.T for part in self.parts]).mean(0)
+            scores = torch.stack([part[asked] @ part.T for part in self.parts]).mean(0).clamp_(-1, 1)
             scores[:, ~self.offered] = scores[range(len(asked)), asked] = -torch.inf
             rows, ranks, found, values = best_of(
                 [(scores[:, span], span) for span in map(catalogue.span, domains)], top_k

@@ -53,7 +53,8 @@ class Blend:
             rows = order[start : min(end, start + 1 + _CELLS_AT_ONCE // requests.width)]
             part = requests if len(requests) == 1 else requests.take(rows)
             evidence = {name: signal(part) for name, signal in self.signals.items()}
-            yield rows, Case(self.facts(part), evidence, self.places, requests.width)
+            is_silent = "model" in self.signals and part.model_scores is None
+            yield rows, Case(self.facts(part, is_silent), evidence, self.places, requests.width)
             start += len(rows)
 
     def scores(self, requests: Requests, weights: Weights) -> Tensor:

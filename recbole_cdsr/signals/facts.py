@@ -20,7 +20,7 @@ class Facts:
         self.timeline, self.domains, self.trained, self.trained_until = timeline, domains, trained, trained_until
         self.count = 3 + domains + (5 if timeline else 0)
 
-    def __call__(self, requests: Requests) -> np.ndarray:
+    def __call__(self, requests: Requests, model_is_silent: bool) -> np.ndarray:
         """[B, count]"""
         histories, recent = requests.histories, np.flatnonzero(requests.steps_back < _RECENT_EVENTS)
         rows, items, weights = (
@@ -36,7 +36,10 @@ class Facts:
         facts = np.zeros((self.count, len(requests)), dtype=np.float32)
         facts[[0, 1 + requests.domain]] = 1
         own = facts[1 + self.domains :]
-        own[:2] = np.log1p(np.minimum(histories.lengths, HISTORY_REACH)), mean(self.trained[items])
+        own[:2] = (
+            np.log1p(np.minimum(histories.lengths, HISTORY_REACH)),
+            mean(self.trained[items]) * (not model_is_silent),
+        )
         if timeline := self.timeline:
             clock, newest = timeline.clock, requests.steps_back == 0
             gaps = np.bincount(

@@ -23,8 +23,8 @@ class ModelScore:
         self._columns: dict[int, Tensor] = {}
 
     def __call__(self, requests: Requests) -> DenseEvidence:
-        scores = requests.model_scores
-        assert scores is not None
+        if (scores := requests.model_scores) is None:
+            return DenseEvidence([torch.zeros(len(requests), requests.width)] * 2)
         if requests.domain not in self._columns:
             self._columns[requests.domain] = self.trained[requests.span].nonzero().T
         columns = self._columns[requests.domain]

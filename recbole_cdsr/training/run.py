@@ -81,10 +81,9 @@ def refit(
         "exclude_seen": source.seen_rule,
     }
     config = source.config(model, layered(on_everything, settings))
+    same_signals = all(config[key] == source.settings[key] for key in ("blend", "use_text", "text_encoder"))
     path = Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit"))
-    return run(
-        config, source.tables(), path, source.signal_state if config["blend"] == source.settings["blend"] else None
-    )
+    return run(config, source.tables(), path, source.signal_state if same_signals else None)
 
 
 def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset:
@@ -94,7 +93,7 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset
     sequences = training_sequences(config, dataset)
     if not (sequences.can_be_target[1:] & (np.diff(sequences.rows) == 0)).any():
         cause = "a target that follows another event" if dataset.event_types else "two training events"
-        raise CDSRError(f"There is nothing to learn from: no history has {cause}.")
+        raise CDSRError(f"There is nothing to learn from: no history has {cause}, once targets are held out.")
     dataset.check_text()
     config.model_class.check_data(config, dataset.learned)
     refuse_unless_it_fits(config, dataset)

@@ -16,6 +16,7 @@ from recbole_cdsr.console import logging_to
 from recbole_cdsr.data.dataloader import EvalDataLoader, TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.graphs import item_graph
+from recbole_cdsr.data.text import OWN_VECTORS
 from recbole_cdsr.datasets.atomic import CONTEXT, TRAIN, VALID
 from recbole_cdsr.datasets.catalogue import rows_in
 from recbole_cdsr.datasets.merging import Merged, merged
@@ -78,6 +79,12 @@ def update(
     old = source.load(model, {"use_gpu": own.use_gpu, "show_progress": own.show_progress})
     check_updatable(old.model)
     data = merged(old.dataset.tables, log if domains is None else domains, items, item_vectors, options)
+    if not old.dataset.uses_text and (item_vectors is not None or (items is not None and "text" in data.tables.items)):
+        logger.warning("This run uses no text or vectors. To take them up, refit it with %s.", option("use_text", True))
+    elif item_vectors is not None and old.dataset.item_text and old.dataset.item_text.encoder.name != OWN_VECTORS:
+        logger.warning(
+            "This run encodes text. To use the vectors, refit it with %s.", option("text_encoder", OWN_VECTORS)
+        )
     return continue_run(source, old, data, path, own.epochs)[0]
 
 
