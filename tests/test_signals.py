@@ -123,7 +123,7 @@ def test_repeats(seed, typed, excluded):
             bool(earlier) * log1p(sum(time < now for time in world.times_of(item))) / 2,
         ]
 
-    world.check(repeats.Repeats(world.timeline, (excluded, excluded), [1] * typed), plain)
+    world.check(repeats.Repeats(world.timeline, (excluded, excluded), {1: False} if typed else {}), plain)
 
 
 @given(seeds)
@@ -248,7 +248,7 @@ def test_the_fit_finds_the_optimum_of_the_plain_loss():
         return standard @ (matrix.detach() * kept)
 
     blocks = [Examples(facts, values, offsets).take(rows) for rows in torch.arange(600).split(150)]
-    fit = SoftmaxFit([blocks[:2], blocks[2:]], Weights.constant(defaults, 3))
+    fit = SoftmaxFit([blocks[:2], blocks[2:]], Weights.constant(defaults, 3), (3, 100))
     for without, kept in ((None, [1, 1, 1, 1]), (slice(0, 1), [0, 1, 1, 1])):
         for weights, rows in zip(fit(without), (slice(600), slice(300), slice(300, 600)), strict=True):
             torch.testing.assert_close(weights.of(facts.numpy()), plain(rows, torch.tensor(kept)), atol=0.01, rtol=0)

@@ -19,7 +19,8 @@ from recbole_cdsr.signals.weights import SoftmaxFit, Weights
 
 FEWEST_TARGETS = 100
 _TREND_HALF_LIVES, _CELLS_AT_ONCE = 11, 2**20
-_FIRMNESS_OF_FITTED_WEIGHTS = 30.0
+# The prior's precisions. With training targets, what they alone show must carry over to the others.
+_AROUND_DEFAULTS, _AROUND_FITTED, _WITH_TRAINING_TARGETS = (3.0, 100.0), (90.0, 3000.0), (0.5, 400.0)
 _TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
 
 # Fitted on all users, on the first half of them, and on the second.
@@ -110,7 +111,7 @@ class Calibration:
         groups = examples_of(self.sample, blend)
         if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
             return state, 0
-        return replace(state, weights=SoftmaxFit(groups, state.weights, _FIRMNESS_OF_FITTED_WEIGHTS).on_all()), count
+        return replace(state, weights=SoftmaxFit(groups, state.weights, _AROUND_FITTED).on_all()), count
 
     def _fits(self, blend: Blend, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
         """With all signals, without each of some, and the number of targets. Too few leave the defaults."""
@@ -118,11 +119,11 @@ class Calibration:
         if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
             defaults = blend.default_weights
             return [defaults] * 3, {name: [defaults.without(blend.places[name])] * 3 for name in left_out}, 0
-        if "repeats" in blend.signals and not self.dataset.in_time:
+        if with_training := "repeats" in blend.signals and not self.dataset.in_time:
             # One target for each user may always be the same step of a routine, such as the cart before a purchase.
             earlier = examples_of(ValidationSample(self.sample.scorer, of_training=True), blend)
             groups = [own + more for own, more in zip(groups, earlier, strict=True)]
-        fit = SoftmaxFit(groups, blend.default_weights)
+        fit = SoftmaxFit(groups, blend.default_weights, _WITH_TRAINING_TARGETS if with_training else _AROUND_DEFAULTS)
         return fit(), {name: fit(blend.places[name]) for name in left_out}, count
 
     def _crossed(self, blend: Blend, trending: TrendingList, variants: list[Fits]) -> np.ndarray:

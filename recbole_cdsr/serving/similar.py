@@ -61,7 +61,8 @@ class SimilarItems:
             raise CDSRError(f"The run has no item {name!r}{f' in {place}' if place else ''}.")
         for item in found[~self.known[found]][:1]:
             raise CDSRError(
-                f"The run knows nothing of {self.catalogue.item_ids[item]!r}: it has no training event, and no text that can be read."
+                f"The run knows nothing of {self.catalogue.item_ids[item]!r}: it has no training event, and no text "
+                "with a word that the encoder knows."
             )
         return found
 

@@ -24,7 +24,7 @@ from recbole_cdsr.signals.trend import Trend
 from recbole_cdsr.signals.weights import Weights
 
 NEED_A_CALENDAR = ("trend", "neighbours")
-_MOST_OTHER_TYPES = 4
+_MOST_TYPES = 4
 _TIMELINES: WeakKeyDictionary[CDSRDataset, dict[tuple[Clock, bool], Timeline]] = WeakKeyDictionary()
 
 
@@ -32,14 +32,15 @@ def signals_asked(blend: bool | list[str]) -> list[str]:
     return [name for name in SIGNALS if blend is True or name in (blend or [])]
 
 
-def _other_types(dataset: CDSRDataset) -> tuple[str, ...]:
-    train = dataset.train
-    if train.types is None:
+def _types_told_apart(dataset: CDSRDataset) -> tuple[str, ...]:
+    """The commonest, but for a sole target type, which is what repeats are anyway."""
+    if dataset.train.types is None:
         return ()
-    counts = np.bincount(train.types[~train.can_be_target])
-    return tuple(
-        dataset.event_types[kind] for kind in np.argsort(-counts, kind="stable")[:_MOST_OTHER_TYPES] if counts[kind]
-    )
+    counts, targets = np.bincount(dataset.train.types), dataset.tables.manifest["target_events"]
+    names = [dataset.event_types[kind] for kind in np.argsort(-counts, kind="stable") if counts[kind]]
+    if len([name for name in names if name in targets]) == 1:
+        names = [name for name in names if name not in targets]
+    return tuple(names[:_MOST_TYPES])
 
 
 @dataclass(frozen=True)
@@ -55,16 +56,16 @@ class SignalState:
     """Those of the blend, if there is one."""
     exclude_seen: tuple[bool, ...]
     """For each domain, the rule under which the blend was fitted."""
-    other_types: tuple[str, ...]
-    """The event types beside the targets' that have weights of their own."""
+    event_types: tuple[str, ...]
+    """Those that have weights of their own."""
     weights: Weights | None = None
     """None stands for the defaults."""
 
     @staticmethod
     def unfitted(dataset: CDSRDataset, blend: bool | list[str], with_model: bool) -> "SignalState":
         clock = Clock.of(dataset.train.times)
-        other_types, off = _other_types(dataset), [] if clock else [*NEED_A_CALENDAR]
-        off += ["text"] * (not dataset.uses_text) + ["repeats"] * (all(dataset.exclude_seen) and not other_types)
+        event_types, off = _types_told_apart(dataset), [] if clock else [*NEED_A_CALENDAR]
+        off += ["text"] * (not dataset.uses_text) + ["repeats"] * (all(dataset.exclude_seen) and not event_types)
         usable = [name for name in signals_asked(blend) if name not in off]
         return SignalState(
             clock=clock,
@@ -72,7 +73,7 @@ class SignalState:
             repeat_half_life=16.0,
             signals=(*["model"] * with_model, *usable) if usable else (),
             exclude_seen=tuple(dataset.exclude_seen),
-            other_types=other_types,
+            event_types=event_types,
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -116,9 +117,9 @@ class Live:
             assert self.dataset.item_text
             return TextLikeness(self.dataset.item_text, [*map(catalogue.span, range(len(catalogue.domains)))])
         if name == "repeats":
-            return Repeats(
-                self.timeline, self.state.exclude_seen, [*map(self.dataset.event_types.index, self.state.other_types)]
-            )
+            targets = self.dataset.tables.manifest.get("target_events", ())
+            types = {self.dataset.event_types.index(kind): kind in targets for kind in self.state.event_types}
+            return Repeats(self.timeline, self.state.exclude_seen, types)
         assert self.timeline
         return Trend(self.timeline) if name == "trend" else Neighbours(self.timeline)
 

@@ -18,15 +18,16 @@ class Repeats:
 
     With a calendar also: counts that decay with time, whether the user has it in this very moment, and how common it
     is. The moment matters in a log of orders, where an item is seldom in one basket twice.
-    Event types that are no targets, such as views, each have the first kind of counts.
+    Some event types, such as views, also have the first kind of counts to themselves.
     """
 
-    def __init__(self, timeline: Timeline | None, exclude_seen: tuple[bool, ...], other_types: list[int]) -> None:
-        self.timeline, self.exclude_seen, self.other_types = timeline, exclude_seen, other_types
+    def __init__(self, timeline: Timeline | None, exclude_seen: tuple[bool, ...], types: dict[int, bool]) -> None:
+        """`types` says of each such type's number whether it is a target."""
+        self.timeline, self.exclude_seen, self.types = timeline, exclude_seen, types
         self.half_lives = timeline.clock.half_lives(3) if timeline else np.empty(0)
         in_time = len(self.half_lives) + 2 if timeline else 0
-        of_others = [*[1.0] * (len(HALF_LIVES) - 1), 3.0] * len(other_types)
-        self.defaults = np.array([3.0, *[0.5] * len(HALF_LIVES), *of_others, *[0.0] * in_time])
+        of_types = [weight * (not is_target) for is_target in types.values() for weight in (1.0, 1.0, 1.0, 1.0, 3.0)]
+        self.defaults = np.array([3.0, *[0.5] * len(HALF_LIVES), *of_types, *[0.0] * in_time])
 
     def __call__(self, requests: Requests) -> SparseEvidence:
         timeline, histories, (events, back) = self.timeline, requests.histories, requests.in_domain
@@ -37,7 +38,8 @@ class Repeats:
         earlier = had & (ages > 0) if timeline else had
         columns = [earlier, *recency * earlier]
         if histories.types is not None:
-            columns += [column for kind in self.other_types for column in recency * (histories.types[events] == kind)]
+            types = np.where(had | ~histories.can_be_target[events], histories.types[events], -1)
+            columns += [column for kind in self.types for column in recency * (types == kind)]
         if timeline:
             decayed = np.exp2(-np.clip(ages / timeline.clock.step / self.half_lives[:, None], 0, 60))
             columns += [column * (back < HISTORY_REACH) for column in (*decayed * earlier, had & ~earlier)]

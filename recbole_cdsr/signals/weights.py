@@ -8,8 +8,7 @@ import torch
 from pydantic import PlainSerializer, PlainValidator
 from torch import Tensor
 
-# The prior's precision, around a default weight and around no dependence on a fact. So few targets leave the defaults.
-_DEFAULT_PRECISION, _FACT_PRECISION, _HELD_AT_ZERO = 3.0, 100.0, 1e9
+_HELD_AT_ZERO = 1e9
 _FACT_RANGE = (0.01, 0.99)
 _MOST_STEPS, _NEGLIGIBLE_GAIN = 40, 2e-3
 
@@ -60,10 +59,10 @@ class Examples:
 class SoftmaxFit:
     """The weights under which the targets are most likely, by Newton's method. The loss is convex."""
 
-    def __init__(self, groups: list[list[Examples]], prior: Weights, firmness: float = 1.0) -> None:
+    def __init__(self, groups: list[list[Examples]], prior: Weights, precisions: tuple[float, float]) -> None:
         """Each group of examples comes in blocks that are small enough for the processor's cache.
 
-        The weights are drawn towards `prior`, the more so with `firmness`.
+        `precisions` draw the weights, and their slopes on the facts, towards `prior`.
         """
         facts = torch.cat([block.facts for group in groups for block in group]).double().numpy()
         self.low, self.high = np.quantile(facts, _FACT_RANGE, axis=0, method="nearest")
@@ -74,7 +73,7 @@ class SoftmaxFit:
         matrix = prior.matrix * np.nan_to_num(self.scale, posinf=0)[:, None]
         matrix[0] = np.clip(facts.mean(0), prior.low, prior.high) @ prior.matrix
         self.prior = self._start = torch.from_numpy(matrix)
-        self.firmness = firmness
+        self.precisions = precisions
 
     def _standardised(self, block: Examples) -> Examples:
         facts = (np.clip(block.facts.numpy(), self.low, self.high) - self.centre) / self.scale
@@ -100,9 +99,9 @@ class SoftmaxFit:
         prior, point, precision = (
             self.prior.clone(),
             start.clone(),
-            torch.full_like(start, _FACT_PRECISION * self.firmness),
+            torch.full_like(start, self.precisions[1]),
         )
-        precision[0] = _DEFAULT_PRECISION * self.firmness
+        precision[0] = self.precisions[0]
         prior[:, left_out], point[:, left_out], precision[:, left_out] = 0, 0, _HELD_AT_ZERO
 
         def terms(point: Tensor) -> list[Tensor]:
