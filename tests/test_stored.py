@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from test_runs import interrupt_at
 
-from recbole_cdsr import Recommender, VectorModel, compare, evaluate, inspect, train, tune
+from recbole_cdsr import Recommender, VectorModel, compare, evaluate, inspect, train, tune, update
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
@@ -58,7 +58,8 @@ MEMBERS = {1: 1, 2: 6, 3: 6}  # ABXIPlus's default when each version was current
 def test_an_interrupted_run_goes_on_as_it_began(version, command):
     result = train(run_dir="interrupted", epochs=2, **command)
     assert len(result["history"]) == 2 and RunFolder("interrupted").settings["ensemble_size"] == MEMBERS[version]
-    assert Recommender.load("interrupted").item_vectors().shape == (16, 2 + 4 * MEMBERS[version])
+    items = 16 if version < 3 else 15  # one has no training event
+    assert Recommender.load("interrupted").item_vectors().shape == (items, 2 + 4 * MEMBERS[version])
 
 
 def test_resuming_an_old_run_survives_a_kill_at_any_write(version):
@@ -101,3 +102,13 @@ def test_the_recipe_of_release_0_1_repeats_a_run_of_version_1():
     files, data_path = ["ABXIPlus-0.1", old.settings_file], STORED / "version-1/dataset_atomic"
     again = train(config_files=files, data_path=data_path)
     assert again["history"][0]["losses"] == pytest.approx(old.result["history"][0]["losses"], rel=1e-4)
+
+
+def test_a_run_with_signals_and_text_scores_as_it_did_and_updates():
+    shutil.copytree(STORED / "signals-version-3", ".", dirs_exist_ok=True)
+    for domain, figures in evaluate("trained")["test"].items():
+        assert figures == pytest.approx(RunFolder("trained").result["test"][domain])
+    found = Recommender.load("updated").recommend(users=["u0001", "u0002", "new"], top_k=4)
+    pd.testing.assert_frame_equal(found, pd.read_csv("updated.csv"), check_dtype=False, atol=1e-3)
+    item = pd.DataFrame({"domain": "a", "item_id": ["new"], "title": "kind1"})
+    assert len(update("updated", items=item)["history"]) == 2

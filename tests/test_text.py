@@ -82,7 +82,7 @@ def test_the_encoder_is_fitted_on_trained_items_and_encodes_a_new_title_once_sto
     not os.environ.get("RECBOLE_CDSR_TEST_SENTENCE_MODEL"), reason="it needs the text extra and a model"
 )
 def test_a_sentence_model_knows_synonyms():
-    texts = ["espresso", "coffee", "skillet", "frying pan", "hammer", "mallet"]
+    texts = ["espresso", "coffee", "skillet", "frying pan", "violin", "guitar"]
     text = encoded(texts, encoder=os.environ["RECBOLE_CDSR_TEST_SENTENCE_MODEL"])
     assert (text.vectors[1:] @ text.vectors[1:].T - 2 * np.eye(6)).argmax(1).tolist() == [1, 0, 3, 2, 5, 4]
     assert (vectors_of(ItemText.deserialised(text.serialised()), "cappuccino") @ text.vectors.T).argmax() in (1, 2)

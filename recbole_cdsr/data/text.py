@@ -42,7 +42,7 @@ def _sentence_features(name: str, texts: list[str]) -> np.ndarray:
         from sentence_transformers import SentenceTransformer
     except ImportError:
         raise CDSRError(
-            f"{option('text_encoder', name)} names a sentence model, which needs: pip install 'recbole-cdsr[text]'. "
+            f"{option('text_encoder', name)} names a sentence model, which needs: pip install sentence-transformers. "
             f"The built-in encoder is {TFIDF}."
         ) from None
     try:
