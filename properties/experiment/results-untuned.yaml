@@ -1,5 +1,5 @@
 # The same defaults on data that neither was tuned on. docs/results.md shows how to build these data sets.
-datasets: [food_kitchen_shuffled, food_kitchen_by_time, movie_book_logs]
+datasets: [food_kitchen_shuffled, movie_book_logs]
 modes: [uni999, full]
 variants:
   ABXI: {model: ABXI}
