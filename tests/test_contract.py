@@ -84,6 +84,15 @@ class TestSRGNN(ModelContract):
     settings = ModelContract.settings | {"epochs": 3, "train_batch_size": "auto"}
 
 
+class TestABXILive(ModelContract):
+    model = "ABXILive"
+    settings = FAST | {"ensemble_size": 1}
+
+
+class TestRepeat(ModelContract):
+    model, learns_structure = "Repeat", False
+
+
 class TestExampleModel(ModelContract):
     model = Path(__file__).parents[1] / "examples" / "recency_model.py"
 

@@ -65,7 +65,7 @@ class StoredUsers:
 
 
 def new_histories(
-    dataset: CDSRDataset, users_stored: StoredUsers, log: Log, options: LogOptions, at: int | None, append: bool
+    dataset: CDSRDataset, users_stored: StoredUsers, log: Log, options: LogOptions, at: int | None, append: bool = False
 ) -> Request:
     """Each user's known events, ordered as the data set's own are. Users stay in order of first appearance."""
     catalogue, manifest = dataset.catalogue, dataset.tables.manifest
