@@ -89,10 +89,6 @@ class TestABXILive(ModelContract):
     settings = FAST | {"ensemble_size": 1}
 
 
-class TestRepeat(ModelContract):
-    model, learns_structure = "Repeat", False
-
-
 class TestExampleModel(ModelContract):
     model = Path(__file__).parents[1] / "examples" / "recency_model.py"
 
