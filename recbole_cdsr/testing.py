@@ -52,7 +52,7 @@ class ModelContract:
     @classmethod
     def train_on(cls, tables: atomic.Tables, folder: Path, **changes: Any) -> Path:
         atomic.write(tables, folder / "data" / "planted")
-        settings = {"MAX_ITEM_LIST_LENGTH": 12, "use_gpu": False, **{"blend": False} | cls.settings, **changes}
+        settings = {"MAX_ITEM_LIST_LENGTH": 12, "use_gpu": False, "blend": False, **cls.settings, **changes}
         return Path(
             train(cls.model, "planted", data_path=folder / "data", run_dir=folder / "run", **settings)["run_dir"]
         )

@@ -24,11 +24,10 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.isolation import new_model
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin, name_in_settings
+from recbole_cdsr.runs.assembly import UnfitWeights, assembled
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
 from recbole_cdsr.runs.protocol import protocol_of
-from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
@@ -284,26 +283,3 @@ class RunFolder:
             return assembled(config, *parts, serving=serving)
         except UnfitWeights as error:
             raise CDSRError(f"The weights in {self.path} do not fit its config.yaml or its model: {error}") from None
-
-
-class UnfitWeights(RuntimeError):
-    pass
-
-
-def assembled(
-    config: LayeredConfig,
-    tables: Tables,
-    weights: bytes,
-    state: SignalState | None,
-    text: ItemText | None,
-    serving: bool,
-) -> Scorer:
-    dataset = CDSRDataset(config, tables)
-    dataset.item_text = text
-    network = new_model(config, dataset)
-    try:
-        network.load_state_dict(deserialised(weights, config.model_class))
-    except RuntimeError as error:
-        raise UnfitWeights(error) from None
-    network.signal_state = state
-    return Scorer(config, dataset, network.eval(), serving)

@@ -20,7 +20,8 @@ from recbole_cdsr.logs.reading import Log, LogOptions
 from recbole_cdsr.logs.times import parse_moment
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
-from recbole_cdsr.runs.folder import RunFolder, assembled
+from recbole_cdsr.runs.assembly import assembled
+from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.serving.frames import ItemColumns, best_of, text, vector_frame
 from recbole_cdsr.serving.histories import Request, StoredUsers, new_histories
