@@ -191,11 +191,6 @@ def read_versioned(path: Path, newest: int, keys: tuple[str, ...]) -> dict[str, 
     return content
 
 
-def stored_version(path: Path, newest: int) -> int | None:
-    """The format version in such a file, or None if the folder has not been begun."""
-    return read_versioned(path, newest, ())["format_version"] if path.exists() else None
-
-
 def csv_text(table: pd.DataFrame, header: bool = True) -> str:
     """The table as CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
 

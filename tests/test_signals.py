@@ -14,9 +14,10 @@ from hypothesis import strategies as st
 
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.data.text import ItemText
+from recbole_cdsr.datasets.atomic import NANOSECONDS as SECOND
 from recbole_cdsr.signals import neighbours, repeats, text
 from recbole_cdsr.signals.base import Requests
-from recbole_cdsr.signals.clock import SECOND, Clock
+from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.model_score import ModelScore
 from recbole_cdsr.signals.timeline import Timeline

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of, ranges
+from recbole_cdsr.data.sequences import Catalogue, Sequences, members, offsets_of
 
 _FILTER_SIZE = 4096
 
@@ -32,8 +32,8 @@ class TrainingSampler:
 
         distinct, owners = np.unique(users, return_inverse=True)
         starts, ends = self.offsets[distinct], self.offsets[distinct + 1]
-        seen_items = self.items[ranges(starts, ends)]
-        seen_owners = np.repeat(np.arange(len(distinct)), ends - starts)
+        seen_owners, places = members(starts, ends)
+        seen_items = self.items[places]
         seen = seen_owners * n_items + seen_items
 
         # A small hashed table clears nearly every draw, so that few need the exact search.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of, ranges
+from recbole_cdsr.data.sequences import Catalogue, Sequences, members, offsets_of, ranges
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.event_types import is_target
 from recbole_cdsr.errors import CDSRError
@@ -114,12 +114,14 @@ class Targets:
         size = len(self.visible.items)
         base, (every, firsts) = self.item_domains[self.items[indices]] * size, self._by_domain
         recent = np.maximum(starts, ends - reach)
-        owners, events = [np.repeat(np.arange(len(rows)), ends - recent)], [ranges(recent, ends)]
+        owner, event = members(recent, ends)
+        owners, events = [owner], [event]
         for keys, limit in ((every, reach), (firsts, size)):
             high = keys.searchsorted(base + ends)
             low = np.maximum(keys.searchsorted(base + starts), high - limit)
-            owners.append(np.repeat(np.arange(len(rows)), high - low))
-            events.append(keys[ranges(low, high)] % size)
+            owner, places = members(low, high)
+            owners.append(owner)
+            events.append(keys[places] % size)
         merged = np.sort(np.concatenate(owners) * size + np.concatenate(events), kind="stable")
         owner, event = np.divmod(merged[np.diff(merged, prepend=-1) > 0], size)
         return self.visible.select(event, offsets_of(np.bincount(owner, minlength=len(rows))), self.visible.users[rows])

@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from recbole_cdsr.config.settings import ListOf, Seed
 from recbole_cdsr.datasets import event_types
-from recbole_cdsr.datasets.atomic import NANOSECONDS, TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.catalogue import check_item_count
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.ordering import event_order
@@ -23,7 +23,7 @@ from recbole_cdsr.logs.ids import Ids, folded
 from recbole_cdsr.logs.item_files import ItemOptions
 from recbole_cdsr.logs.reading import INCOMPLETE, Name, Sources, each_source, read_log, too_frequent
 from recbole_cdsr.logs.tables import NoContent, table_name
-from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, parse_moment
+from recbole_cdsr.logs.times import are_calendar_times, parse_moment
 
 MAX_DOMAINS = 64
 
@@ -74,7 +74,7 @@ def read_logs(
                 continue
             filled.add(domain)
             has_domain[bool(domain) or "domain" in part] = table_name(log)
-            is_calendar[np.abs(part["time"]).max() >= CALENDAR_FROM_SECONDS * NANOSECONDS] = table_name(log)
+            is_calendar[are_calendar_times(part["time"])] = table_name(log)
             part.setdefault("domain", Ids(np.zeros(rows, np.int8), objects([domain or name])))
             if stored:
                 part["log"] = np.full(rows, len(parts))

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.datasets.atomic import NANOSECONDS, Tables
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.logs.columns import MAX_ITEMS
 from recbole_cdsr.logs.ids import folded
 from recbole_cdsr.logs.item_files import NO_LAUNCH
-from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
+from recbole_cdsr.logs.times import are_calendar_times
 
 KEY = ["domain", "item_id"]
 BLANKS = {"listed": False, "available_from": NO_LAUNCH}
@@ -57,8 +57,8 @@ def numbered(listing: pd.DataFrame, domains: list[str], known: pd.DataFrame) -> 
 
 
 def _check_clock(launches: pd.Series, times: pd.Series) -> None:
-    launches, calendar = launches[launches != NO_LAUNCH].abs(), CALENDAR_FROM_SECONDS * NANOSECONDS
-    if len(launches) and (launches.max() >= calendar) != (times.abs().max() >= calendar) and launches.max() > 0:
+    launches = launches[launches != NO_LAUNCH].abs()
+    if len(launches) and are_calendar_times(launches) != are_calendar_times(times) and launches.max() > 0:
         raise CDSRError(
             "Of available_from and the events' times, one holds calendar times and the other small numbers. "
             "Write both the same way, and a year as 2024-01-01."

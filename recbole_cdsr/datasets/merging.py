@@ -11,7 +11,7 @@ import pandas as pd
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.assembly import BuildOptions, read_logs
-from recbole_cdsr.datasets.atomic import NANOSECONDS, TRAIN, Tables
+from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.catalogue import BLANKS, KEY, check_item_count, numbered, rows_in, with_items, with_vectors
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.ordering import event_order
@@ -20,7 +20,7 @@ from recbole_cdsr.logs.columns import MAX_EVENTS
 from recbole_cdsr.logs.ids import folded
 from recbole_cdsr.logs.item_files import ItemOptions, read_items, read_vectors
 from recbole_cdsr.logs.reading import Sources
-from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS, TimeOptions
+from recbole_cdsr.logs.times import TimeOptions, are_calendar_times
 
 _SAME_EVENT = ["user", "item", "time", "event"]
 
@@ -95,10 +95,7 @@ def _with_events(tables: Tables, logs: Sources | None, options: BuildOptions, st
 
 
 def check_clock(stored: np.ndarray, new: np.ndarray, options: TimeOptions) -> None:
-    if (
-        len({np.abs(times).max() >= CALENDAR_FROM_SECONDS * NANOSECONDS for times in (stored, new)}) > 1
-        and not options.time_unit
-    ):
+    if are_calendar_times(stored) != are_calendar_times(new) and not options.time_unit:
         raise CDSRError(
             "Of the run's events and the new ones, one holds calendar times and the other small numbers, so they "
             f"cannot be put in one order. Write them alike, or give {option('time_unit')} if both count from 1970."

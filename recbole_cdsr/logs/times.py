@@ -49,6 +49,11 @@ class TimeOptions(Settings):
             raise ValueError("use a name such as UTC or Europe/Paris") from None
 
 
+def are_calendar_times(times: Any) -> bool:
+    """Of nanoseconds. The others are counters."""
+    return bool(np.abs(times).max() >= CALENDAR_FROM_SECONDS * 10**9)
+
+
 def parse_moment(value: Any, options: TimeOptions | None = None, name: str = "The time split") -> int:
     """One time, as text, a number or a datetime. `name` begins a message about it."""
     cells = Cells(objects([value]), "date", lambda _: name).scalars()

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from recbole_cdsr.datasets.atomic import NANOSECONDS
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.signals.clock import SECOND
 from recbole_cdsr.signals.live import NEED_A_CALENDAR, signals_asked
 
 _NO_CALENDAR = "The times of this data set are counters, or have too few distinct values"
@@ -12,7 +12,7 @@ _NO_CALENDAR = "The times of this data set are counters, or have too few distinc
 def signal_summary(scorer: Scorer) -> dict[str, Any]:
     if not (scorer.live and scorer.clock):
         return {"knows_request_time": False}
-    seconds = scorer.clock.step / SECOND
+    seconds = scorer.clock.step / NANOSECONDS
     clock = {"step_seconds": seconds, "trend_half_life_seconds": scorer.live.state.trend_half_life * seconds}
     return {"knows_request_time": True, "clock": clock}
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recbole_cdsr.datasets.atomic import NANOSECONDS
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
 
-SECOND = 10**9
 _STEP_SECONDS = (1, 10, 60, 300, 900, 3600, 6 * 3600, 86_400)
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 _BULK = (0.02, 0.98)
@@ -31,13 +31,15 @@ class Clock:
         """None where the times are counters, or nearly all the same."""
         low, high = np.quantile(times, _BULK, method="nearest")
         moments = np.unique(times[(times >= low) & (times <= high)])
-        if high < CALENDAR_FROM_SECONDS * SECOND or len(moments) < _FEWEST_MOMENTS:
+        if high < CALENDAR_FROM_SECONDS * NANOSECONDS or len(moments) < _FEWEST_MOMENTS:
             return None
         # A log of dates says nothing of hours.
         span, resolution = int(high) - int(low), int(np.median(np.diff(moments)))
-        shortest = max(span // _SPAN_IN_SHORTEST_HALF_LIVES, resolution, SECOND)
-        step = max(seconds for seconds in _STEP_SECONDS if seconds * SECOND <= max(shortest // 2, resolution, SECOND))
-        step *= SECOND
+        shortest = max(span // _SPAN_IN_SHORTEST_HALF_LIVES, resolution, NANOSECONDS)
+        step = max(
+            seconds for seconds in _STEP_SECONDS if seconds * NANOSECONDS <= max(shortest // 2, resolution, NANOSECONDS)
+        )
+        step *= NANOSECONDS
         silence = min(int(np.diff(moments).max()), span // _SPAN_IN_LONGEST_SILENCES)
         return Clock(step, -(-span // step), shortest / step, max(silence, shortest) // step + 1)
 
@@ -50,7 +52,7 @@ class Clock:
         return (times // self.step + 1) * self.step
 
     def in_words(self, steps: float) -> str:
-        seconds = steps * self.step / SECOND
+        seconds = steps * self.step / NANOSECONDS
         unit = next((unit for unit, size in _UNITS.items() if seconds >= size), "second")
         count = f"{seconds / _UNITS[unit]:.3g}" if seconds < 100 * _UNITS[unit] else f"{seconds / _UNITS[unit]:.0f}"
         return f"{count} {unit}{'s' * (count != '1')}"
