@@ -1,20 +1,28 @@
 import json
+import re
 import shutil
+import subprocess
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+import plotly.graph_objects as go
 import pytest
-from helpers import cli
+from helpers import cli, flags
 
 from recbole_cdsr import CDSRError, build, compare, train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
-from recbole_cdsr.experiments.report.markup import latex, markdown
-from recbole_cdsr.experiments.report.statistics import Study, results_table, transfer_table
-from recbole_cdsr.experiments.report.tables import results_cells, transfer_cells
+from recbole_cdsr.experiments.report.latex import latex
+from recbole_cdsr.experiments.report.markdown import markdown
+from recbole_cdsr.experiments.report.page import html_report
+from recbole_cdsr.experiments.report.statistics import Study, results_table, transfer_table, worth_table
+from recbole_cdsr.experiments.report.tables import Cell, Table, results_cells, transfer_cells, worth_cells
+from recbole_cdsr.model.recommenders.abxi import ABXI
+from recbole_cdsr.model.recommenders.sasrec import SASRec
 from recbole_cdsr.runs.curves import learning_curves
 
 
@@ -59,7 +67,100 @@ def test_latex_groups_the_metrics_of_a_domain(study):
     assert r"Model & MRR & Hit@1 & MRR & Hit@1 & Seeds" in text and text.count("{") == text.count("}")
 
 
-def test_every_table_marks_a_row_that_knows_the_time(run, quick, capsys):
+def large_table(names, domains, metrics):
+    """Each figure is its own, and as wide as a figure gets."""
+    columns = [(domain, f"NDCG@{k + 1}") for domain in domains for k in range(metrics)]
+    rows = [
+        [Cell(name), *(Cell(f"0.{row:02}{n:02}", 1, "0.0012", "†") for n in range(len(columns))), Cell("3"), Cell("9")]
+        for row, name in enumerate(names)
+    ]
+    return Table(
+        "key", "title", "A note. " * 50, [("", "Model"), *columns, ("", "Seeds"), ("", "Time")], rows, extras=2
+    )
+
+
+PAPERS = ["BERT4Rec-1", "CD-SASRec (reconstructed)", "π-Net", "λ1=0.3 × 2"] * 3
+ODD = ["W" * 50, r"[x] *y <b>&%$#\input{z}", "ABXI learning_rate=0.0015 domain_rank=16 (own domain)", "a\n\nb"]
+LARGE = [
+    large_table(PAPERS, "ab", 4),
+    large_table(PAPERS, "abcdef", 5),
+    large_table(ODD, ODD, 4),
+    large_table(PAPERS * 6, "a", 1),
+    large_table(PAPERS, "a", 20),
+]
+
+
+def test_latex_stacks_domains_and_loses_no_figure():
+    assert [latex(table).count("Model &") for table in LARGE] == [1, 6, 2, 3, 3]
+    for table in LARGE:
+        text, figures = latex(table), [cell.value for row in table.rows for cell in row if cell.spread]
+        assert sorted(re.findall(r"\\textbf{(.*?)}", text)) == sorted(figures)
+        assert len(set(re.findall(r"\\label{(.*)}", text))) == text.count(r"\begin{table*}")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+def test_latex_fits_a_two_column_page_without_any_package():
+    page = r"\documentclass[twocolumn]{article}\begin{document}" + "".join(map(latex, LARGE)) + r"\end{document}"
+    Path("page.tex").write_text(page, encoding="utf-8")
+    done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "page.tex"], capture_output=True, text=True)
+    assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout
+
+
+def test_the_page_names_its_metrics_and_marks_small_slices(study, monkeypatch):
+    figures = []
+    monkeypatch.setattr(go.Figure, "to_html", lambda figure, **_: figures.append(figure))
+    targets = pd.DataFrame({"user": 1, "domain": 0, "history_length": 1, "popularity": 1}, index=range(199))
+    study = replace(
+        study,
+        protocol={"mode": "full", "split": "given", "exclude_seen": True},
+        targets=targets.assign(after_other_domain=[0] * 100 + [1] * 99),
+        ranks={"m": np.ones((1, 199))},
+        results={"m": [{"epoch_seconds": [1], "history": [{"epoch": 1, "valid": {"a": 0.5}}]}]},
+        valid_metrics={"m": "NDCG@5"},
+        reconstructed={"m"},
+    )
+    html_report([(study, [])], "Hit@3")
+    assert [figure.layout.yaxis.title.text for figure in figures] == ["validation NDCG@5", *["test Hit@3"] * 4]
+    (bars,) = figures[-1].data
+    assert ["too few" in name for name in bars.x] == [opacity < 1 for opacity in bars.marker.opacity] == [True, False]
+    assert bars.name == "m (reconstructed)"
+
+
+def test_the_other_tables_mark_a_reconstruction(study):
+    blended = {"protocol": study.protocol, "blend": {"metric": "MRR", "worth": {"trend": {"a": 0.1}}}}
+    study = replace(study, reconstructed=frozenset("m"), results={name: [blended] for name in study.ranks})
+    for table in (transfer_cells("", transfer_table(study, "MRR")), worth_cells("", worth_table(study))):
+        assert table.rows[0][0].text == "m (reconstructed)" and "from a description" in table.note
+
+
+def test_equal_runs_are_reused_and_an_optional_variant_may_be_refused(run, quick, monkeypatch, capsys):
+    monkeypatch.setattr(SASRec, "domain_count", 3)
+    monkeypatch.setattr("recbole_cdsr.experiments.comparison.compare.train_all", Mock(side_effect=KeyboardInterrupt))
+    variants = {"needy": {"model": "SASRec"}, "mine": {"model": "ABXI"}}
+    experiment = {"variants": variants, "datasets": "planted", "columns": "Hit@7", "optional": "needy"}
+    Path("experiment.yaml").write_text(json.dumps(experiment))
+    assert cli("compare", "--experiment=experiment.yaml", "--reuse", run, "--run_dir=out", *flags(quick)) == 0
+    assert Path("out/runs/planted/mine/seed-0/result.json").read_bytes() == (run / "result.json").read_bytes()
+    table = Path("out/results.md").read_text(encoding="utf-8")
+    assert "| needy | – | – | – | – |" in table and "books Hit@7 | films Hit@7 |" in table and "dashes" in table
+    assert "needy is left out on planted. SASRec takes exactly 3" in capsys.readouterr().err
+
+    atomic.write(generate_demo(users=30), Path("elsewhere/planted"))
+    for change in ({"epochs": 3}, {"seeds": 1}, {"data_path": "elsewhere"}):
+        with pytest.raises(KeyboardInterrupt):
+            compare(experiment=experiment, reuse=run, **quick | change)
+    for message, change in {
+        "takes exactly 3": {"optional": []},
+        "Did you mean 'needy'": {"optional": "neddy"},
+        "No variant can train on planted. SASRec takes": {"variants": {"needy": variants["needy"]}},
+        "not a mean over targets": {"columns": "GAUC"},
+    }.items():
+        with pytest.raises(CDSRError, match=message):
+            compare(experiment=experiment | change, **quick)
+
+
+def test_every_table_marks_a_row_that_knows_the_time_or_is_reconstructed(run, quick, capsys, monkeypatch):
+    monkeypatch.setattr(ABXI, "reconstructed", True)
     shutil.copytree(run, "in/live")
     result = Path("in/live/result.json")
     result.write_text(json.dumps(json.loads(result.read_text()) | {"knows_request_time": True}))
@@ -68,10 +169,11 @@ def test_every_table_marks_a_row_that_knows_the_time(run, quick, capsys):
     texts = [Path("out", name).read_text(encoding="utf-8") for name in ("results.md", "report.html", "results.tex")]
     for text in [capsys.readouterr().out, *texts]:
         text = text.replace(r"$^\ddagger$", " ‡")
-        assert "ABXI ‡" in text and "Pop ‡" not in text and "‡ marks a model that knows the time" in text
+        assert "ABXI (reconstructed) ‡" in text and "Pop ‡" not in text and "Pop (" not in text
+        assert "‡ marks a model that knows the time" in text and "A reconstructed model was built" in text
     assert "Seen items are excluded in books, excluded in films." in texts[1]
-    flags = pd.read_csv("out/results.csv").groupby("model")[["knows_request_time", "too_few_seeds"]].all()
-    assert flags.to_numpy().tolist() == [[True, True], [False, False]]
+    marks = pd.read_csv("out/results.csv").groupby("model")[["knows_request_time", "too_few_seeds", "reconstructed"]]
+    assert marks.all().to_numpy().tolist() == [[True] * 3, [False] * 3]
     with pytest.raises(CDSRError, match="not a mean over targets"):
         compare(runs="in", columns="ItemCoverage@10")
 

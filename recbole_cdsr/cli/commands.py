@@ -236,6 +236,7 @@ def tune(**given: Any) -> None:
 @option("--models", metavar="M1,M2", help="the models to compare")
 @option("--experiment", metavar="FILE", help="or a YAML file of variants, or a shipped one such as ABXI-ablations")
 @option("--runs", metavar="DIR...", multiple=True, help="or finished runs, or folders that hold them")
+@option("--reuse", metavar="DIR...", multiple=True, help="copy equal finished runs from here, and train the others")
 @option("--dataset", metavar="D1,D2", help="the data sets")
 @side_by_side
 @option("--modes", metavar="M1,M2", help="a table for each of these, such as uni999,full")

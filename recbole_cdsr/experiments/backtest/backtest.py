@@ -87,7 +87,8 @@ def backtest(
         runs: dict[str, list[str]] = {}
         for run, own in replays:
             runs.setdefault(run.variant, []).append(str(own.run_after(own.step_count - 1).path))
-        return write_report([study_of(replays, tables, schedule)], options.columns, path) | {"runs": runs}
+        study = study_of(replays, tables, schedule)
+        return write_report([study], options.columns or described.columns, path) | {"runs": runs}
 
 
 def _for_replay(experiment: Experiment, mode: str) -> Experiment:

@@ -43,4 +43,6 @@ def study_of(replays: list[tuple[PlannedRun, ReplayFolder]], tables: Tables, sch
         dict(results),
         frozenset(run.variant for run, _ in replays if not run.config.model_class.depends_on_seed),
         schedule.moments[1:],
+        frozenset(run.variant for run, _ in replays if run.config.model_class.reconstructed),
+        {run.variant: run.config.run_settings.valid_metric for run, _ in replays},
     )

@@ -2,31 +2,34 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from recbole_cdsr.config.configurator import layered
+from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import ListOf, Mode
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.experiments.comparison.execution import train_all
 from recbole_cdsr.experiments.comparison.folder import ComparisonFolder
 from recbole_cdsr.experiments.comparison.plan import (
+    DEFAULT_COLUMNS,
+    Experiment,
     PlannedRun,
     planned_runs,
     read_files,
     variants_of,
 )
 from recbole_cdsr.experiments.comparison.request import TableOptions, experiment_of, model_references, take_options
-from recbole_cdsr.experiments.comparison.studies import check_comparable, existing_runs, gather
+from recbole_cdsr.experiments.comparison.reuse import reuse_runs
+from recbole_cdsr.experiments.comparison.studies import check_comparable, gather, named_by_settings, runs_under
 from recbole_cdsr.experiments.report.files import write_report
+from recbole_cdsr.experiments.report.statistics import Study
 from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import protocol_of
-from recbole_cdsr.storage import (
-    PathLike,
-)
+from recbole_cdsr.storage import PathLike
 from recbole_cdsr.training.run import checked_dataset, new_run_dir
 
 logger = logging.getLogger(__name__)
@@ -43,6 +46,7 @@ def compare(
     *,
     experiment: PathLike | Mapping[str, Any] | None = None,
     runs: PathLike | Sequence[PathLike] | None = None,
+    reuse: PathLike | Sequence[PathLike] | None = None,
     transfer: bool = False,
     run_dir: PathLike | None = None,
     config_files: Any = None,
@@ -51,6 +55,7 @@ def compare(
     """Train `models` or an `experiment`'s variants, or take existing `runs`, and write the tables and the report.
 
     `settings` are the comparison's options (CompareOptions) and settings for every run. The same call resumes.
+    Finished runs under `reuse` that have a planned run's model, data and settings are copied, and not trained again.
     It returns `results`, `transfer` and `signals` (DataFrames), `tables` and `run_dir`.
     """
     options, references = take_options(CompareOptions, settings), model_references(models)
@@ -58,40 +63,65 @@ def compare(
     folder = ComparisonFolder(path := Path(run_dir or new_run_dir("compare")))
 
     if runs is not None:
-        if overrides or files or experiment or dataset or seeds is not None or transfer:
+        if overrides or files or experiment or dataset or seeds is not None or transfer or reuse:
             taken = ", ".join(map(option, ("columns", "modes", "run_dir")))
             raise CDSRError(f"{option('runs')} tabulates finished runs as they are. It takes only {taken}.")
-        found = existing_runs([runs] if isinstance(runs, str | Path) else runs)  # type: ignore[arg-type]
+        found = named_by_settings(runs_under(runs))
         studies = gather(found, options.modes, {model.name: model for model in map(find_model, references)})
         with folder.held():
-            return write_report(studies, options.columns, path)
+            return write_report(studies, options.columns or DEFAULT_COLUMNS, path)
 
     if bool(experiment) == bool(references):
         raise CDSRError(f"Give one of {option('models')}, {option('experiment')} and {option('runs')}.")
     described = experiment_of(experiment or {"variants": variants_of(references)}, files, dataset, seeds, transfer)
-    plan = planned_runs(described, overrides, files, folder.stored_settings)
-    data = _checked_data(plan, folder)
+    whole_plan, offered = planned_runs(described, overrides, files, folder.stored_settings), runs_under(reuse or [])
+    data, refusals = _checked_data(whole_plan, folder, described)
+    plan = [run for run in whole_plan if run.variant not in refusals[run.config["dataset"]]]
+
+    def missing() -> dict[Path, LayeredConfig]:
+        return {path / run.path: run.config for run in plan if not RunFolder(path / run.path).finished}
+
     with folder.held(plan):
-        missing = {path / run.path: run.config for run in plan if not RunFolder(path / run.path).finished}
-        if missing:
-            logger.info("Training %d of %d runs in %s", len(missing), len({run.path for run in plan}), path)
-            train_all(missing, data, options)
+        reuse_runs(offered, missing(), data)
+        if untrained := missing():
+            logger.info("Training %d of %d runs in %s", len(untrained), len({run.path for run in plan}), path)
+            train_all(untrained, data, options)
         finished = [(run.variant, RunFolder(path / run.path)) for run in plan]
         classes = {run.config["model"]: run.config.model_class for run in plan}
-        return write_report(gather(finished, options.modes or described.modes, classes), options.columns, path)
+        studies = gather(finished, options.modes or described.modes, classes)
+        studies = [_with_gaps(study, refusals[study.dataset], whole_plan) for study in studies]
+        return write_report(studies, options.columns or described.columns, path)
 
 
-def _checked_data(plan: list[PlannedRun], folder: ComparisonFolder) -> dict[str, Tables]:
-    """Each data set, once it is clear that every run can train and that all of them may share a table."""
+def _with_gaps(study: Study, refusals: dict[str, str], plan: list[PlannedRun]) -> Study:
+    reconstructed = {run.variant for run in plan if run.config.model_class.reconstructed}
+    return replace(study, left_out=refusals, reconstructed=frozenset(reconstructed))
+
+
+def _checked_data(
+    plan: list[PlannedRun], folder: ComparisonFolder, experiment: Experiment
+) -> tuple[dict[str, Tables], dict[str, dict[str, str]]]:
+    """Each data set, and why each optional variant cannot train on it. All other runs can, and may share a table."""
     data: dict[str, Tables] = {}
-    for name in dict.fromkeys(run.config["dataset"] for run in plan):
+    refusals: dict[str, dict[str, str]] = {run.config["dataset"]: {} for run in plan}
+    for name, refused in refusals.items():
         protocols, fingerprint = {}, None
-        for run in (run for run in plan if run.config["dataset"] == name):
-            dataset = checked_dataset(run.config, data.get(name))
+        for run in (run for run in plan if run.config["dataset"] == name and run.variant not in refused):
+            try:
+                dataset = checked_dataset(run.config, data.get(name))
+            except CDSRError as error:
+                if not experiment.can_do_without(run.variant):
+                    raise
+                refused[run.variant] = str(error)
+                continue
             data[name], fingerprint = dataset.tables, fingerprint or dataset.tables.fingerprint()
             protocols[run.variant] = protocol_of(run.config, dataset)
             folder.check_same(run, fingerprint)
+        if not protocols:
+            raise CDSRError(f"No variant can train on {name}. {next(iter(refused.values()))}")
         check_comparable(protocols)
         if not dataset.targets("test"):
             raise CDSRError(f"A comparison needs test targets, and this split of {name} has none.")
-    return data
+        for variant, reason in refused.items():
+            logger.warning("%s is left out on %s. %s", variant, name, reason)
+    return data, refusals

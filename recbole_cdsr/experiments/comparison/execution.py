@@ -30,13 +30,16 @@ def _train(work: Work, job: Job, tables: Tables, path: Path, driver_node: str) -
             return {}
         with tempfile.TemporaryDirectory() as scratch:
             work(job.start({}), tables, Path(scratch))
-            files = (file for file in Path(scratch).rglob("*") if file.is_file())
-            return {file.relative_to(scratch).as_posix(): file.read_bytes() for file in files}
+            return packed(Path(scratch))
     except Exception as error:
         return worker_failure(error)
 
 
-def _unpack(files: dict[str, bytes], path: Path) -> None:
+def packed(path: Path) -> dict[str, bytes]:
+    return {file.relative_to(path).as_posix(): file.read_bytes() for file in path.rglob("*") if file.is_file()}
+
+
+def unpack(files: dict[str, bytes], path: Path) -> None:
     staging = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
     for name, content in files.items():
         (staging / name).parent.mkdir(parents=True, exist_ok=True)
@@ -67,7 +70,7 @@ def train_all(
             if isinstance(outcome, str):
                 failures.append(f"{path}: {outcome}")
             elif outcome:
-                _unpack(outcome, path)
+                unpack(outcome, path)
             ending = "failed" if isinstance(outcome, str) else "finished"
             logger.info("Run %d/%d %s: %s", len(runs) - len(pending), len(runs), ending, path)
     if failures:

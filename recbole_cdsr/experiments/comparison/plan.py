@@ -6,14 +6,16 @@ import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
 
 from recbole_cdsr.config.configurator import LayeredConfig, keys_not_taken, layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, ListOf, Mode, Seed, Settings
-from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.evaluation.metrics import per_target
 from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX
 from recbole_cdsr.experiments.settings import continued, model_named, plain
 from recbole_cdsr.model.base import CDSRModel
@@ -26,6 +28,15 @@ _NO_MODELS_OWN = ("dataset", "eval_args", "exclude_seen", "protocol", "MAX_ITEM_
 logger = logging.getLogger(__name__)
 
 
+def _mean_over_targets(metric: str) -> str:
+    per_target(metric, np.ones(1))
+    return metric
+
+
+Columns = Annotated[ListOf[Annotated[str, AfterValidator(_mean_over_targets)]], Field(min_length=1)]
+DEFAULT_COLUMNS = ["MRR", "Hit@10", "NDCG@10"]
+
+
 class Experiment(Settings):
     """What an experiment file holds. A variant has a `model`, any `config_files`, and settings of its own."""
 
@@ -34,7 +45,19 @@ class Experiment(Settings):
     seeds: Annotated[ListOf[Seed], Field(min_length=1)] = Field(default=[0])
     settings: dict[str, Any] = Field(default={})
     modes: ListOf[Mode] | None = None
+    columns: Columns = DEFAULT_COLUMNS
     transfer: bool = False
+    optional: ListOf[str] = Field(default=[])
+    """The variants that are left out, with a row of dashes, on a data set that their model refuses."""
+
+    @model_validator(mode="after")
+    def _optional_ones_are_variants(self) -> Self:
+        for name in set(self.optional) - self.variants.keys():
+            raise unknown("optional variant", name, self.variants)
+        return self
+
+    def can_do_without(self, variant: str) -> bool:
+        return variant in self.optional or variant.removesuffix(OWN_DOMAIN_SUFFIX) in self.optional
 
 
 @dataclass(frozen=True)

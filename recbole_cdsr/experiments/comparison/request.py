@@ -3,22 +3,19 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from recbole_cdsr.config.configurator import layered
 from recbole_cdsr.config.properties import find_yaml
-from recbole_cdsr.config.settings import ListOf, validated
+from recbole_cdsr.config.settings import validated
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.metrics import per_target
 from recbole_cdsr.experiments.cluster import ClusterOptions
-from recbole_cdsr.experiments.comparison.plan import Experiment, SettingsFile
+from recbole_cdsr.experiments.comparison.plan import Columns, Experiment, SettingsFile
 from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.storage import read_yaml
 
 
 class TableOptions(ClusterOptions):
-    columns: ListOf[str] = ["MRR", "Hit@10", "NDCG@10"]  # noqa: RUF012
+    columns: Columns | None = None
 
 
 Options = TypeVar("Options", bound=TableOptions)
@@ -26,10 +23,7 @@ Options = TypeVar("Options", bound=TableOptions)
 
 def take_options(schema: type[Options], settings: dict[str, Any]) -> Options:
     """What is left in `settings` is for the runs."""
-    options = validated(schema, plain({key: settings.pop(key) for key in schema.model_fields if key in settings}))
-    for column in options.columns or [""]:
-        per_target(column, np.ones(1))
-    return options
+    return validated(schema, plain({key: settings.pop(key) for key in schema.model_fields if key in settings}))
 
 
 def model_references(models: str | Sequence[ModelRef] | None) -> list[ModelRef]:

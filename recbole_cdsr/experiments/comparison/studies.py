@@ -1,5 +1,6 @@
 """Gathering finished runs into groups that may be compared."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -21,15 +22,20 @@ from recbole_cdsr.storage import PathLike
 NamedRuns = list[tuple[str, RunFolder]]
 
 
-def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
-    """The runs in or under these folders. Those that differ only in seed are one variant, named by its settings."""
+def runs_under(paths: PathLike | Iterable[PathLike]) -> list[RunFolder]:
+    """The runs in or under these folders."""
     found: dict[Path, RunFolder] = {}
-    for path in map(Path, paths):
+    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not (manifests := sorted(path.rglob("run.json"))):
             raise CDSRError(f"{path} holds no run.")
         found |= {manifest.parent.resolve(): RunFolder(manifest.parent) for manifest in manifests}
+    return list(found.values())
+
+
+def named_by_settings(found: list[RunFolder]) -> NamedRuns:
+    """Runs that differ only in seed are one variant."""
     ignored = ("seed", "metrics", "topk", *INCIDENTAL_SETTINGS)
-    runs = [(run, {key: value for key, value in run.settings.items() if key not in ignored}) for run in found.values()]
+    runs = [(run, {key: value for key, value in run.settings.items() if key not in ignored}) for run in found]
     named = []
     for run, own in runs:
         kin = [
@@ -42,7 +48,17 @@ def existing_runs(paths: Iterable[PathLike]) -> NamedRuns:
         ]
         name = " ".join([run.manifest["model"], *apart]) + OWN_DOMAIN_SUFFIX * (own["history"] == "own_domain")
         named.append((name, run))
+    by_dataset = _by_dataset(named)
+    if len({frozenset(variants) for variants in by_dataset.values()}) > 1:
+        raise CDSRError(f"The runs are on different data ({', '.join(by_dataset)}), with other models on each.")
     return named
+
+
+def _by_dataset(runs: NamedRuns) -> dict[str, dict[str, list[RunFolder]]]:
+    found: dict[str, dict[str, list[RunFolder]]] = defaultdict(lambda: defaultdict(list))
+    for variant, run in runs:
+        found[run.manifest["dataset"]][variant].append(run)
+    return found
 
 
 def check_comparable(protocols: Mapping[Any, Mapping[str, Any]]) -> None:
@@ -95,22 +111,15 @@ def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | 
     return ranks
 
 
-def _is_seedless(run: RunFolder, model: type[CDSRModel] | None) -> bool:
-    if model is None and run.manifest["own_model"]:
-        return False
-    return not (model or run.model_class(None)).depends_on_seed
+def _model_class(run: RunFolder, model: type[CDSRModel] | None) -> type[CDSRModel]:
+    """A user's own class that is not at hand is taken for an ordinary model."""
+    return model or (CDSRModel if run.manifest["own_model"] else run.model_class(None))
 
 
 def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, type[CDSRModel]]) -> list[Study]:
     """A study for each data set and mode. Runs are scored again for a mode that is not their own."""
-    by_dataset: dict[str, dict[str, list[RunFolder]]] = defaultdict(lambda: defaultdict(list))
-    for variant, run in runs:
-        by_dataset[run.manifest["dataset"]][variant].append(run)
-    if len({frozenset(variants) for variants in by_dataset.values()}) > 1:
-        raise CDSRError(f"The runs are on different data ({', '.join(by_dataset)}), with other models on each.")
-
     studies = []
-    for dataset, variants in by_dataset.items():
+    for dataset, variants in _by_dataset(runs).items():
         members = [run for seeds in variants.values() for run in seeds]
         check_comparable(
             {run.path: {"data": run.manifest["data_fingerprint"], **run.result["protocol"]} for run in members}
@@ -122,9 +131,13 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
                 )
         first, targets = members[0], _test_targets(members[0])
         results = {variant: [run.result for run in seeds] for variant, seeds in variants.items()}
-        seedless = frozenset(
-            variant for variant, (run, *_) in variants.items() if _is_seedless(run, models.get(run.manifest["model"]))
-        )
+        firsts = {variant: seeds[0] for variant, seeds in variants.items()}
+        classes = {variant: _model_class(run, models.get(run.manifest["model"])) for variant, run in firsts.items()}
+        traits: dict[str, Any] = {
+            "seedless": frozenset(variant for variant, model in classes.items() if not model.depends_on_seed),
+            "reconstructed": frozenset(variant for variant, model in classes.items() if model.reconstructed),
+            "valid_metrics": {variant: run.settings["valid_metric"] for variant, run in firsts.items()},
+        }
         for mode in modes or [first.result["protocol"]["mode"]]:
             ranks = {
                 variant: np.stack(
@@ -134,5 +147,5 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
             }
             protocol = first.result["protocol"] | {"mode": mode}
             description, domains = first.result["description"], first.manifest["domains"]
-            studies.append(Study(dataset, description, protocol, domains, targets, ranks, results, seedless))
+            studies.append(Study(dataset, description, protocol, domains, targets, ranks, results, **traits))
     return studies

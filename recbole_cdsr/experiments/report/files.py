@@ -1,20 +1,28 @@
 """Writing studies out: CSV files, tables and the page."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from recbole_cdsr.experiments.report.markup import latex, markdown
+from recbole_cdsr.experiments.report.latex import latex
+from recbole_cdsr.experiments.report.markdown import markdown
 from recbole_cdsr.experiments.report.page import html_report
 from recbole_cdsr.experiments.report.statistics import Study, periods_table, results_table, transfer_table, worth_table
-from recbole_cdsr.experiments.report.tables import Table, results_cells, transfer_cells, worth_cells
+from recbole_cdsr.experiments.report.tables import Table, name_cell, results_cells, transfer_cells, worth_cells
 from recbole_cdsr.storage import csv_text, write_text
 
 
 def _tables(study: Study, frames: dict[str, pd.DataFrame]) -> list[Table]:
-    kinds = {"results": results_cells, "transfer": transfer_cells, "signals": worth_cells}
+    left_out = [name_cell(variant, study.caveats(variant)) for variant in study.left_out]
+    kinds: dict[str, Callable[[str, pd.DataFrame], Table]] = {
+        "results": partial(results_cells, left_out=left_out),
+        "transfer": transfer_cells,
+        "signals": worth_cells,
+    }
     tables = {name: cells(study.title, frames[name]) for name, cells in kinds.items() if len(frames[name])}
     if study.edges:
         pooled = "Figures are over all periods' targets, each ranked before it is learned."

@@ -14,12 +14,14 @@ from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
 from recbole_cdsr.experiments.report.statistics import Study, periods_table
-from recbole_cdsr.experiments.report.tables import KNOWS_TIME_MARK, Table
+from recbole_cdsr.experiments.report.tables import Table, name_cell
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
 )
 _PANELS_PER_ROW = 2
+# A mean over fewer targets has a standard error of a fifth of a usual MRR, or more.
+_FEW_TARGETS = 100
 _COLOURS = qualitative.D3 + qualitative.Dark24
 
 _HOUR, _DAY = 3600, 86_400
@@ -50,7 +52,7 @@ def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any)
     figure = make_subplots(rows, _PANELS_PER_ROW, subplot_titles=[_text(domain) for domain in domains])
     for variant, colour in zip(study.ranks, cycle(_COLOURS)):
         in_legend = False
-        name = _text(variant) + f" {KNOWS_TIME_MARK}" * study.caveats(variant)["knows_request_time"]
+        name = _text(name_cell(variant, study.caveats(variant)).text)
         for index, domain in enumerate(domains):
             for trace in draw(variant, domain):
                 trace.update(name=name, legendgroup=variant, showlegend=not in_legend, marker_color=colour)
@@ -74,13 +76,20 @@ def _age_bands(seconds: pd.Series) -> pd.Series:
     return pd.cut(seconds.fillna(-1), [-1, 0, *_AGES.values()], labels=[_NO_CANDIDATE, *_AGES], right=False)
 
 
+def _count(targets: int) -> str:
+    return f"n = {targets:,}" + "<br><i>too few</i>" * (targets < _FEW_TARGETS)
+
+
 def _by_period(study: Study) -> str:
     table = periods_table(study, ["MRR"])
 
     def draw(variant: str, domain: str) -> Iterator[Any]:
         own = table[(table["model"] == variant) & (table["domain"] == domain)]
-        counts = [f"n = {count:,}" for count in own["targets"]]
-        yield go.Scatter(x=own["start"].tolist(), y=own["mean"].tolist(), text=counts, mode="lines+markers")
+        marker = {"size": 8, "symbol": np.where(own["targets"] < _FEW_TARGETS, "circle-open", "circle").tolist()}
+        counts = [*map(_count, own["targets"])]
+        yield go.Scatter(
+            x=own["start"].tolist(), y=own["mean"].tolist(), text=counts, mode="lines+markers", marker=marker
+        )
 
     return _figure(study, draw, "start of the period", "test MRR", type="date")
 
@@ -90,7 +99,7 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
         for result in study.results[variant]:
             scored = [record for record in result["history"] if "valid" in record]
             epochs, scores = [record["epoch"] for record in scored], [record["valid"][domain] for record in scored]
-            yield go.Scatter(x=epochs, y=scores, mode="lines+markers", marker_size=4)
+            yield go.Scatter(x=epochs, y=scores, text=study.valid_metrics[variant], mode="lines+markers", marker_size=4)
 
     def cost(variant: str, domain: str) -> Iterator[Any]:
         scores = study.sample(variant, domain, metric).values.mean(1)
@@ -102,9 +111,9 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
             own = study.in_domain(domain)
             scores = pd.Series(study.sample(variant, domain, metric).values.mean(0), index=np.flatnonzero(own))
             slices = scores.groupby(group(study.targets[column][own])).agg(["mean", "size"])
-            yield go.Bar(
-                x=[f"{name}<br>n = {size:,}" for name, size in slices["size"].items()], y=slices["mean"].tolist()
-            )
+            names = [f"{name}<br>{_count(size)}" for name, size in slices["size"].items()]
+            opacities = np.where(slices["size"] < _FEW_TARGETS, 0.3, 1).tolist()
+            yield go.Bar(x=names, y=slices["mean"].tolist(), marker_opacity=opacities)
 
         return draw
 
@@ -117,7 +126,7 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
         yield "By item age", _figure(study, sliced("item_age", _age_bands), axis, f"test {metric}", type="category")
     yield (
         f"Learning curves{' up to the start' * bool(study.edges)}, one for each seed",
-        _figure(study, curves, "epoch", "validation score"),
+        _figure(study, curves, "epoch", "validation " + " or ".join(dict.fromkeys(study.valid_metrics.values()))),
     )
     yield (
         "Accuracy against training time",
@@ -134,4 +143,5 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
 def html_report(sections: list[tuple[Study, list[Table]]], metric: str) -> str:
     rendered = [(study, tables, list(_figures(study, metric))) for study, tables in sections]
     kind = "backtest" if sections[0][0].edges else "comparison"
-    return _TEMPLATES.get_template("page.html.j2").render(kind=kind, sections=rendered, plotly=get_plotlyjs())
+    page = _TEMPLATES.get_template("page.html.j2")
+    return page.render(kind=kind, sections=rendered, few_targets=_FEW_TARGETS, plotly=get_plotlyjs())

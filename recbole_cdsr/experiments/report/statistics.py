@@ -26,6 +26,9 @@ class Study:
     results: dict[str, list[dict[str, Any]]]  # for each variant, each seed's result.json
     seedless: frozenset[str] = frozenset()  # the variants that come out the same under every seed
     edges: list[str] = field(default_factory=list)  # of a backtest's periods. Its targets have period and item_age
+    reconstructed: frozenset[str] = frozenset()  # the variants whose model was built from a description
+    valid_metrics: dict[str, str] = field(default_factory=dict)  # for each variant, what its epochs are chosen by
+    left_out: dict[str, str] = field(default_factory=dict)  # the variants that cannot run on this data, and why
 
     @property
     def title(self) -> str:
@@ -54,10 +57,11 @@ class Study:
         }
 
     def caveats(self, *variants: str) -> dict[str, bool]:
-        results = [result for variant in variants for result in self.results[variant]]
+        results = [result for variant in variants for result in self.results.get(variant, [])]
         return {
-            "too_few_seeds": any(len(self.ranks[name]) < 2 and name not in self.seedless for name in variants),
+            "too_few_seeds": any(len(self.ranks.get(name, [])) < 2 and name not in self.seedless for name in variants),
             "knows_request_time": any(result.get("knows_request_time") for result in results),
+            "reconstructed": not self.reconstructed.isdisjoint(variants),
         }
 
     def training_seconds(self, variant: str) -> float:
@@ -117,7 +121,7 @@ def periods_table(study: Study, metrics: list[str]) -> pd.DataFrame:
             "seeds": by_seed.shape[1],
             "targets": groups.size().reindex(periods, fill_value=0),
         }
-        frames.append(pd.DataFrame(study.row(variant, domain, metric) | figures))
+        frames.append(pd.DataFrame(study.row(variant, domain, metric) | figures | study.caveats(variant)))
     return pd.concat(frames, ignore_index=True)
 
 

@@ -1,6 +1,8 @@
 """Results as rows of cells, which each format then writes in its own way."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
@@ -8,7 +10,10 @@ from recbole_cdsr.experiments.report.significance import SIGNIFICANCE
 
 KNOWS_TIME_MARK = "‡"
 KNOWS_TIME_NOTE = f"{KNOWS_TIME_MARK} marks a model that knows the time of the request and the events up to it."
-_RESULTS_NOTE = "Test metrics, as mean ± standard deviation over seeds. The best is bold and the runner-up underlined."
+_RECONSTRUCTED_NOTE = "A reconstructed model was built from a description, without its authors' code or equations."
+_LEFT_OUT = "–"
+_LEFT_OUT_NOTE = "A row of dashes is a model that cannot run on this data set."
+_PLACES_NOTE = "The best is bold and the runner-up underlined."
 _DAGGER_NOTE = (
     f"† marks a difference from the best at p < {SIGNIFICANCE}, over the choice of users and of seeds, with Holm's "
     "correction."
@@ -46,7 +51,8 @@ class Table:
     note: str
     columns: list[tuple[str, str]]  # the group, which may be empty, and the name
     rows: list[list[Cell]]
-    labels: int = 1  # how many columns hold names
+    labels: int = 1  # how many of the first columns hold names
+    extras: int = 0  # how many of the last a printed page may do without
 
     @property
     def header(self) -> list[str]:
@@ -57,24 +63,38 @@ def _key(kind: str, frame: pd.DataFrame) -> str:
     return f"{kind}-{frame['dataset'].iloc[0]}-{frame['mode'].iloc[0]}"
 
 
-def _note(frame: pd.DataFrame, *sentences: str) -> str:
-    caveats = {"too_few_seeds": _UNTESTED_NOTE, "knows_request_time": KNOWS_TIME_NOTE}
+def name_cell(variant: str, caveats: Mapping[str, Any]) -> Cell:
+    name = variant + " (reconstructed)" * bool(caveats["reconstructed"])
+    return Cell(name, mark=KNOWS_TIME_MARK * bool(caveats["knows_request_time"]))
+
+
+def _note(frame: pd.DataFrame, *sentences: str, tested: bool = True) -> str:
+    caveats = {"knows_request_time": KNOWS_TIME_NOTE, "reconstructed": _RECONSTRUCTED_NOTE}
+    caveats = {"too_few_seeds": _UNTESTED_NOTE} | caveats if tested else caveats
     return " ".join([*sentences, *(text for column, text in caveats.items() if frame[column].any())])
 
 
-def results_cells(title: str, results: pd.DataFrame) -> Table:
+def _results_note(results: pd.DataFrame, has_gaps: bool) -> str:
+    fewest, most = results["seeds"].agg(["min", "max"])
+    seeds = f"{fewest} to " * int(fewest < most) + f"{most} seeds"
+    kind = f"as mean ± standard deviation over {seeds}" if most > 1 else "from one seed"
+    marks = [_DAGGER_NOTE] * bool(results["p_value"].notna().any()) + [_LEFT_OUT_NOTE] * has_gaps
+    return _note(results, f"Test metrics, {kind}.", _PLACES_NOTE, *marks)
+
+
+def results_cells(title: str, results: pd.DataFrame, left_out: Iterable[Cell] = ()) -> Table:
+    """`left_out` has the names of the rows without figures."""
     rows = []
     for model, own in results.groupby("model", sort=False):
-        cells = [Cell(str(model), mark=KNOWS_TIME_MARK * bool(own["knows_request_time"].any()))]
+        cells = [name_cell(str(model), own.iloc[0])]
         for row in own.itertuples():
             spread, mark = f"{row.std:.4f}" * (row.seeds > 1), "†" * (row.p_value < SIGNIFICANCE)
             cells.append(Cell(f"{row.mean:.4f}", row.place, spread, mark) if row.targets else Cell("n/a"))
         rows.append([*cells, Cell(str(row.seeds)), Cell(f"{row.training_seconds:.0f}")])
-    metrics = list(dict.fromkeys(zip(results["domain"], results["metric"], strict=True)))
-    note = _note(results, _RESULTS_NOTE, *[_DAGGER_NOTE] * bool(results["p_value"].notna().any()))
-    return Table(
-        _key("results", results), title, note, [("", "Model"), *metrics, ("", "Seeds"), ("", "Training (s)")], rows
-    )
+    metrics = dict.fromkeys(zip(results["domain"], results["metric"], strict=True))
+    columns = [("", "Model"), *metrics, ("", "Seeds"), ("", "Training (s)")]
+    gaps = [[name, *[Cell(_LEFT_OUT)] * (len(columns) - 1)] for name in left_out]
+    return Table(_key("results", results), title, _results_note(results, bool(gaps)), columns, rows + gaps, extras=2)
 
 
 def worth_cells(title: str, worth: pd.DataFrame) -> Table:
@@ -82,10 +102,9 @@ def worth_cells(title: str, worth: pd.DataFrame) -> Table:
     rows, domains = [], list(worth["domain"].unique())
     for (model, signal), own in worth.groupby(["model", "signal"], sort=False):
         figures = [Cell(f"{row.mean:+.4f}", spread=f"{row.std:.4f}" * (row.seeds > 1)) for row in own.itertuples()]
-        name = Cell(str(model), mark=KNOWS_TIME_MARK * bool(own["knows_request_time"].any()))
-        rows.append([name, Cell(str(signal)), Cell(own["metric"].iloc[0]), *figures])
+        rows.append([name_cell(str(model), own.iloc[0]), Cell(str(signal)), Cell(own["metric"].iloc[0]), *figures])
     columns = [("", name) for name in ("Model", "Signal", "Metric", *domains)]
-    note = " ".join([_WORTH_NOTE, *[KNOWS_TIME_NOTE] * bool(worth["knows_request_time"].any())])
+    note = _note(worth, _WORTH_NOTE, tested=False)
     return Table(_key("signals", worth), f"What is each signal worth? {title}", note, columns, rows, labels=3)
 
 
@@ -94,7 +113,7 @@ def transfer_cells(title: str, transfer: pd.DataFrame) -> Table:
     for row in transfer.itertuples():
         interval = "n/a" if pd.isna(row.low) else f"{row.low:+.4f} to {row.high:+.4f}"
         texts = row.domain, f"{row.all_domains:.4f}", f"{row.own_domain:.4f}", f"{row.gain:+.4f}", interval, row.answer
-        rows.append([Cell(row.model, mark=KNOWS_TIME_MARK * row.knows_request_time), *map(Cell, texts)])
+        rows.append([name_cell(row.model, row._asdict()), *map(Cell, texts)])
     metric = transfer["metric"].iloc[0]
     names = ["Model", "Domain", f"{metric}, all domains", f"{metric}, own domain", "Gain", "95% interval", "Answer"]
     title, note = f"Does the other domain help? {title}", _note(transfer, _TRANSFER_NOTE)
