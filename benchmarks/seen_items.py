@@ -49,11 +49,11 @@ def measure(log, **options):
         build("repeats", log=log, data_path=folder, ties="file", **options)
         trainer, train_data, valid_data = prepared("SASRec", "repeats", folder, **SMALL)
     trainer.fit(train_data)
-    dataset, targets, reciprocal = valid_data.dataset, valid_data.batches.targets, []
+    dataset, targets, reciprocal = valid_data.dataset, valid_data.targets, []
     for rule in (True, False):
         dataset.exclude_seen = dataset.seen_rule(rule)
         scorer = Scorer(trainer.config, dataset, trainer.model)
-        reciprocal.append(1 / evaluate_targets(scorer, targets, valid_data.batches).ranks)
+        reciprocal.append(1 / evaluate_targets(scorer, targets).ranks)
     excluded, included = reciprocal
     repeats = targets.visible.repeats()[targets.positions]
     # Excluding gains so much on each new target, and loses all of each repeat.

@@ -16,6 +16,7 @@ protocol: 2
 metrics: [Hit, Recall, NDCG, MRR]
 topk: [5, 10]
 valid_metric: MRR
+valid_targets: 5000
 eval_batch_size: 512
 
 epochs: 30

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.graphs import item_graph
-from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
+from recbole_cdsr.data.negatives import evaluation_negatives
+from recbole_cdsr.data.sampling import TrainingSampler
 from recbole_cdsr.evaluation.scorer import Scorer
 
 histories = st.lists(st.lists(st.integers(1, 9), min_size=2, max_size=14), min_size=1, max_size=5)
@@ -64,7 +65,7 @@ def test_training_negatives_are_uniform_also_where_the_filter_collides():
 
 @given(st.integers(1, 30), st.lists(st.integers(0, 29), min_size=1), st.integers(1, 40))
 def test_evaluation_negatives_are_distinct_and_avoid_the_history(size, avoided, count):
-    avoided = np.array(avoided) % size
+    avoided = np.unique(np.array(avoided) % size)
     free, drawn = set(range(size)) - set(avoided), evaluation_negatives(size, avoided, count, [1, 2])
     assert set(drawn) <= free and len(set(drawn)) == len(drawn) == min(count, len(free))
 
@@ -72,7 +73,11 @@ def test_evaluation_negatives_are_distinct_and_avoid_the_history(size, avoided, 
 def negatives_by_target(rows, split="valid", **settings):
     config, dataset = setup(rows, [40, 40], **{"eval_args.mode": "uni10", **LOO, **settings})
     batches = EvalDataLoader(config, dataset, dataset.targets(split))
-    return {index: row.tolist() for batch in batches for index, row in zip(batch.indices, batch.negatives, strict=True)}
+    return {
+        index: row.tolist()
+        for batch in batches
+        for index, row in zip(batch.indices, batch.candidates.sample, strict=True)
+    }
 
 
 def test_evaluation_negatives_depend_on_their_own_seed_alone():

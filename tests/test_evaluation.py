@@ -1,11 +1,17 @@
 import logging
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, on_test, random_histories
+from helpers import LOO, cli, on_test, random_histories, random_log, random_model, setup
 
-from recbole_cdsr import CDSRError, evaluate
+from recbole_cdsr import CDSRError, build, evaluate, train
+from recbole_cdsr.data.dataloader import EvalDataLoader
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.evaluation.ranking import evaluate_targets
+from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.folder import RunFolder
 
 
@@ -65,3 +71,41 @@ def test_rescoring_changes_nothing_in_the_run(run):
 )
 def test_rescoring_refuses_what_training_fixed(run, option):
     assert cli("evaluate", run, option.format(run=run)) == 1
+
+
+def test_sampled_negatives_are_those_of_earlier_releases():
+    config, dataset = setup([[1, 41, 2, 3], [5, 6, 42, 43]], [40, 40], **{"eval_args.mode": "uni4", **LOO})
+    batches = EvalDataLoader(config, dataset, dataset.targets("test"))
+    assert [batch.candidates.sample.tolist() for batch in batches] == [[[2, 16, 17, 24, 28]], [[2, 5, 11, 16, 20]]]
+
+
+@pytest.mark.parametrize("split", ["leave_one_out", {"TS": ["2024-01-15", "2024-01-22"]}])
+@pytest.mark.parametrize(("model", "blend"), [("SASRec", False), ("SASRec", True), ("Pop", True), ("Repeat", False)])
+def test_scoring_the_candidates_alone_gives_the_ranks_of_scoring_the_domain(split, model, blend):
+    build("shop", log=random_log(0, users=150, events=700, items=150, growing=True))
+    settings = {"eval_args": {"mode": "uni70", "split": split}, "exclude_seen": {"a": True, "b": False}}
+    config = CDSRConfig(model, "shop", config_dict=settings | {"blend": blend, "embedding_size": 8, "use_gpu": False})
+    dataset = CDSRDataset(config)
+    scorer, targets = Scorer(config, dataset, random_model(config, dataset.learned)), dataset.targets("test")
+    expected = np.empty(len(targets))
+    for batch in EvalDataLoader(config, dataset, targets):
+        scores = scorer.scores(batch.histories, batch.domain, batch.domain == 0, batch.times)[0].numpy()
+        for index, own, sample in zip(batch.indices, scores, batch.candidates.sample, strict=True):
+            wanted = own[targets.items[index] - batch.candidates.span.start]
+            expected[index] = (own[np.unique(sample)] >= wanted).sum() if wanted > -np.inf else np.inf
+    assert evaluate_targets(scorer, targets).ranks.tolist() == expected.tolist()
+
+
+def test_validation_takes_a_fixed_sample_of_many_targets_and_the_test_takes_all(quick):
+    result = train("Pop", "planted", valid_targets=20, run_dir="run", **quick)
+    whole = evaluate("run", valid_targets=None, output="whole")
+    assert [domain["targets"] for domain in result["valid"].values()] == [20, 20]
+    assert result["valid_sample"] == {"targets": 40, "of": sum(domain["targets"] for domain in whole["valid"].values())}
+    assert result["test"] == whole["test"] and "valid_sample" not in whole
+    assert result["history"][0]["valid"] == {name: domain["mrr"] for name, domain in result["valid"].items()}
+    sampled = pd.read_csv("run/ranks.csv")
+    assert len(sampled.merge(pd.read_csv("whole/ranks.csv"))) == len(sampled)
+
+
+def test_an_older_run_goes_on_validating_on_all_targets():
+    assert RunFolder(Path(__file__).with_name("stored") / "version-3/interrupted").settings["valid_targets"] is None

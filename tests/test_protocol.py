@@ -95,7 +95,7 @@ def test_sampled_negatives_are_the_unseen_items_of_the_past(growing):
     dataset, targets = scorer.dataset, scorer.dataset.targets("test")
     for batch in EvalDataLoader(scorer.config, dataset, targets):
         span = dataset.catalogue.span(batch.domain)
-        for index, negatives in zip(batch.indices, batch.negatives + span.start, strict=True):
+        for index, negatives in zip(batch.indices, batch.candidates.sample + span.start, strict=True):
             past = set(dataset.sequences.items[dataset.sequences.times < targets.times[index]])
             expected = (past & set(range(span.start, span.stop))) - set(targets.histories(np.array([index])).items)
             assert set(negatives) - {targets.items[index]} == expected - {targets.items[index]}

@@ -30,6 +30,8 @@ def metrics(result: dict[str, Any]) -> None:
     mark = f" {KNOWS_TIME_MARK}" * bool(result.get("knows_request_time"))
     title = f"{result['model']}{mark} on {result['dataset']}, ranked against {candidates}\n{result['description']}"
     print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
+    if sample := result.get("valid_sample"):
+        print(f"Validation is on a fixed sample of {sample['targets']:,} of its {sample['of']:,} targets.")
     if mark:
         print(KNOWS_TIME_NOTE)
     blend = result.get("blend", {})

@@ -177,6 +177,8 @@ class RunSettings(Settings):
     """The cut-offs."""
     valid_metric: str
     """Chooses the best epoch, as a mean over domains: `MRR` (uncut), or such as `NDCG@10`."""
+    valid_targets: Count | None
+    """Validate on a fixed sample of so many targets in each domain that has more. Unset: on all."""
     eval_batch_size: Count
     """The most histories scored at once."""
 

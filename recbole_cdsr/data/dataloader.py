@@ -1,8 +1,7 @@
 """RecBole's DataLoaders for training windows and for held-out targets."""
 
 import math
-import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -10,26 +9,29 @@ from recbole.config import Config
 from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
 
 from recbole_cdsr.data.batch import Histories, TrainBatch
+from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.sampling import TrainingSampler, evaluation_negatives
+from recbole_cdsr.data.negatives import SampledCandidates
+from recbole_cdsr.data.sampling import TrainingSampler
 from recbole_cdsr.data.sequences import Sequences, ranges
 from recbole_cdsr.data.splits import Targets
-from recbole_cdsr.datasets.atomic import SPLITS
 
 _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 28, 16, 256
 # No signal looks further back in a history than this.
 HISTORY_REACH = 256
 _MAX_SCORES = 2**25
-_MAX_CACHED_NEGATIVES = 2**26
 
 
-def batch_size_for(config: Config, dataset: CDSRDataset) -> int:
-    """How many histories to score at once, so that their scores take bounded memory."""
-    return max(1, min(config["eval_batch_size"], _MAX_SCORES // int(dataset.catalogue.sizes.max())))
+def batch_size_for(config: Config, dataset: CDSRDataset, width: int | None = None) -> int:
+    """How many histories to score at once, so that their scores, by default of a domain, take bounded memory."""
+    widest = int(dataset.catalogue.sizes.max())
+    return max(1, min(config["eval_batch_size"], _MAX_SCORES // min(width or widest, widest)))
 
 
-def uses_signals(config: Config) -> bool:
-    return bool(config["blend"] or config.model_class.live_list)
+def negative_count(config: Config) -> int | None:
+    """For each held-out target. None where whole domains are ranked."""
+    mode = config["eval_args"]["mode"]
+    return None if mode == "full" else int(mode.removeprefix("uni"))
 
 
 def training_sequences(config: Config, dataset: CDSRDataset) -> Sequences:
@@ -92,29 +94,33 @@ class TrainDataLoader(AbstractDataLoader):
 
 @dataclass(frozen=True)
 class EvalBatch:
-    """Targets of one domain. Items are numbered within the domain, as the columns of a model's scores are."""
+    """Targets of one domain."""
 
     domain: int
     indices: np.ndarray  # among the loader's targets
     histories: Sequences
     times: np.ndarray  # of the requests
-    columns: np.ndarray
-    negatives: np.ndarray | None  # [targets, count], filled up with the target where the domain has too few
+    candidates: Candidates
+    columns: np.ndarray  # of the targets, among the candidates
 
 
 class EvalDataLoader(AbstractDataLoader):
-    """Each target once, with its history and, in a sampled mode, its fixed negatives."""
+    """Each target once, with its history and its candidates."""
 
-    def __init__(self, config: Config, dataset: CDSRDataset, targets: Targets) -> None:
+    def __init__(
+        self, config: Config, dataset: CDSRDataset, targets: Targets, by_time: bool = True, whole_domains: bool = True
+    ) -> None:
+        """Signals carry their counts forward, and so are quickest `by_time`. Otherwise histories of like length go
+        together, which keeps attention's padded layout small.
+
+        Without `whole_domains`, a batch leaves room for the scores of its candidates alone.
+        """
         self.targets, catalogue = targets, dataset.catalogue
         self.domains = catalogue.item_domains[targets.items]
-        mode = config["eval_args"]["mode"]
-        self.negative_count = None if mode == "full" else int(mode.removeprefix("uni"))
-        self.cached: dict[int, EvalBatch] = {}
-        # Histories of like length go together, which keeps attention's padded layout small.
-        # Signals gain more from the order of time, in which they carry their counts forward.
-        keys = targets.times if uses_signals(config) else targets.history_lengths
-        order, size = np.argsort(keys, kind="stable"), batch_size_for(config, dataset)
+        count, seed = negative_count(config), config["eval_args"]["seed"]
+        self.sampled = SampledCandidates(dataset, targets, count, seed) if count else None
+        order = np.argsort(targets.times if by_time else targets.history_lengths, kind="stable")
+        size = batch_size_for(config, dataset, None if whole_domains else count)
         self.groups = [
             members[start : start + size]
             for domain in range(len(catalogue.domains))
@@ -128,39 +134,12 @@ class EvalDataLoader(AbstractDataLoader):
         self.step = 1  # an index stands for a whole group
 
     def collate_fn(self, index: list[int]) -> EvalBatch:
-        if index[0] in self.cached:
-            return self.cached[index[0]]
         indices = self.groups[index[0]]
         domain = int(self.domains[indices[0]])
+        span = self._dataset.catalogue.span(domain)
         histories = self.targets.histories(indices, max(self.config["MAX_ITEM_LIST_LENGTH"], HISTORY_REACH))
-        columns = self.targets.items[indices] - self._dataset.catalogue.bounds[domain]
-        batch = EvalBatch(domain, indices, histories, self.targets.times[indices], columns, None)
-        if self.negative_count is None:
-            return batch
-        batch = replace(batch, negatives=self._negatives(batch, self.negative_count))
-        if len(self.targets) * self.negative_count + self.targets.history_lengths.sum() <= _MAX_CACHED_NEGATIVES:
-            self.cached[index[0]] = batch
-        return batch
-
-    def _negatives(self, batch: EvalBatch, count: int) -> np.ndarray:
-        dataset, targets = self._dataset, self.targets
-        span = dataset.catalogue.span(batch.domain)
-        seen = batch.histories.of_target_types().in_domain(dataset.catalogue, batch.domain)
-        # The candidates of a request are the first so many columns of `order`.
-        order = np.arange(span.stop - span.start)
-        sizes, keys = np.full(len(batch.indices), len(order)), targets.rows[batch.indices]
-        if dataset.in_time:
-            order = dataset.exists_after[span].argsort(kind="stable")
-            sizes = dataset.exists_after[span][order].searchsorted(batch.times)
-            # A user's row would depend on who joins later.
-            keys = np.array([zlib.crc32(user.encode()) for user in dataset.user_ids[batch.histories.users]])
-        places = order.argsort()
-        seen_places = np.split(places[seen.items - span.start], seen.offsets[1:-1])
-        negatives = np.repeat(batch.columns.astype(np.int32)[:, None], min(count, len(order)), axis=1)
-        shared_key = [self.config["eval_args"]["seed"], SPLITS.index(targets.split)]
-        for row, target in enumerate(batch.indices):
-            avoided = np.append(seen_places[row], places[batch.columns[row]])
-            key = [*shared_key, keys[row], targets.history_lengths[target]]
-            drawn = evaluation_negatives(sizes[row], avoided[avoided < sizes[row]], count, key)
-            negatives[row, : len(drawn)] = order[drawn]
-        return negatives
+        candidates, columns = Candidates(span), self.targets.items[indices] - span.start
+        if self.sampled:
+            sample = self.sampled(domain, indices, histories)
+            candidates, columns = Candidates(span, sample), (sample == columns[:, None]).argmax(1)
+        return EvalBatch(domain, indices, histories, self.targets.times[indices], candidates, columns)

@@ -13,7 +13,7 @@ from recbole.data.dataset import Dataset
 from recbole_cdsr.data.recbole_fields import RecBoleFields
 from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
 from recbole_cdsr.data.sequences import Sequences
-from recbole_cdsr.data.splits import SplitEvents, Targets
+from recbole_cdsr.data.splits import SplitEvents, Targets, shuffled
 from recbole_cdsr.data.text import OWN_VECTORS, ItemText, has_content
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.named import open_dataset
@@ -128,6 +128,14 @@ class CDSRDataset(SplitEvents, RecBoleFields):
     def build(self) -> tuple[Sequences, Targets, Targets]:
         """The training sequences, the validation targets and the test targets."""
         return self.train, self.targets("valid"), self.targets("test")
+
+    def judged(self, split: str) -> Targets:
+        """What a run is scored on: all the test's targets, and for validation at most `valid_targets` a domain."""
+        targets = self.targets(split)
+        if split != "valid" or (most := self.config["valid_targets"]) is None:
+            return targets
+        domains = self.catalogue.item_domains[targets.items]
+        return targets.take(np.sort(shuffled(domains, most, self.config["eval_args"]["seed"])))
 
     def describe(self, targets: Targets) -> pd.DataFrame:
         """The targets in the user's own ids."""

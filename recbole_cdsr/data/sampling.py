@@ -1,4 +1,4 @@
-"""Negative items, for training and for evaluation."""
+"""Negative items for training."""
 
 import numpy as np
 import torch
@@ -55,11 +55,3 @@ class TrainingSampler:
         redrawn = unseen_index + np.searchsorted(seen - np.arange(len(seen)), unseen_index, side="right")
         flat[clashes] = np.where(free > 0, redrawn - base, 0)
         return drawn
-
-
-def evaluation_negatives(size: int, avoided: np.ndarray, count: int, key: list[int]) -> np.ndarray:
-    """Up to `count` distinct numbers below `size` that are not in `avoided`. They depend on the arguments alone."""
-    avoided = np.unique(avoided)
-    free = size - len(avoided)
-    chosen = np.random.default_rng(key).choice(free, min(count, free), replace=False, shuffle=False)
-    return chosen + np.searchsorted(avoided - np.arange(len(avoided)), chosen, side="right")

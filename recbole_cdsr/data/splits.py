@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from recbole_cdsr.data.sequences import Catalogue, Sequences, members, offsets_of, ranges
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
@@ -66,6 +67,12 @@ def _roles_of(tables: Tables, sequences: Sequences, split: Any) -> np.ndarray:
     times = tables.events["time"].to_numpy()
     roles[times >= valid_from], roles[times >= test_from] = VALID, TEST
     return roles
+
+
+def shuffled(groups: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """The indices in a fixed random order, with only the first so many of each group."""
+    order = np.random.default_rng(seed).permutation(len(groups))
+    return order[pd.Series(order).groupby(groups[order]).cumcount() < most]
 
 
 @dataclass(frozen=True)

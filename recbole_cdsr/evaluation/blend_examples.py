@@ -25,10 +25,11 @@ def examples_of(sample: ValidationSample, blend: Blend) -> list[list[Examples]]:
         else:  # an item with no training event may be here only because it is held out, which the fit must not learn
             pool = np.arange(requests.width)
             allowed &= (dataset.popularity[requests.span] > 0) | requests.own_items()
-        within_reach = allowed[np.arange(len(requests)), part.batch.columns] & (requests.histories.lengths > 0)
+        targets = sample.targets.items[part.batch.indices] - requests.span.start
+        within_reach = allowed[np.arange(len(requests)), targets] & (requests.histories.lengths > 0)
         found, order = [], []
         for rows, case in blend.cases(requests, np.flatnonzero(within_reach)):
-            arrays = map(torch.from_numpy, (allowed[rows], pool, part.batch.columns[rows]))
+            arrays = map(torch.from_numpy, (allowed[rows], pool, targets[rows]))
             columns, offsets = _with_rivals(blend, case, uniform[part.batch.indices[rows]], *arrays)
             found.append(Examples(torch.from_numpy(case.facts), case.values(columns), offsets))
             order += part.batch.indices[rows].tolist()

@@ -1,6 +1,5 @@
 """The rank of each held-out target among its candidates."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,24 +8,18 @@ from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import LIST_METRICS, METRIC_SPELLING, RANK_METRICS, metric_names
-from recbole_cdsr.data.dataloader import EvalBatch
+from recbole_cdsr.console import track
+from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader, negative_count
 from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, per_target, rank_metrics
 from recbole_cdsr.evaluation.scorer import Scorer
 
 
-def ranks_of(scores: Tensor, targets: Tensor, negatives: Tensor | None = None) -> Tensor:
-    """Ranks from 1, of scores [..., B, items]. A tie counts against the target, and a masked one has rank infinity."""
-
-    def at(columns: Tensor) -> Tensor:
-        return scores.gather(-1, columns.expand(*scores.shape[:-1], -1))
-
-    wanted = at(targets[:, None])
-    if negatives is None:
-        ranks = (scores >= wanted).sum(-1, dtype=torch.int32)
-    else:
-        ranks = 1 + ((at(negatives) >= wanted) & (negatives != targets[:, None])).sum(-1)
+def ranks_of(scores: Tensor, targets: Tensor) -> Tensor:
+    """Ranks from 1, of scores [..., B, width]. A tie counts against the target, and a masked one has rank infinity."""
+    wanted = scores.gather(-1, targets[:, None].expand(*scores.shape[:-1], -1))
+    ranks = (scores >= wanted).sum(-1, dtype=torch.int32)
     return ranks.double().masked_fill(wanted[..., 0] == -torch.inf, torch.inf)
 
 
@@ -43,15 +36,8 @@ def by_domain(metric: str, ranks: np.ndarray, targets: Targets, catalogue: Catal
 
 
 def scores_of(scorer: Scorer, batch: EvalBatch) -> tuple[Tensor, np.ndarray]:
-    return scorer.scores(batch.histories, batch.domain, scorer.dataset.exclude_seen[batch.domain], batch.times)
-
-
-def among_candidates(scores: Tensor, batch: EvalBatch) -> Tensor:
-    """In a sampled mode, with minus infinity for all but the target and its negatives."""
-    if batch.negatives is None:
-        return scores
-    kept = torch.from_numpy(np.column_stack([batch.columns, batch.negatives])).to(scores.device, torch.int64)
-    return torch.full_like(scores, -torch.inf).scatter_(1, kept, scores.gather(1, kept))
+    exclude_seen = scorer.dataset.exclude_seen[batch.domain]
+    return scorer.scores(batch.histories, batch.domain, exclude_seen, batch.times, candidates=batch.candidates)
 
 
 @dataclass(frozen=True)
@@ -79,15 +65,14 @@ class _Tally:
 
     def add(self, batch: EvalBatch, scores: Tensor) -> None:
         columns = torch.from_numpy(batch.columns).to(scores.device)
-        negatives = None if batch.negatives is None else torch.from_numpy(batch.negatives).to(columns)
-        self.ranks[batch.indices] = ranks_of(scores, columns, negatives).cpu().numpy()
+        self.ranks[batch.indices] = ranks_of(scores, columns).cpu().numpy()
         if "GAUC" in self.config["metrics"]:
-            self.candidates[batch.indices] = (among_candidates(scores, batch) > -torch.inf).sum(1).cpu().numpy()
+            self.candidates[batch.indices] = (scores > -torch.inf).sum(1).cpu().numpy()
         if self.listed:
-            best, top = among_candidates(scores, batch).topk(min(max(self.listed), scores.shape[1]))
+            best, top = (each.cpu().numpy() for each in scores.topk(min(max(self.listed), scores.shape[1])))
+            items = batch.candidates.items_at(top)
             for k, listed in self.listed.items():
-                shown = top[:, :k][best[:, :k] > -torch.inf].bincount(minlength=scores.shape[1])
-                listed[self.dataset.catalogue.span(batch.domain)] += shown.cpu().numpy()
+                np.add.at(listed, items[:, :k][best[:, :k] > -np.inf], 1)
 
     def metrics(self, targets: np.ndarray | slice, items: slice, catalogue_size: int) -> dict[str, float | None]:
         config, ranks, popularity = self.config, self.ranks[targets], self.dataset.popularity[items]
@@ -103,16 +88,18 @@ class _Tally:
         return result
 
 
-def evaluate_targets(scorer: Scorer, targets: Targets, batches: Iterable[EvalBatch]) -> Evaluation:
-    dataset, catalogue = scorer.dataset, scorer.catalogue
-    tally, mode = _Tally(scorer, len(targets)), scorer.config["eval_args"]["mode"]
+def evaluate_targets(scorer: Scorer, targets: Targets, show_progress: bool = False) -> Evaluation:
+    config, dataset, catalogue = scorer.config, scorer.dataset, scorer.catalogue
+    tally, asked = _Tally(scorer, len(targets)), negative_count(config)
     flags = {name: np.zeros(len(targets), dtype=bool) for name in ("without_history", "short_of_negatives")}
-    for batch in batches:
+    batches = EvalDataLoader(config, dataset, targets, bool(scorer.live), scorer.scores_whole_domains)
+    for batch in track(batches, targets.split, show_progress):
         scores, usable = scores_of(scorer, batch)
         tally.add(batch, scores)
-        if batch.negatives is not None:
-            drawn = (batch.negatives != batch.columns[:, None]).sum(1)
-            flags["short_of_negatives"][batch.indices] = drawn < int(mode.removeprefix("uni"))
+        if asked:
+            width = batch.candidates.width
+            distinct = width - np.bincount(batch.candidates.repeated // width, minlength=len(scores))
+            flags["short_of_negatives"][batch.indices] = distinct <= asked
         flags["without_history"][batch.indices] = ~usable
     unknown = dataset.exists_after[targets.items] >= targets.times if dataset.in_time else np.zeros(len(targets), bool)
     flags |= {"repeated_misses": np.isinf(tally.ranks) & ~unknown, "unknown_targets": unknown}

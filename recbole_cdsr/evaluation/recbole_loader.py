@@ -16,7 +16,7 @@ from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.examples import requests
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.evaluation.ranking import among_candidates, scores_of
+from recbole_cdsr.evaluation.ranking import scores_of
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 
@@ -57,10 +57,11 @@ class _Request(Interaction):
 
 
 class HeldOutDataLoader(FullSortEvalDataLoader):
-    """RecBole's Trainer iterates over this, in a sampled mode too. Ours takes `batches`."""
+    """RecBole's Trainer iterates over this, in a sampled mode too. Ours takes `targets`."""
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, split: str) -> None:
-        self.batches = EvalDataLoader(config, dataset, dataset.targets(split))
+        self.targets = dataset.judged(split)
+        self.batches = EvalDataLoader(config, dataset, self.targets)
         self.sample_size = len(self.batches)
         self._scorer: Scorer | None = None
         # The parent's constructor wants a table with a padded row for each target.
@@ -80,13 +81,13 @@ class HeldOutDataLoader(FullSortEvalDataLoader):
         """Scores with minus infinity for what is no candidate, and each target's column."""
         if self._scorer is None or self._scorer.model is not model:
             self._scorer = Scorer(self.config, self._dataset, model)
-        in_domain = among_candidates(scores_of(self._scorer, batch)[0], batch).double()
-        scores = in_domain.new_full((len(in_domain), len(self._columns)), -torch.inf)
-        scores[:, self._columns[self._dataset.catalogue.span(batch.domain)]] = in_domain
+        own, candidates = scores_of(self._scorer, batch)[0].double(), batch.candidates
+        columns = self._columns[candidates.items_at(np.arange(candidates.width)[None])].expand_as(own)
+        scores = own.new_full((len(own), len(self._columns)), -torch.inf).scatter_reduce_(1, columns, own, "amax")
         return scores, self._target_columns(batch)
 
     def _target_columns(self, batch: EvalBatch) -> Tensor:
-        return self._columns[self.batches.targets.items[batch.indices]]
+        return self._columns[self.targets.items[batch.indices]]
 
     def collate_fn(self, index: list[int]) -> tuple[Interaction, Tensor | None, Tensor, Tensor]:
         batch = self.batches.collate_fn(index)

@@ -9,11 +9,13 @@ from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
+from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.model.base import CDSRModel, VectorModel
 from recbole_cdsr.model.growth import carried_over
+from recbole_cdsr.model.kernels import sampled_scores
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.live import Live, SignalState
@@ -44,6 +46,7 @@ class Scorer:
                 self.live = Live(dataset, state, self._in_time, self.known_to_model)
                 known = known | dataset.has_text_vector if "text" in state.signals else known
         spans = [self.catalogue.span(domain) for domain in range(len(self.catalogue.domains))]
+        self._known = known
         self._untrained = [np.flatnonzero(~known[span]) for span in spans]
         self._learned = [self._tensor(np.flatnonzero(dataset.learned_ids[1][span])) for span in spans]
 
@@ -62,6 +65,15 @@ class Scorer:
     def network_ids(self) -> np.ndarray:
         """The data set's id of each of the network's item ids."""
         return np.arange(self.catalogue.n_items) if self._grows else self.dataset.ids_of_learned
+
+    @property
+    def _has_vectors(self) -> bool:
+        return type(self.model).full_sort_predict is VectorModel.full_sort_predict
+
+    @property
+    def scores_whole_domains(self) -> bool:
+        """Whether it does so even to score a few candidates."""
+        return bool(self.live) or not self._has_vectors
 
     @property
     def clock(self) -> Clock | None:
@@ -109,7 +121,11 @@ class Scorer:
         self, histories: Sequences, domain: int, times: np.ndarray, with_model: bool, askers: np.ndarray | None = None
     ) -> Requests:
         """What signals are given."""
-        scores = self._model_scores(histories, domain)[0].float().cpu() if with_model else None
+        scores = (
+            self._model_scores(histories, domain, Candidates(self.catalogue.span(domain)))[0].float().cpu()
+            if with_model
+            else None
+        )
         if scores is not None and not scores.sum().isfinite():  # a model may rule items out with minus infinity
             low, high = scores.nan_to_num(posinf=0, neginf=0).aminmax(dim=1, keepdim=True)
             scores = scores.clamp(low, high)
@@ -123,30 +139,36 @@ class Scorer:
         exclude_seen: bool,
         times: np.ndarray | None = None,
         askers: np.ndarray | None = None,
+        candidates: Candidates | None = None,
     ) -> tuple[Tensor, np.ndarray]:
-        """[histories, items of the domain] scores, and which rows are the model's. The others are the fallback's.
+        """Scores of the candidates, by default the domain, and which rows are the model's and not the fallback's.
 
-        What is no candidate scores minus infinity. `times` are those of the requests, and `askers` their stored users.
+        What the rules leave out scores minus infinity. `times` are the requests', and `askers` their stored users.
         """
+        candidates = candidates or Candidates(self.catalogue.span(domain))
         if self.live:
             times = self.present(histories) if times is None else times
             requests = self.requests(histories, domain, times, "model" in self.live.state.signals, askers)
             scores, usable = self._live_scores(self.live, requests)
+            scores = candidates.narrow(scores)
         else:
-            scores, usable = self._model_scores(histories, domain)
+            scores, usable = self._model_scores(histories, domain, candidates)
             if self._untrained_last and len(self._untrained[domain]):
-                scores[:, self._tensor(self._untrained[domain])] = _below(scores)
+                columns, items = candidates.holding(self._untrained[domain] + candidates.span.start)
+                _set_where(scores, columns, ~self._known[items], _below(scores))
         if not (self.clock or usable.all()):
-            popularity = self.dataset.popularity[self.catalogue.span(domain)]
-            scores[self._tensor(~usable)] = self._tensor(popularity).to(scores.dtype)
-        return self._of_candidates(scores, histories, domain, exclude_seen, times), usable
+            popularity = candidates.take(~usable).pick(self._tensor(self.dataset.popularity[candidates.span]))
+            scores[self._tensor(~usable)] = popularity.to(scores.dtype)
+        return self._under_rules(scores, histories, domain, exclude_seen, times, candidates), usable
 
-    def handicap(self, histories: Sequences, requests: Requests) -> Tensor:
+    def handicap(self, histories: Sequences, requests: Requests, candidates: Candidates) -> Tensor:
         """What puts the rules for candidates on any of the signals' scores, if it is added to them."""
         zeros = torch.zeros(len(requests), requests.width)
         self._lower_unknown(zeros, requests, torch.tensor(_BELOW_ANY_SCORE))
         exclude_seen = self.dataset.exclude_seen[requests.domain]
-        return self._of_candidates(zeros, histories, requests.domain, exclude_seen, requests.times)
+        return self._under_rules(
+            candidates.narrow(zeros), histories, requests.domain, exclude_seen, requests.times, candidates
+        )
 
     def _live_scores(self, live: Live, requests: Requests) -> tuple[Tensor, np.ndarray]:
         scores, usable = live.scores(requests, self.model.live_list == "repeat"), requests.histories.lengths > 0
@@ -164,45 +186,71 @@ class Scorer:
             last = torch.from_numpy(unknown & ~requests.own_items()[:, columns])
             scores[:, columns] = torch.where(last, _below(scores) if value is None else value, scores[:, columns])
 
-    def _of_candidates(
-        self, scores: Tensor, histories: Sequences, domain: int, exclude_seen: bool, times: np.ndarray | None
+    def _under_rules(
+        self,
+        scores: Tensor,
+        histories: Sequences,
+        domain: int,
+        exclude_seen: bool,
+        times: np.ndarray | None,
+        candidates: Candidates,
     ) -> Tensor:
-        span = self.catalogue.span(domain)
         if self._in_time and times is not None and len(times):
-            firsts = self.dataset.exists_after[span]
-            if len(late := np.flatnonzero(firsts >= times.min())):
-                columns, absent = (
-                    torch.from_numpy(x).to(scores.device) for x in (late, firsts[late] >= times[:, None])
-                )
-                scores[:, columns] = scores[:, columns].masked_fill_(absent, -torch.inf)
+            firsts = self.dataset.exists_after
+            if len(late := np.flatnonzero(firsts[candidates.span] >= times.min())):
+                columns, items = candidates.holding(late + candidates.span.start)
+                _set_where(scores, columns, firsts[items] >= times[:, None], -torch.inf)
+        barred = candidates.repeated
         if exclude_seen:
             seen = histories.of_target_types().in_domain(self.catalogue, domain)
-            scores[torch.from_numpy(seen.rows), torch.from_numpy(seen.items - span.start)] = -torch.inf
+            barred = np.append(barred, candidates.find(seen.rows, seen.items)[1])
+        scores[tuple(map(torch.from_numpy, np.divmod(barred, candidates.width)))] = -torch.inf
         return scores
 
     @torch.no_grad()
-    def _model_scores(self, histories: Sequences, domain: int) -> tuple[Tensor, np.ndarray]:
+    def _model_scores(self, histories: Sequences, domain: int, candidates: Candidates) -> tuple[Tensor, np.ndarray]:
         """With zeros for the histories and the items that the model cannot take."""
         inputs, usable = self.inputs(histories, domain)
-        shape = (len(histories), int(self.catalogue.sizes[domain]))
+        shape = (len(histories), candidates.width)
         if not usable.any():
             return torch.zeros(shape, device=self.device), usable
-        scores = self._predict(inputs, domain)
-        if scores.shape[1] < shape[1]:
-            scores = scores.new_zeros(len(scores), shape[1]).index_copy_(1, self._learned[domain], scores)
+        scores = self._predict(inputs, domain, candidates.take(usable))
+        if scores.amax().isnan():
+            raise CDSRError(f"{self.model.name} gave NaN scores. If training diverged, lower learning_rate.")
         if len(scores) < shape[0]:
             scores = scores.new_zeros(shape).index_copy_(0, self._tensor(np.flatnonzero(usable)), scores)
         return scores, usable
 
-    def _predict(self, inputs: Histories, domain: int) -> Tensor:
-        scores = self.network.full_sort_predict(inputs, domain)
-        expected = (len(inputs), int(self.network.catalogue.sizes[domain]))
+    def _predict(self, inputs: Histories, domain: int, candidates: Candidates) -> Tensor:
+        network = self.network
+        if candidates.sample is not None and self._has_vectors:
+            queries = network.query_vectors(inputs, domain)
+            return sampled_scores(queries, self._item_vectors(domain), self._tensor(candidates.sample))
+        scores = network.full_sort_predict(inputs, domain)
+        expected = (len(inputs), int(network.catalogue.sizes[domain]))
         if scores.shape != expected:
             raise CDSRError(f"{self.model.name} gave scores of shape {tuple(scores.shape)}, not {expected}.")
-        if scores.amax().isnan():
-            raise CDSRError(f"{self.model.name} gave NaN scores. If training diverged, lower learning_rate.")
         # Masking writes into the scores, and a view may be of the model's own weights.
-        return scores.clone(memory_format=torch.contiguous_format) if scores._is_view() else scores
+        scores = scores.clone(memory_format=torch.contiguous_format) if scores._is_view() else scores
+        return candidates.narrow(self._widened(scores, domain, 1))
+
+    def _item_vectors(self, domain: int) -> Tensor:
+        network = self.network
+        return network.once_per_evaluation(
+            ("candidates' vectors", domain), lambda: self._widened(network.item_vectors(domain), domain, 0)
+        )
+
+    def _widened(self, values: Tensor, domain: int, dim: int) -> Tensor:
+        """From the network's items of the domain to the data set's, with zeros for the others."""
+        shape = list(values.shape)
+        shape[dim] = int(self.catalogue.sizes[domain])
+        if shape[dim] == values.shape[dim]:
+            return values
+        return values.new_zeros(shape).index_copy_(dim, self._learned[domain], values)
+
+
+def _set_where(scores: Tensor, columns: np.ndarray | slice, marks: np.ndarray, value: Tensor | float) -> None:
+    scores[:, columns] = torch.where(torch.from_numpy(marks).to(scores.device), value, scores[:, columns])
 
 
 def _below(scores: Tensor) -> Tensor:

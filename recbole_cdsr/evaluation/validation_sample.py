@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
-from recbole_cdsr.data.splits import Targets
+from recbole_cdsr.data.splits import Targets, shuffled
 from recbole_cdsr.evaluation.ranking import by_domain, metric_of_ranks, ranks_of
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.signals.base import Requests
@@ -27,12 +27,12 @@ class Part:
     batch: EvalBatch
     requests: Requests
     handicap: Tensor
+    sampled_handicap: Tensor
 
     def ranks(self, scores: Tensor, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Of scores [..., rows, items]."""
-        columns, negatives = self.batch.columns[rows], self.batch.negatives
-        rivals = None if negatives is None else torch.from_numpy(negatives[rows]).long()
-        return ranks_of(scores + self.handicap[rows], torch.from_numpy(columns), rivals).numpy()
+        scores = self.batch.candidates.take(rows).narrow(scores) + self.sampled_handicap[rows]
+        return ranks_of(scores, torch.from_numpy(self.batch.columns[rows])).numpy()
 
 
 class ValidationSample:
@@ -44,8 +44,7 @@ class ValidationSample:
         self.of_training, widest = of_training, int(self.dataset.learned.catalogue.sizes.max())
         targets = self._last_trained() if of_training else self.dataset.targets("valid")
         most = np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS) // (1 + of_training)
-        order = np.random.default_rng(scorer.config["eval_args"]["seed"]).permutation(len(targets))
-        order = order[pd.Series(order).groupby(targets.users[order]).cumcount() < _MOST_OF_ONE_USER]
+        order = shuffled(targets.users, _MOST_OF_ONE_USER, scorer.config["eval_args"]["seed"])
         self.targets = targets.take(np.sort(order[:most]))
         self._batches = EvalDataLoader(scorer.config, self.dataset, self.targets)
 
@@ -70,7 +69,8 @@ class ValidationSample:
             requests = self.scorer.requests(
                 batch.histories, batch.domain, batch.times, with_model and not self.of_training
             )
-            yield Part(batch, requests, self.scorer.handicap(batch.histories, requests))
+            kinds = Candidates(batch.candidates.span), batch.candidates
+            yield Part(batch, requests, *(self.scorer.handicap(batch.histories, requests, kind) for kind in kinds))
 
     def by_domain(self, ranks: np.ndarray) -> dict[str, float]:
         return by_domain(self.metric, ranks, self.targets, self.dataset.catalogue)

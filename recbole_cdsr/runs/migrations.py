@@ -55,8 +55,16 @@ def _weight_name_at_3(model: str, name: str) -> str | None:
     return name
 
 
+def _settings_at_4(model: str, settings: Values) -> Values:
+    return {"valid_targets": None, **settings}
+
+
 # The first leads from version 1 to version 2, and so on.
-MIGRATIONS = [Migration(settings=_settings_at_2), Migration(_settings_at_3, _weight_name_at_3)]
+MIGRATIONS = [
+    Migration(settings=_settings_at_2),
+    Migration(_settings_at_3, _weight_name_at_3),
+    Migration(_settings_at_4),
+]
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
 

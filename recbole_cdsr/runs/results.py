@@ -9,8 +9,6 @@ import pandas as pd
 
 from recbole_cdsr.config.configurator import user_settings
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
-from recbole_cdsr.console import track
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.scorer import Scorer
@@ -27,6 +25,7 @@ _RESCORING_SETTINGS = (
     "protocol",
     "metrics",
     "topk",
+    "valid_targets",
     *INCIDENTAL_SETTINGS,
 )
 _MANY_TARGETS = 20
@@ -45,10 +44,8 @@ def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
     if scorer.config["eval_args"]["split"] == "none":
         return []
     evaluations = []
-    for targets in scorer.dataset.build()[1:]:
-        batches = EvalDataLoader(scorer.config, scorer.dataset, targets)
-        shown = track(batches, targets.split, scorer.config["show_progress"])
-        evaluations.append(evaluation := evaluate_targets(scorer, targets, shown))
+    for targets in map(scorer.dataset.judged, ("valid", "test")):
+        evaluations.append(evaluation := evaluate_targets(scorer, targets, scorer.config["show_progress"]))
         for flag, caveat in _CAVEATS.items():
             if count := sum(domain[flag] for domain in evaluation.metrics.values()):
                 logger.warning("%s %s targets %s.", f"{count:,}", targets.split, caveat)
@@ -72,9 +69,16 @@ def summary(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
         "valid": {},
         "test": {},
         **{evaluation.targets.split: evaluation.metrics for evaluation in evaluations},
+        **_valid_sample(scorer, evaluations),
         "protocol": protocol_of(config, scorer.dataset),
         **signal_summary(scorer),
     }
+
+
+def _valid_sample(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
+    if not evaluations or (used := len(evaluations[0].targets)) == (count := len(scorer.dataset.targets("valid"))):
+        return {}
+    return {"valid_sample": {"targets": used, "of": count}}
 
 
 def write_ranks(path: Path, scorer: Scorer, evaluations: list[Evaluation]) -> None:
@@ -90,7 +94,7 @@ def rescoring_settings(settings: dict[str, Any]) -> dict[str, Any]:
     for key, value in settings.items():
         for name in [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]:
             if name in setting_names(RunSettings) and name not in _RESCORING_SETTINGS:
-                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:6])}.")
+                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:7])}.")
             if name not in _RESCORING_SETTINGS:
                 raise unknown("setting for a saved run", name, _RESCORING_SETTINGS)
     # The saved choice may name a cut-off that is no longer asked for.

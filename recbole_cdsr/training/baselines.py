@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from recbole_cdsr.config.configurator import LayeredConfig
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.evaluation.calibration import Calibration
@@ -44,12 +43,9 @@ def beside_baselines(
     # A run with signals has chosen the trend's half-life in the same way.
     state = replace(scorer.live.state, signals=(), weights=None) if scorer.live else calibration.with_trend_half_life()
     state = calibration.with_repeat_half_life(state) if "Repeat" in names else state
-    batches = EvalDataLoader(calibration.sample.scorer.config, dataset, targets)
     for name in names:
         is_trending = name == "Repeat" and all(dataset.exclude_seen)
-        ranks[name] = (
-            ranks["Trending"] if is_trending else evaluate_targets(scorer_of(name, state), targets, batches).ranks
-        )
+        ranks[name] = ranks["Trending"] if is_trending else evaluate_targets(scorer_of(name, state), targets).ranks
     return {
         "metric": metric,
         "targets": len(targets),

@@ -239,8 +239,8 @@ class CDSRTrainer(Trainer):
         return self._evaluation(eval_data, show_progress).in_recbole_form(self.config["metric_decimal_place"])
 
     def _evaluation(self, eval_data: HeldOutDataLoader, show_progress: bool, blended: bool = True) -> Evaluation:
-        scorer, targets = Scorer(self.config, eval_data.dataset, self.model, blended=blended), eval_data.batches.targets
-        return evaluate_targets(scorer, targets, track(eval_data.batches, targets.split, show_progress))
+        scorer = Scorer(self.config, eval_data.dataset, self.model, blended=blended)
+        return evaluate_targets(scorer, eval_data.targets, show_progress)
 
     def _describe(self, record: EpochRecord) -> str:
         parts = [f"Epoch {record['epoch']}/{self.last_epoch}", f"{record['seconds']:.1f} s"]

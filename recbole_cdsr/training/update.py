@@ -13,7 +13,7 @@ import numpy as np
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Natural, Settings, validated
 from recbole_cdsr.console import logging_to
-from recbole_cdsr.data.dataloader import EvalDataLoader, TrainDataLoader
+from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.graphs import item_graph
 from recbole_cdsr.data.text import OWN_VECTORS
@@ -177,7 +177,7 @@ class _Step:
         scorer = Scorer(self.config, before, carried_over(self.old.model, self.config, before.learned, ids))
         targets = before.targets("valid")
         targets = targets if rank_all else targets.take(bounded(targets, before.catalogue))
-        evaluation = evaluate_targets(scorer, targets, EvalDataLoader(self.config, before, targets))
+        evaluation = evaluate_targets(scorer, targets)
         figures: dict[str, Any] = {}
         if targets and not rank_all:
             figures["drift"] = beside_baselines(scorer, evaluation, ["Trending"])

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.splits import SplitEvents, Targets
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.ranking import evaluate_targets
@@ -104,8 +103,7 @@ def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
 def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | None) -> np.ndarray:
     if mode != run.result["protocol"]["mode"]:
         scorer = run.load(model, {"eval_args.mode": mode})
-        targets = scorer.dataset.targets("test")
-        return evaluate_targets(scorer, targets, EvalDataLoader(scorer.config, scorer.dataset, targets)).ranks
+        return evaluate_targets(scorer, scorer.dataset.targets("test")).ranks
     if len(ranks := run.ranks("test")) != count or not (ranks >= 1).all():
         raise CDSRError(f"{run.ranks_file} is damaged: it does not have a rank for each test target.")
     return ranks

@@ -1,0 +1,86 @@
+"""The items that a batch of requests is scored on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_FILTER_SIZE = 2**15
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """The items behind the columns of [B, width] scores: all of a domain, whose ids are `span`, or a sample."""
+
+    span: slice
+    sample: np.ndarray | None = None
+    """[B, width] numbered within the domain, and rising. An item that is repeated counts in its first place alone."""
+
+    @property
+    def size(self) -> int:
+        """Of the domain."""
+        return self.span.stop - self.span.start
+
+    @property
+    def width(self) -> int:
+        return self.size if self.sample is None else self.sample.shape[1]
+
+    def take(self, rows: np.ndarray | slice) -> "Candidates":
+        return self if self.sample is None else Candidates(self.span, self.sample[rows])
+
+    def pick(self, values: Tensor, rows: slice = slice(None)) -> Tensor:
+        """[..., rows or 1, width] from values [..., items of the domain]."""
+        if self.sample is None:
+            return values[..., None, :]
+        sample = torch.from_numpy(self.sample[rows]).to(values.device)
+        return values.index_select(-1, sample.flatten()).unflatten(-1, sample.shape)
+
+    def narrow(self, scores: Tensor) -> Tensor:
+        """[..., B, width] from scores [..., B or 1, items of the domain]."""
+        if self.sample is None:
+            return scores
+        sample = torch.from_numpy(self.sample).to(scores.device).expand(*scores.shape[:-2], -1, -1)
+        return scores.expand(*sample.shape[:-1], -1).gather(-1, sample)
+
+    def items_at(self, columns: np.ndarray) -> np.ndarray:
+        """The item ids in each row's own columns."""
+        return self.span.start + (columns if self.sample is None else np.take_along_axis(self.sample, columns, 1))
+
+    def holding(self, items: np.ndarray) -> tuple[np.ndarray | slice, np.ndarray]:
+        """Columns among which are all that hold these item ids, and [B or 1, columns] the ids that those hold."""
+        if self.sample is None:
+            return items - self.span.start, items[None]
+        return slice(None), self.sample + self.span.start
+
+    def find(self, rows: np.ndarray, items: np.ndarray) -> tuple[np.ndarray | slice, np.ndarray]:
+        """Which of these rows' item ids of the domain are candidates, and their places among the flattened scores."""
+        columns = items - self.span.start
+        if self.sample is None:
+            return slice(None), rows * self.size + columns
+        suspects = np.flatnonzero(self._filter.take(rows * _FILTER_SIZE + (columns & _FILTER_SIZE - 1)))
+        keys = rows[suspects] * self.size + columns[suspects]
+        cells = self._keys.searchsorted(keys)
+        found = self._keys.take(cells, mode="clip") == keys
+        return suspects[found], cells[found]
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        assert self.sample is not None
+        return (self.sample + np.arange(len(self.sample))[:, None] * self.size).ravel()
+
+    @cached_property
+    def _filter(self) -> np.ndarray:
+        """A small hashed table clears nearly every other item, so that few need the exact search."""
+        assert self.sample is not None
+        marks = np.zeros(len(self.sample) * _FILTER_SIZE, dtype=bool)
+        marks[(self.sample & _FILTER_SIZE - 1) + np.arange(len(self.sample))[:, None] * _FILTER_SIZE] = True
+        return marks
+
+    @cached_property
+    def repeated(self) -> np.ndarray:
+        """The places among the flattened scores that do not count."""
+        if self.sample is None:
+            return np.empty(0, dtype=np.int64)
+        return np.flatnonzero(self._keys[1:] == self._keys[:-1]) + 1
