@@ -24,6 +24,8 @@ stop_epoch: null
 eval_step: 1
 stopping_step: 10
 train_batch_size: auto
+item_update_step: 1
+precision: float32
 learner: adamw
 learning_rate: 0.003
 adam_betas: [0.9, 0.999]

@@ -86,9 +86,10 @@ class PlainABXI:
 
     def loss(self, batch, negatives):
         model, domains = self.model, padded(batch, batch.target_domains + 1) - 1
-        candidates = F.embedding(padded(batch, torch.cat([batch.targets[:, None], negatives], 1)), model.item_encoder())
+        items = padded(batch, torch.cat([batch.targets[:, None], negatives], 1))
+        candidates, barred = F.embedding(items, model.item_encoder()), (items == 0) & (items[..., :1] > 0)
         logits = torch.einsum("bld,blkd->blk", self.representations(batch), candidates) / model.settings.temperature
-        losses = -logits.log_softmax(2)[..., 0]
+        losses = -logits.masked_fill(barred, -torch.inf).log_softmax(2)[..., 0]
         if model.settings.loss_average == "target":
             return losses[domains >= 0].mean()
         masks = [domains == domain for domain in range(model.n_domains)]

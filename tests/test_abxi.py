@@ -43,13 +43,18 @@ def test_alignment_holds_the_latest_item_of_the_targets_domain(rows):
         assert torch.equal(stream.owners[stream.packing.rows], batch.packing.rows[stream.slots])
 
 
+def drawn(model, batch):
+    negatives = model.settings.train_neg_sample_args.draw(batch)
+    return negatives if torch.is_tensor(negatives) else negatives.of_each_position()
+
+
 def check_against_plain(config, dataset, model, **tolerance):
     batch, plain = whole_batch(config, dataset), PlainABXI(model)
     torch.testing.assert_close(
         padded(batch, model(batch, model.item_encoder())), plain.representations(batch), **tolerance
     )
     torch.manual_seed(1)
-    negatives = batch.negatives(5)
+    negatives = drawn(model, batch)
     torch.manual_seed(1)
     assert_same_gradients(model.calculate_loss(batch), plain.loss(batch, negatives), model.parameters(), **tolerance)
     for domain in range(model.n_domains):
@@ -58,7 +63,9 @@ def check_against_plain(config, dataset, model, **tolerance):
 
 
 @pytest.mark.parametrize(
-    "variant", [*VARIANTS.values(), {"n_layers": 2, "loss_average": "target"}], ids=[*VARIANTS, "deep"]
+    "variant",
+    [*VARIANTS.values(), {"n_layers": 2, "loss_average": "target", "train_neg_sample_args.shared_by": 1}],
+    ids=[*VARIANTS, "deep"],
 )
 def test_fast_path_equals_the_plain_one(variant):
     settings = {key: value for key, value in variant.items() if key != "model"}
@@ -117,12 +124,12 @@ def test_abxiplus_smooths_the_table_and_weighs_the_coming_events():
     torch.testing.assert_close(table[10], own[10] + 0.5 * (own[1] + 2 * own[2] + own[17]) / 4)
 
     torch.manual_seed(1)
-    negatives = batch.negatives(config["train_neg_sample_args"]["sample_num"])
+    negatives = drawn(model, batch)
     with patch.object(model.item_encoder, "forward", lambda: 3 * table):
         queries = PlainABXI(model).representations(batch)[padded(batch, batch.items) > 0]
     coming, ages = [[10, 11], [2, 3], [11], [3], [10], [17]], [4, 3, 2, 1, 2, 1]
     terms = [
-        (0.5**k / age, -(table[[item, *rivals.tolist()]] @ query / 2).log_softmax(0)[0])
+        (0.5**k / age, -(table[[item, *rivals[rivals > 0].tolist()]] @ query / 2).log_softmax(0)[0])
         for query, rivals, items, age in zip(queries, negatives, coming, ages, strict=True)
         for k, item in enumerate(items)
     ]

@@ -11,6 +11,7 @@ from recbole_cdsr import CDSRError
 from recbole_cdsr.data.batch import Packing
 from recbole_cdsr.model import kernels, losses
 from recbole_cdsr.model.encoders import GRU, SASEncoder, SASSettings
+from recbole_cdsr.model.rows import sampled_scores
 
 needs_onednn = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 lengths = st.lists(st.integers(1, 9), min_size=1, max_size=6)
@@ -102,7 +103,7 @@ def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(share):
 def test_sampled_scores_with_repeated_items(rows, items, count):
     queries, table = inputs = leaves((rows, 5), (items, 5))
     chosen = torch.randint(items, (rows, count))
-    fast, plain = kernels.sampled_scores(queries, table, chosen), (queries @ table.T).gather(1, chosen)
+    fast, plain = sampled_scores(queries, table, chosen), (queries @ table.T).gather(1, chosen)
     assert_same_gradients(fast.sin().sum(), plain.sin().sum(), inputs)
 
 

@@ -10,9 +10,10 @@ invariant_projector: true
 shared_encoder: true
 alignment: task
 temperature: 0.75
-train_neg_sample_args: {sample_num: 128}
+train_neg_sample_args: {sample_num: 128, shared_by: 64}
 loss_average: user
 
 epochs: 36
+item_update_step: auto
 learning_rate: 0.0015
 weight_decay: 2

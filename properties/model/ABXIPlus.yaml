@@ -10,7 +10,7 @@ invariant_projector: true
 shared_encoder: true
 alignment: task
 temperature: 1.5
-train_neg_sample_args: {sample_num: 256}
+train_neg_sample_args: {sample_num: 256, shared_by: 64}
 loss_average: target
 
 ensemble_size: 6
@@ -24,6 +24,7 @@ lookahead_decay: 0.6
 recency_power: 0.4
 
 epochs: 18
+item_update_step: auto
 eval_step: 2
 learning_rate: 0.004
 weight_decay: 1.2

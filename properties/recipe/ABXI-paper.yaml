@@ -6,7 +6,8 @@ dropout_prob: 0.5
 domain_rank: 64
 invariant_rank: 64
 temperature: 0.75
-train_neg_sample_args: {sample_num: 128}
+train_neg_sample_args: {sample_num: 128, shared_by: 1}
+item_update_step: 1
 loss_average: user
 
 epochs: 500

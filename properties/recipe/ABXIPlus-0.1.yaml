@@ -11,7 +11,8 @@ invariant_projector: true
 shared_encoder: true
 alignment: task
 temperature: 0.75
-train_neg_sample_args: {sample_num: 128}
+train_neg_sample_args: {sample_num: 128, shared_by: 1}
+item_update_step: 1
 loss_average: target
 graph_layers: 2
 graph_neighbours: both

@@ -192,6 +192,10 @@ class RunSettings(Settings):
     """Stop after so many validations without a gain."""
     train_batch_size: Count | Literal["auto"]
     """Sequences per step. `auto` aims at 28 steps an epoch, within 16 to 256 sequences."""
+    item_update_step: Count | Literal["auto"]
+    """Update items' own weights every so many steps. `auto` keeps their share of the time small."""
+    precision: Literal["float32", "bfloat16"]
+    """That of training's matrix products. Weights, losses and evaluation always have 32 bits."""
     learner: Literal["adamw", "adam", "sgd", "adagrad", "rmsprop"]
     """The optimiser."""
     learning_rate: Positive

@@ -1,43 +1,48 @@
 """What a model is given: sequences packed end to end, with no padding."""
 
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from recbole_cdsr.data.host import OnHost, moved, worked_out_once
 from recbole_cdsr.data.sampling import TrainingSampler
 from recbole_cdsr.data.sequences import Catalogue, Sequences
+from recbole_cdsr.data.shared_negatives import Groups, SharedNegatives, drawn_for, grouped
 
 
 @dataclass(frozen=True)
-class Packing:
+class Packing(OnHost):
     """Where B non-empty sequences lie among T packed tokens."""
 
     lengths: Tensor
 
-    @cached_property
+    @property
+    @worked_out_once
     def rows(self) -> Tensor:
         """[T] the sequence of each token."""
         return torch.repeat_interleave(self.lengths)
 
-    @cached_property
+    @property
+    @worked_out_once
     def last(self) -> Tensor:
         """[B] each sequence's newest token."""
         return self.lengths.cumsum(0) - 1
 
-    @cached_property
+    @property
+    @worked_out_once
     def first(self) -> Tensor:
         """[B] each sequence's oldest token."""
         return self.last + 1 - self.lengths
 
-    @cached_property
+    @property
+    @worked_out_once
     def from_start(self) -> Tensor:
         """[T] how many tokens of its sequence come before each token."""
         return torch.arange(len(self.rows), device=self.lengths.device) - self.first[self.rows]
 
-    @cached_property
+    @property
+    @worked_out_once
     def from_end(self) -> Tensor:
         """[T] how many tokens of its sequence come after each token."""
         return self.lengths[self.rows] - 1 - self.from_start
@@ -66,7 +71,7 @@ class Stream:
 
 
 @dataclass(frozen=True)
-class Histories:
+class Histories(OnHost):
     """B histories of T events in all, each oldest first."""
 
     items: Tensor  # [T]
@@ -86,19 +91,18 @@ class Histories:
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def to(self, device: torch.device) -> Self:
-        values = {each.name: getattr(self, each.name) for each in fields(self)}
-        return replace(self, **{name: value.to(device) for name, value in values.items() if torch.is_tensor(value)})
-
-    @cached_property
+    @property
+    @worked_out_once
     def packing(self) -> Packing:
         return Packing(self.lengths)
 
+    @worked_out_once
     def domain_stream(self, domain: int) -> Stream:
         """The domain's events, each at its own position: the timestamp-guided alignment."""
         tokens = (self.domains == domain).nonzero().squeeze(1)
         return self._stream(tokens, tokens)
 
+    @worked_out_once
     def latest_of(self, domain: int) -> Tensor:
         """[T] for each position, the newest token of `domain_stream` at or before it in its sequence, or -1."""
         inside = (self.domains == domain).long()
@@ -119,12 +123,19 @@ class TrainBatch(Histories):
     target_domains: Tensor  # [T]
     sampler: TrainingSampler
 
+    @worked_out_once
+    def aimed_at(self, domain: int) -> Tensor:
+        """The positions whose target is in the domain."""
+        return (self.target_domains == domain).nonzero().squeeze(1)
+
+    @worked_out_once
     def task_stream(self, domain: int) -> Stream:
         """The task-guided alignment: each position whose target is in the domain holds the latest item of it."""
         latest = self.latest_of(domain)
         slots = ((self.target_domains == domain) & (latest >= 0)).nonzero().squeeze(1)
         return self._stream((self.domains == domain).nonzero().squeeze(1)[latest[slots]], slots)
 
+    @worked_out_once
     def coming_targets(self, count: int, same_domain: bool) -> tuple[Tensor, Tensor]:
         """[T, count] each position's target and those after it in its sequence, and which of them are real."""
         groups = self.packing.rows + len(self) * self.target_domains * same_domain
@@ -138,7 +149,26 @@ class TrainBatch(Histories):
 
         They are 0 where there is none.
         """
-        users = self.users[self.packing.rows[slots]]
-        domains = self.target_domains[slots] if domains is None else domains
-        drawn = self.sampler.sample(users.cpu().numpy(), domains.cpu().numpy(), count)
-        return torch.from_numpy(drawn).to(self.items.device)
+        users, domains = self._askers(slots, domains)
+        if users.is_cpu:
+            return torch.from_numpy(self.sampler.sample(users.numpy(), domains.numpy(), count))
+        return self.sampler.sample_on_device(users, domains, count)
+
+    def shared_negatives(
+        self, count: int, shared_by: int, slots: Tensor | slice = slice(None), domains: Tensor | None = None
+    ) -> SharedNegatives:
+        """As `negatives`, but so many positions share each draw, less the items that each one's user has trained on."""
+        for_all = isinstance(slots, slice) and slots == slice(None) and domains is None
+        groups = self._all_groups(shared_by) if for_all else self._groups(shared_by, slots, domains)
+        return drawn_for(groups, self.sampler.catalogue, count)
+
+    def _askers(self, slots: Tensor | slice, domains: Tensor | None) -> tuple[Tensor, Tensor]:
+        return self.users[self.packing.rows[slots]], self.target_domains[slots] if domains is None else domains
+
+    def _groups(self, size: int, slots: Tensor | slice, domains: Tensor | None) -> Groups:
+        users, domains = self._askers(slots, domains)
+        return moved(grouped(self.sampler, users.cpu().numpy(), domains.cpu().numpy(), size), users.device)
+
+    @worked_out_once
+    def _all_groups(self, size: int) -> Groups:
+        return self._groups(size, slice(None), None)

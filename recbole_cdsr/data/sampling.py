@@ -2,15 +2,13 @@
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from recbole_cdsr.data.host import moved
+from recbole_cdsr.data.randomness import seeded_words
 from recbole_cdsr.data.sequences import Catalogue, Sequences, members, offsets_of
 
 _FILTER_SIZE = 4096
-
-
-def seeded_words(count: int) -> np.ndarray:
-    """Random 64-bit words that follow torch's seed, several times faster than torch draws them."""
-    return np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(count)
 
 
 class TrainingSampler:
@@ -19,8 +17,27 @@ class TrainingSampler:
     def __init__(self, train: Sequences, catalogue: Catalogue) -> None:
         self.catalogue, train = catalogue, train.of_target_types()
         keys = np.sort(train.users[train.rows] * catalogue.n_items + train.items)
-        users, self.items = np.divmod(keys[np.diff(keys, prepend=-1) > 0], catalogue.n_items)
+        self.keys = keys[np.diff(keys, prepend=-1) > 0]
+        users, self.items = np.divmod(self.keys, catalogue.n_items)
         self.offsets = offsets_of(np.bincount(users, minlength=train.users.max() + 1))
+        self._on_devices: dict[torch.device, tuple[Tensor, Tensor, Tensor]] = {}
+
+    def seen_range(self, users: np.ndarray, domains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where in `items` each user's training items of each domain start and end."""
+        bounds, base = self.catalogue.bounds, users * self.catalogue.n_items
+        return self.keys.searchsorted(base + bounds[domains]), self.keys.searchsorted(base + bounds[domains + 1])
+
+    def sample_on_device(self, users: Tensor, domains: Tensor, count: int) -> Tensor:
+        """As `sample`, where the arguments are. Each draw is the k-th unseen item, so no size depends on chance."""
+        if users.device not in self._on_devices:
+            arrays = self.catalogue.bounds, self.keys, self.keys - np.arange(len(self.keys))
+            self._on_devices[users.device] = moved(tuple(map(torch.from_numpy, arrays)), users.device)
+        bounds, seen, unseen_below = self._on_devices[users.device]
+        base = users[:, None] * self.catalogue.n_items
+        edges = base + torch.stack([bounds[domains], bounds[domains + 1]], dim=1)
+        low, high = (edges - torch.searchsorted(seen, edges)).split(1, dim=1)
+        chosen = low + torch.randint(2**62, (len(users), count), device=users.device) % (high - low).clamp(min=1)
+        return (chosen + torch.searchsorted(unseen_below, chosen, right=True) - base) * (high > low)
 
     def sample(self, users: np.ndarray, domains: np.ndarray, count: int) -> np.ndarray:
         """`count` items for each pair of user and domain. They are 0 where the user has the whole domain."""

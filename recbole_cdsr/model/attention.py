@@ -1,16 +1,18 @@
 """Multi-head attention over packed sequences."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from recbole_cdsr.data.batch import Packing
+from recbole_cdsr.data.host import worked_out_once
 from recbole_cdsr.model.kernels import Dropout, Linear
 
 # Sequences are padded to the longest of their bucket. A further bucket costs about as much as this many tokens.
-_TOKENS_PER_BUCKET = 1200
-_MAX_BUCKETS = 4
+_TOKENS_PER_BUCKET = 600
+_MAX_BUCKETS = 6
 
 
 class _Move(torch.autograd.Function):
@@ -27,19 +29,15 @@ class _Move(torch.autograd.Function):
         return moved if ctx.padding is None else moved.index_fill_(0, ctx.padding, 0), None, None, None
 
 
+@dataclass(frozen=True)
 class _Buckets:
     """Sequences grouped by length. Each group is laid out as [sequences × heads, longest, head size]."""
 
-    def __init__(self, packing: Packing, heads: int) -> None:
-        self.heads, device = heads, packing.lengths.device
-        count = min(_MAX_BUCKETS, len(packing.rows) // _TOKENS_PER_BUCKET + 1)
-        groups = [packing.padded(rows) for rows in packing.lengths.argsort(stable=True).chunk(count)]
-        head = torch.arange(heads, device=device)[:, None]
-        self.real = [real.repeat_interleave(heads, dim=0) for _, real in groups]
-        self.sources = torch.cat([(tokens[:, None] * heads + head).flatten() for tokens, _ in groups])
-        is_real = torch.cat([real.flatten() for real in self.real])
-        slots, self.padding = is_real.nonzero().squeeze(1), (~is_real).nonzero().squeeze(1)
-        self.slots = torch.empty_like(slots).scatter_(0, self.sources[slots], slots)
+    heads: int
+    real: list[Tensor]
+    sources: Tensor
+    slots: Tensor
+    padding: Tensor
 
     def spread(self, x: Tensor) -> list[Tensor]:
         padded = _Move.apply(x.view(len(x) * self.heads, -1), self.sources, self.slots, None)
@@ -49,6 +47,20 @@ class _Buckets:
     def collect(self, parts: list[Tensor]) -> Tensor:
         packed = _Move.apply(torch.cat([part.flatten(0, 1) for part in parts]), self.slots, self.sources, self.padding)
         return packed.view(len(packed) // self.heads, -1)
+
+
+@worked_out_once
+def _buckets(packing: Packing, heads: int) -> _Buckets:
+    count = min(_MAX_BUCKETS, len(packing.rows) // _TOKENS_PER_BUCKET + 1)
+    lengths, order = packing.lengths.sort(stable=True)
+    sizes = ((lengths.cumsum(0) - 1) * count // len(packing.rows)).unique_consecutive(return_counts=True)[1]
+    groups = [packing.padded(rows) for rows in order.split(sizes.tolist())]  # of about as many tokens each
+    head = torch.arange(heads, device=packing.lengths.device)[:, None]
+    real = [real.repeat_interleave(heads, dim=0) for _, real in groups]
+    sources = torch.cat([(tokens[:, None] * heads + head).flatten() for tokens, _ in groups])
+    is_real = torch.cat([each.flatten() for each in real])
+    slots, padding = is_real.nonzero().squeeze(1), (~is_real).nonzero().squeeze(1)
+    return _Buckets(heads, real, sources, torch.empty_like(slots).scatter_(0, sources[slots], slots), padding)
 
 
 class Attention(nn.Module):
@@ -63,7 +75,7 @@ class Attention(nn.Module):
         """Attend from `queries` to `context` [T, d]. Queries are [T, d], or [B, d] for each sequence's last token."""
         if last_only:
             return self.output(self._from_last(queries, context, packing))
-        buckets, mixed = _Buckets(packing, self.heads), []
+        buckets, mixed = _buckets(packing, self.heads), []
         projections = (buckets.spread(x) for x in (self.query(queries), self.key(context), self.value(context)))
         for query, key, value, real in zip(*projections, buckets.real, strict=True):
             if self.causal:  # padding lies after every real query, so this hides it too

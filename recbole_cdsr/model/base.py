@@ -19,6 +19,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.bridge import bridge
 from recbole_cdsr.model.kernels import linear
+from recbole_cdsr.model.losses import Negatives
 from recbole_cdsr.signals.live import SignalState
 
 T = TypeVar("T")
@@ -50,6 +51,13 @@ class AttentionSettings(EmbeddingSettings):
 class NegativeSampling(Settings):
     sample_num: Annotated[Count, Field(le=16_384)]
     """Negatives for each target, drawn uniformly from its domain."""
+    shared_by: Annotated[Count, Field(le=4096)] = 1
+    """So many positions share each draw of negatives, which is several times faster than a draw for each."""
+
+    def draw(self, batch: TrainBatch, slots: Tensor | slice = slice(None), domains: Tensor | None = None) -> Negatives:
+        if self.shared_by == 1:
+            return batch.negatives(self.sample_num, slots, domains)
+        return batch.shared_negatives(self.sample_num, self.shared_by, slots, domains)
 
     @model_validator(mode="before")
     @classmethod
@@ -83,6 +91,11 @@ class CDSRModel(SequentialRecommender):
     """True for a model that was built from a description, without its authors' code or equations."""
     domain_count: ClassVar[int | None] = None
     """Set by a model that takes exactly so many domains."""
+    thread_safe: ClassVar[bool] = False
+    """True for a model whose loss draws only from `data.randomness`, so that an ensemble's can train side by side.
+
+    A subclass does not inherit it.
+    """
     train_loader: ClassVar[type[Any]] = TrainDataLoader
     reads_config: ClassVar[bool] = False
     """True for a user's class written for RecBole, whose settings are the keys that it reads: see `keys_read`."""
@@ -95,6 +108,7 @@ class CDSRModel(SequentialRecommender):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         cls.name = cls.__dict__.get("name", cls.__name__)
+        cls.thread_safe = cls.__dict__.get("thread_safe", False)
         bridge(cls)
 
     @classmethod

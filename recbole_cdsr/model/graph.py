@@ -38,11 +38,33 @@ class _GraphProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        graph, weights = ctx.graph, ctx.weights[ctx.graph.column_order]
+        graph = ctx.graph
+        weights = graph.column_weights if ctx.weights is graph.weights else ctx.weights[graph.column_order]
         grad = F.embedding_bag(
             graph.rows, grad.contiguous(), graph.column_starts, mode="sum", per_sample_weights=weights
         )
         return grad, None, None
+
+
+class _Smooth(torch.autograd.Function):
+    """x + w (G x + … + G^L x) by Horner's rule, in place. The gradient is the same sum with the transposed graph."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, graph: "Graph", layers: int, weight: float) -> Tensor:
+        ctx.rest = graph.rows, graph.column_starts, graph.column_weights, layers, weight
+        return _Smooth.summed(x.detach(), graph.columns, graph.starts, graph.weights, layers, weight)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
+        return _Smooth.summed(grad.contiguous(), *ctx.rest), None, None, None
+
+    @staticmethod
+    def summed(x: Tensor, ends: Tensor, starts: Tensor, edges: Tensor, layers: int, weight: float) -> Tensor:
+        total = x
+        for left in reversed(range(layers)):
+            total = F.embedding_bag(ends, total, starts, mode="sum", per_sample_weights=edges)
+            torch.add(x, total, alpha=1 if left else weight, out=total)
+        return total
 
 
 class Graph(nn.Module):
@@ -62,6 +84,7 @@ class Graph(nn.Module):
             "rows": by_column.indices,
             "column_starts": by_column.indptr[:-1],
             "column_order": by_column.data,
+            "column_weights": matrix.data[by_column.data],
         }
         for name, array in arrays.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
@@ -76,7 +99,7 @@ class Graph(nn.Module):
         after: Callable[[Tensor, int], Tensor] = lambda layer, step: layer,
     ) -> Tensor:
         """Z_0 + weight · (Z_1 + … + Z_L), where Z_0 is the table and Z_(l+1) = after(G · before(Z_l), l)."""
-        edges, total, layer = F.dropout(self.weights, edge_dropout), table, table
+        edges, total, layer = F.dropout(self.weights, edge_dropout) if edge_dropout else self.weights, table, table
         for step in range(layers):
             layer = after(self._multiply(before(layer), edges), step)
             total = total.add(layer, alpha=weight)
@@ -100,7 +123,9 @@ class Smoothing(nn.Module):
         self.graph, self.layers, self.weight = graph, layers, weight
 
     def forward(self, table: Tensor) -> Tensor:
-        return self.graph.propagate(table, self.layers, self.weight)
+        if is_plain() or not self.layers:
+            return self.graph.propagate(table, self.layers, self.weight)
+        return _Smooth.apply(table, self.graph, self.layers, self.weight)
 
 
 @contextmanager

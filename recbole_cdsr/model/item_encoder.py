@@ -6,7 +6,9 @@ from torch import Tensor, nn
 
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.kernels import Linear
+from recbole_cdsr.data.randomness import uniform_like
+from recbole_cdsr.model.kernels import Linear, in_full_precision
+from recbole_cdsr.model.rows import rows_of
 
 _SHARE_TAKEN_AS_NEW = 0.1
 
@@ -41,7 +43,9 @@ class TextPart(nn.Module):
 
     def with_new_items(self, table: Tensor) -> Tensor:
         """Each training step takes some items as if they were new, and so teaches the second map."""
-        draws = torch.rand_like(self.chances) if self.training else _SHARE_TAKEN_AS_NEW * 2
+        draws = uniform_like(self.chances) if self.training else _SHARE_TAKEN_AS_NEW * 2
+        if not table.is_cpu:  # finding the rows would make the host wait
+            return torch.where((draws < self.chances)[:, None], self.alone(self.vectors), table)
         rows = (draws < self.chances).nonzero().squeeze(1)
         return table.index_copy(0, rows, self.alone(self.vectors[rows]))
 
@@ -53,9 +57,30 @@ class ItemEncoder(nn.Module):
         super().__init__()
         self.ids, self.smoothing = ItemWeights(slice(0, dataset.catalogue.n_items), width), smoothing
         self.text = TextPart(dataset, width) if dataset.model_reads_text else None
+        self.holding = False
+        """While it is set, one table serves all steps up to `pass_on_gradient`, and gathers their gradients."""
+        self._held: tuple[Tensor, Tensor] | None = None
 
     def forward(self) -> Tensor:
         """[items, d], by item id. Call it once for a batch."""
+        if not (self.holding and torch.is_grad_enabled()) or (self.text is None and self.smoothing is None):
+            return self._table()
+        if self._held is None:
+            table = self._table()
+            self._held = table, table.detach().requires_grad_()
+        return self._held[1]
+
+    def pass_on_gradient(self) -> None:
+        """From the held table to the weights that made it."""
+        held, self._held = self._held, None
+        if held and held[0].requires_grad and held[1].grad is not None:
+            held[0].backward(held[1].grad)
+
+    def let_go(self) -> None:
+        self.holding, self._held = False, None
+
+    @in_full_precision
+    def _table(self) -> Tensor:
         table = self.ids.weight if self.text is None else self.ids.weight + self.text.beside_id(self.text.vectors)
         table = table if self.smoothing is None else self.smoothing(table)
         return table if self.text is None else self.text.with_new_items(table)
@@ -71,7 +96,7 @@ class EventEncoder(nn.Module):
 
     def forward(self, histories: Histories, table: Tensor) -> Tensor:
         """[T, d]"""
-        vectors = F.embedding(histories.items, table)
+        vectors = rows_of(table, histories.items)
         return (
             vectors
             if self.types is None or histories.types is None

@@ -1,27 +1,25 @@
 """Faster CPU forms of a few stock operations. On any other device each is the stock operation."""
 
 import os
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
-from typing import Any, Literal, get_args
+from functools import cache, lru_cache, wraps
+from typing import Any, Literal, ParamSpec, get_args
 
 import numpy as np
-import scipy.sparse
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.data.sampling import seeded_words
+from recbole_cdsr.data.randomness import seeded_words
 from recbole_cdsr.errors import unknown
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module="recbole_cdsr")
-
+P = ParamSpec("P")
 Kernels = Literal["auto", "onednn", "plain"]
 _CHOSEN: ContextVar[str] = ContextVar("kernels")
 _ONEDNN_MIN_MULTIPLICATIONS = 10**7
+_STRETCH = 2**21
 
 
 def _checked(choice: str) -> str:
@@ -53,22 +51,41 @@ def is_plain() -> bool:
     return _kernels() == "plain"
 
 
+def in_full_precision(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """Under `precision: bfloat16`, the function still takes 32-bit tensors and works with them."""
+
+    def widened(value: Any) -> Any:
+        return value.float() if isinstance(value, Tensor) and value.dtype == torch.bfloat16 else value
+
+    @wraps(function)
+    def exact(*arguments: Any, **keywords: Any) -> Tensor:
+        device = "cuda" if torch.is_autocast_enabled("cuda") else "cpu"
+        with torch.autocast(device, enabled=False):
+            return function(*map(widened, arguments), **{name: widened(value) for name, value in keywords.items()})
+
+    return exact
+
+
 @cache
 def _onednn_pays() -> bool:
     # torch.mm goes to MKL, which leaves AVX-512 unused on AMD processors. oneDNN uses it on any.
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    if is_plain() or not (x.is_cpu and x.dtype == torch.float32 and len(x)):
+def _may_use_onednn(x: Tensor) -> bool:
+    if is_plain() or torch.is_autocast_enabled("cpu") or not (x.is_cpu and x.dtype == torch.float32 and len(x)):
         return False
-    return _kernels() == "onednn" or (_onednn_pays() and len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS)
+    return _kernels() == "onednn" or _onednn_pays()
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return _may_use_onednn(x) and (_kernels() == "onednn" or len(x) * weight.numel() >= _ONEDNN_MIN_MULTIPLICATIONS)
 
 
 def rounded_up(x: Tensor) -> Tensor:
     """Zero rows added to reach one of a few heights, since oneDNN compiles and keeps a kernel for each shape."""
     extra = -len(x) % (1 << max(0, len(x).bit_length() - 5))
-    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra and not is_plain() else x
+    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra and _may_use_onednn(x) else x
 
 
 def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -109,24 +126,34 @@ class Linear(nn.Linear):
 
 
 class _Gate(torch.autograd.Function):
+    """The stock passes take the sigmoid, which costs as much as five products, once each."""
+
     @staticmethod
     def forward(ctx: Any, gate: Tensor, value: Tensor) -> Tensor:
-        ctx.save_for_backward(gate, value)
-        return F.silu(gate).mul_(value)
+        gate, value, share = gate.detach(), value.detach(), gate.sigmoid()
+        swish = gate.mul_(share)
+        ctx.save_for_backward(swish, torch.lerp(swish, share.new_ones(()), share, out=share).mul_(value))
+        return value.mul_(swish)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        gate, value = ctx.saved_tensors
-        return torch.ops.aten.silu_backward(grad, gate).mul_(value), F.silu(gate).mul_(grad)
+        swish, slope = ctx.saved_tensors
+        return grad * slope, grad * swish
 
 
 def swish_gate(gate: Tensor, value: Tensor) -> Tensor:
-    """`silu(gate) * value`, without keeping `silu(gate)` for the backward pass."""
-    return F.silu(gate) * value if is_plain() else _Gate.apply(gate, value)
+    """`silu(gate) * value`. It may overwrite both."""
+    return _Gate.apply(gate, value) if gate.is_cpu and gate.requires_grad and not is_plain() else F.silu(gate) * value
+
+
+@lru_cache(maxsize=8)
+def _masks(dropped: float, dtype: torch.dtype) -> Tensor:
+    kept = torch.from_numpy(np.random.default_rng(0).random(2 * _STRETCH, dtype=np.float32) >= dropped)
+    return kept.to(dtype).div_(1 - dropped)
 
 
 class Dropout(nn.Dropout):
-    """Cuts its mask from 16 random bits an element, where the stock one draws a float for each."""
+    """Its mask is a random stretch of one long mask, which costs nothing to draw or to keep for the backward pass."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self._mask(x) if self._is_fast(x) else super().forward(x)
@@ -139,42 +166,7 @@ class Dropout(nn.Dropout):
         return self.training and self.p > 0 and x.is_cpu and not is_plain()
 
     def _mask(self, x: Tensor) -> Tensor:
-        dropped = min(round(self.p * 2**16), 2**16 - 1)
-        bits = torch.from_numpy(seeded_words(x.numel() // 4 + 1).view(np.int16)[: x.numel()])
-        return bits.view(x.shape).to(x.dtype).ge_(dropped - 2**15).mul_(2**16 / (2**16 - dropped))
-
-
-class _SampledScores(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
-        ctx.save_for_backward(queries, table, items)
-        offsets = torch.arange(0, items.numel() + 1, items.shape[1])
-        # Torch refuses a pattern with more entries than cells, which repeated items can make. See sampled_scores.
-        pattern = torch.sparse_csr_tensor(
-            offsets, items.flatten(), queries.new_zeros(items.numel()), (len(items), len(table)), check_invariants=False
-        )
-        return torch.sparse.sampled_addmm(pattern, queries, table.T, beta=0.0).values().view(items.shape)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
-        queries, table, items = (tensor.detach() for tensor in ctx.saved_tensors)
-        grad = grad.contiguous()
-        offsets = np.arange(0, items.numel() + 1, items.shape[1], dtype=np.int32)
-        by_item = scipy.sparse.csr_array(
-            (grad.flatten().numpy(), items.flatten().int().numpy(), offsets), shape=(len(items), len(table))
-        ).tocsc()
-        rows, starts, weights = (torch.from_numpy(part) for part in (by_item.indices, by_item.indptr, by_item.data))
-        return (
-            F.embedding_bag(items, table, mode="sum", per_sample_weights=grad),
-            F.embedding_bag(rows, queries, starts[:-1], mode="sum", per_sample_weights=weights),
-            None,
-        )
-
-
-def sampled_scores(queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
-    """[T, K] the dot product of each query [T, d] with its own K rows of the table, with no [T, K, d] tensor."""
-    if len(table) <= items.shape[1]:
-        return linear(queries, table).gather(1, items)
-    if queries.is_cpu and not is_plain():
-        return _SampledScores.apply(queries.contiguous(), table, items)
-    return torch.einsum("td,tkd->tk", queries, F.embedding(items, table))
+        masks, size = _masks(self.p, x.dtype), x.numel()
+        starts = (seeded_words(size // _STRETCH + 1) % _STRETCH).tolist()
+        parts = [masks[start : start + min(_STRETCH, size - done * _STRETCH)] for done, start in enumerate(starts)]
+        return (torch.cat(parts) if len(parts) > 1 else parts[0]).view(x.shape)

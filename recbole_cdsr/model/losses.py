@@ -7,30 +7,78 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_cdsr.data.batch import TrainBatch
-from recbole_cdsr.model.kernels import is_plain, product, sampled_scores
+from recbole_cdsr.data.host import worked_out_once
+from recbole_cdsr.data.shared_negatives import SharedNegatives
+from recbole_cdsr.model.kernels import in_full_precision, is_plain, product
+from recbole_cdsr.model.rows import rows_of, sampled_scores
 
+Negatives = Tensor | SharedNegatives
 _LOGITS_PER_CHUNK = 2**22
 _MIN_CHUNK_ROWS = 32
 
 
-def sampled_softmax(queries: Tensor, table: Tensor, targets: Tensor, negatives: Tensor, temperature: float) -> Tensor:
-    """InfoNCE of each target, [T] or [T, P], against its query's negatives [T, K]. Rows of 0 have no negatives."""
-    positives = targets[:, None] if targets.dim() == 1 else targets
-    logits = sampled_scores(queries / temperature, table, torch.cat([positives, negatives], dim=1))
+class _SharedLogSumExp(torch.autograd.Function):
+    """[G, S] of each query [G, S, d] over its group's rows [G, K, d]. It overwrites the handicaps [G, S, K]."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, rows: Tensor, handicaps: Tensor) -> Tensor:
+        logits = handicaps.baddbmm_(queries, rows.mT)
+        best = logits.amax(2)
+        shares = torch.softmax(logits, 2, out=logits)
+        ctx.save_for_backward(queries, shares, shares.bmm(rows))
+        return best - shares.amax(2).log()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, shares, mean_rows = ctx.saved_tensors
+        return mean_rows * grad[..., None], shares.mT.bmm(queries * grad[..., None]), None
+
+
+def _shared_rivals(queries: Tensor, table: Tensor, negatives: SharedNegatives) -> Tensor:
+    """[T] the log of the sum of the exponentials of each query's scores."""
+    queries, rows = F.embedding(negatives.groups.positions, queries), rows_of(table, negatives.items)
+    handicaps = negatives.handicaps().to(queries.dtype)
+    if is_plain():
+        rivals = (queries @ rows.mT + handicaps).logsumexp(2)
+    else:
+        rivals = _SharedLogSumExp.apply(queries, rows, handicaps)
+    return rivals.flatten().index_select(0, negatives.groups.places)
+
+
+@in_full_precision
+def sampled_softmax(
+    queries: Tensor, table: Tensor, targets: Tensor, negatives: Negatives, temperature: float
+) -> Tensor:
+    """InfoNCE of each target, [T] or [T, P], against its query's negatives. Of those [T, K], a row of 0 has none."""
+    queries, positives = queries / temperature, targets[:, None] if targets.dim() == 1 else targets
+    if isinstance(negatives, SharedNegatives):
+        margins = _shared_rivals(queries, table, negatives)[:, None] - sampled_scores(queries, table, positives)
+        return F.softplus(margins).view(targets.shape)
+    logits = sampled_scores(queries, table, torch.cat([positives, negatives], dim=1))
     wanted, rivals = logits.split([positives.shape[1], negatives.shape[1]], dim=1)
     return (F.softplus(rivals.logsumexp(1, keepdim=True) - wanted) * (negatives[:, :1] > 0)).view(targets.shape)
 
 
-def pair_loss(queries: Tensor, table: Tensor, targets: Tensor, negatives: Tensor, temperature: float) -> Tensor:
+@in_full_precision
+def pair_loss(queries: Tensor, table: Tensor, targets: Tensor, negatives: Negatives, temperature: float) -> Tensor:
     """[T] binary cross-entropy of each target, plus the mean of its negatives'."""
-    logits = sampled_scores(queries / temperature, table, torch.cat([targets[:, None], negatives], dim=1))
-    return F.softplus(-logits[:, 0]) + F.softplus(logits[:, 1:]).mean(1) * (negatives[:, 0] > 0)
+    items = negatives.of_each_position() if isinstance(negatives, SharedNegatives) else negatives
+    logits = sampled_scores(queries / temperature, table, torch.cat([targets[:, None], items], dim=1))
+    return F.softplus(-logits[:, 0]) + (F.softplus(logits[:, 1:]) * (items > 0)).sum(1) / (items > 0).sum(1).clamp(
+        min=1
+    )
+
+
+@worked_out_once
+def _peers(batch: TrainBatch, n_domains: int) -> Tensor:
+    """[T] how many targets of a position's sequence are in its target's domain."""
+    groups = batch.packing.rows * n_domains + batch.target_domains
+    return torch.bincount(groups)[groups]
 
 
 def mean_per_user(losses: Tensor, batch: TrainBatch, n_domains: int) -> Tensor:
     """Average each row's losses [T] within each domain, sum over domains, and average over rows."""
-    groups = batch.packing.rows * n_domains + batch.target_domains
-    return (losses / torch.bincount(groups)[groups]).sum() / len(batch)
+    return (losses / _peers(batch, n_domains)).sum() / len(batch)
 
 
 class _FullSoftmax(torch.autograd.Function):
@@ -60,6 +108,7 @@ class _FullSoftmax(torch.autograd.Function):
         return query_grad * grad, table_grad * grad, None
 
 
+@in_full_precision
 def full_softmax(queries: Tensor, table: Tensor, targets: Tensor) -> Tensor:
     """The sum of cross-entropies over all rows of the table, without a tensor of queries × items."""
     if is_plain():

@@ -13,7 +13,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import NegativeSampling, VectorModel
 from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
-from recbole_cdsr.model.losses import sampled_softmax
+from recbole_cdsr.model.losses import Negatives, sampled_softmax
 
 
 class SampledLossSettings(Settings):
@@ -53,13 +53,13 @@ class SingleStreamModel(VectorModel):
             states = states.index_add(0, tokens, encoder(vectors[tokens], Packing(packing.lengths[rows])))
         return states
 
-    def losses(self, states: Tensor, table: Tensor, targets: Tensor, negatives: Tensor) -> Tensor:
+    def losses(self, states: Tensor, table: Tensor, targets: Tensor, negatives: Negatives) -> Tensor:
         return sampled_softmax(states, table, targets, negatives, self.settings.temperature)
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
         table = self.item_encoder()
         states = self(self.events(batch, table), batch.packing, batch.domains[batch.packing.last])
-        negatives = batch.negatives(self.settings.train_neg_sample_args.sample_num)
+        negatives = self.settings.train_neg_sample_args.draw(batch)
         return self.losses(states, table, batch.targets, negatives).mean()
 
     def last_states(self, vectors: Tensor, packing: Packing, domain: int) -> Tensor:

@@ -56,7 +56,10 @@ def _weight_name_at_3(model: str, name: str) -> str | None:
 
 
 def _settings_at_4(model: str, settings: Values) -> Values:
-    return {"valid_targets": None, **settings}
+    """Each position had its own negatives, items' weights moved in every step, and validation took all targets."""
+    if isinstance(negatives := settings.get("train_neg_sample_args"), dict):
+        settings = settings | {"train_neg_sample_args": {"shared_by": 1} | negatives}
+    return {"valid_targets": None, "item_update_step": 1, "precision": "float32", **settings}
 
 
 # The first leads from version 1 to version 2, and so on.

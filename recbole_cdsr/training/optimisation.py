@@ -1,6 +1,6 @@
 """The optimiser, its rate schedule, and the moving average of the weights."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
@@ -37,11 +37,13 @@ class WeightAverage:
         self.values: list[Tensor] = [parameter.detach().clone() for parameter in self.parameters]
 
     @torch.no_grad()
-    def update(self, step: int) -> None:
+    def update(self, step: int, spans: Mapping[Tensor, int]) -> None:
+        """`spans` has the number of steps that a parameter's last move stands for, where that may not be 1."""
         # A shorter memory at first, or a brief run would mostly average its random start.
         decay = min(self.decay, (1 + step) / (10 + step))
         for value, parameter in zip(self.values, self.parameters, strict=True):
-            value.lerp_(parameter, 1 - decay)
+            if span := spans.get(parameter, 1):
+                value.lerp_(parameter, 1 - decay**span)
 
     @contextmanager
     def applied(self) -> Iterator[None]:

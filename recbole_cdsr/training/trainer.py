@@ -1,10 +1,10 @@
 """RecBole's Trainer, with a rate schedule, metrics per domain and exact resumption."""
 
 import logging
+import math
 import time
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from unittest.mock import DEFAULT, patch
@@ -27,6 +27,8 @@ from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, reseed
 from recbole_cdsr.storage import PathLike
 from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
+from recbole_cdsr.training.gradients import Gradients
+from recbole_cdsr.training.item_updates import item_update_spans
 from recbole_cdsr.training.optimisation import WeightAverage, build_adam, learning_rate_at
 from recbole_cdsr.training.runtime import release_freed_memory
 from recbole_cdsr.training.tracking import wandb_run
@@ -178,46 +180,41 @@ class CDSRTrainer(Trainer):
         loss_func: Callable[[Any], Any] | None = None,
         show_progress: bool = False,
     ) -> dict[str, float]:
-        """The parent's steps, on our schedule. It gives each term's mean."""
+        """Each term's mean. The parent's steps take all weights at once, on one thread, and wait twice for a GPU."""
         # Each epoch has its own seed, so a resumed run needs no saved random state.
         seed = int(np.random.SeedSequence([self.settings.seed, epoch_idx]).generate_state(1)[0])
         reseed(seed, self.device)
         if hasattr(train_data, "generator"):
             train_data.generator.manual_seed(seed + 1)
         means: dict[str, float] = defaultdict(float)
-
-        def total_loss(batch: Any) -> Tensor:
-            terms = (loss_func or self.model.calculate_loss)(batch)
-            terms = terms if isinstance(terms, dict) else {"loss": terms}
-            for name, term in terms.items():
-                means[name] += term.item() / len(train_data)
-            total = torch.stack(list(terms.values())).sum()
-            # A batch that the model has no use for gives no gradient, and so no step.
-            return total if total.requires_grad else total.requires_grad_()
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "`torch.cuda.amp.GradScaler", FutureWarning)
-            super()._train_epoch(self._scheduled(train_data, epoch_idx, show_progress), epoch_idx, total_loss)
-        self.optimizer.zero_grad()
+        steps, plateaus = len(train_data), self._patience_used()[1]
+        self._start_epoch(epoch_idx)
+        self.model.train()
+        spans = item_update_spans(self.settings, self.model, train_data)
+        with Gradients(self.model, self.settings, self.device, loss_func) as gradients:
+            batches = track(train_data, f"Epoch {epoch_idx + 1}", show_progress)
+            for step, (batch, span) in enumerate(zip(batches, spans, strict=True), epoch_idx * steps):
+                losses = gradients.add(batch.to(self.device), with_items=span > 0)
+                for group in self.optimizer.param_groups:
+                    group["lr"] = learning_rate_at(self.settings, step, steps, plateaus)
+                with gradients.spent(with_items=span > 0):
+                    self._step(losses)
+                self.average.update(step, dict.fromkeys(gradients.item_parameters, span))
+                for name, loss in losses.items():
+                    means[name] += loss / steps
         release_freed_memory()
         return dict(means)
 
-    def _scheduled(self, train_data: Any, epoch_idx: int, show_progress: bool) -> Iterator[Any]:
-        """The batches. The rate is set before each one's step, and the moving average follows it."""
-        self._start_epoch(epoch_idx)
-        steps, plateaus = len(train_data), self._patience_used()[1]
-        for step, batch in enumerate(track(train_data, f"Epoch {epoch_idx + 1}", show_progress), epoch_idx * steps):
-            for group in self.optimizer.param_groups:
-                group["lr"] = learning_rate_at(self.settings, step, steps, plateaus)
-            yield batch
-            self.average.update(step)
+    def _step(self, losses: dict[str, float]) -> None:
+        """Move each weight that has a gradient."""
+        if not math.isfinite(loss := sum(losses.values())):
+            raise CDSRError(f"The training loss is {loss}. If training diverged, lower learning_rate.")
+        if self.clip_grad_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), **self.clip_grad_norm)
+        self.optimizer.step()
 
     def _start_epoch(self, epoch_idx: int) -> None:
         self.model.start_epoch(epoch_idx, self.epochs)
-
-    def _check_nan(self, loss: Tensor) -> None:
-        if not loss.isfinite():
-            raise CDSRError(f"The training loss is {loss.item()}. If training diverged, lower learning_rate.")
 
     def evaluate(
         self,

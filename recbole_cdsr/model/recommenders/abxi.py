@@ -12,12 +12,13 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural, Positive
 from recbole_cdsr.data.batch import Histories, Packing, Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.host import worked_out_once
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
-from recbole_cdsr.model.losses import mean_per_user, sampled_softmax
+from recbole_cdsr.model.losses import Negatives, mean_per_user, sampled_softmax
 
 Rank = Natural | Literal["proj"]
 
@@ -53,7 +54,8 @@ class SwiGLU(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         rows = rounded_up(x)  # once here spares each product a copy
-        return self.w3(swish_gate(self.w1(rows), self.w2(rows)))[: len(x)]
+        result = self.w3(swish_gate(self.w1(rows), self.w2(rows)))
+        return result if rows is x else result[: len(x)]
 
 
 class LoRA(nn.Module):
@@ -107,9 +109,16 @@ class Block(nn.Module):
         return self.dlora[stream](hidden, self.feed_forward[copy])
 
 
+@worked_out_once
+def _aligned(batch: TrainBatch, domain: int, alignment: str) -> tuple[Stream, Tensor]:
+    """The domain's stream, and its tokens whose target is in the domain. Under task alignment that is all of them."""
+    stream = batch.task_stream(domain) if alignment == "task" else batch.domain_stream(domain)
+    return stream, (batch.target_domains[stream.slots] == domain).nonzero().squeeze(1)
+
+
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
-    takes_text = scores_new_items = True
+    takes_text = scores_new_items = thread_safe = True
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
@@ -149,19 +158,18 @@ class ABXI(VectorModel):
 
     def forward(self, batch: TrainBatch, table: Tensor) -> Tensor:
         """H^rec [T, d]: each position's representation for its target's domain (Eq. 6)."""
-        align = batch.task_stream if self.settings.alignment == "task" else batch.domain_stream
         vectors = self.events(batch, table)
         merged = self.encode(vectors, batch.packing, 0)
-        by_domain = batch.target_domains.argsort(stable=True)
-        counts = batch.target_domains.bincount(minlength=self.n_domains).tolist()
-        slots, parts = [by_domain], []
-        for ilora, hidden in zip(self.ilora, merged.index_select(0, by_domain).split(counts), strict=True):
-            parts.append(ilora(hidden, self.invariant_projector))  # Eq. 5
+        aimed = [batch.aimed_at(domain) for domain in range(self.n_domains)]
+        by_domain = merged.index_select(0, torch.cat(aimed)).split([len(slots) for slots in aimed])
+        slots = [*aimed]
+        parts = [
+            ilora(own, self.invariant_projector) for ilora, own in zip(self.ilora, by_domain, strict=True)
+        ]  # Eq. 5
         for domain in range(self.n_domains):
-            if stream := align(domain):
+            stream, served = _aligned(batch, domain, self.settings.alignment)
+            if stream:
                 specific = self._specific(vectors.index_select(0, stream.tokens), stream, domain)
-                # Under timestamp alignment a slot's target may lie in another domain, which this stream does not serve.
-                served = (batch.target_domains[stream.slots] == domain).nonzero().squeeze(1)
                 slots.append(stream.slots[served])
                 parts.append(specific if len(served) == len(stream) else specific.index_select(0, served))
         return torch.zeros_like(merged).index_add_(0, torch.cat(slots), torch.cat(parts))
@@ -170,13 +178,13 @@ class ABXI(VectorModel):
         """Eq. 4."""
         return self.projectors[domain](self.encode(vectors, stream.packing, 1 + domain, last_only))
 
-    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Tensor) -> Tensor:
+    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Negatives) -> Tensor:
         """[T] Eq. 7."""
         return sampled_softmax(queries, table, batch.targets, negatives, self.settings.temperature)
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
         table, settings = self.item_encoder(), self.settings
-        negatives = batch.negatives(settings.train_neg_sample_args.sample_num)
+        negatives = settings.train_neg_sample_args.draw(batch)
         losses = self.target_losses(batch, self(batch, table), table, negatives)
         return mean_per_user(losses, batch, self.n_domains) if settings.loss_average == "user" else losses.mean()
 

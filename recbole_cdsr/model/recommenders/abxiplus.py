@@ -14,7 +14,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.ensemble import Ensemble
 from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.graph import GraphSettings, Smoothing, merged_graph
-from recbole_cdsr.model.losses import sampled_softmax
+from recbole_cdsr.model.losses import Negatives, sampled_softmax
 from recbole_cdsr.model.recommenders.abxi import ABXI, ABXISettings
 
 
@@ -37,6 +37,7 @@ class SmoothedABXI(ABXI):
     """One member of ABXIPlus. A subclass, or an Ensemble of it, starts from ABXIPlus's defaults."""
 
     Settings = SmoothedABXISettings
+    thread_safe = True
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -53,7 +54,7 @@ class SmoothedABXI(ABXI):
     def encode(self, vectors: Tensor, packing: Packing, stream: int, last_only: bool = False) -> Tensor:
         return super().encode(vectors * self.settings.input_scale, packing, stream, last_only)
 
-    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Tensor) -> Tensor:
+    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Negatives) -> Tensor:
         """The exact order of nearby events is mostly chance, so the events after the target count too."""
         settings, count = self.settings, min(self.settings.lookahead, self.max_seq_length)
         coming, real = batch.coming_targets(count, same_domain=settings.lookahead_domains == "target")

@@ -58,8 +58,7 @@ class BERT4Rec(SingleStreamModel):
             hidden &= _appended(self.target_types[batch.types], batch.packing, hidden.new_ones(len(batch)))[0]
         vectors = self._with_mask_at_end(batch, table)[0]
         states = self(torch.where(hidden[:, None], table[0], vectors), packing, domains[packing.last])
-        count = self.settings.train_neg_sample_args.sample_num
-        negatives = batch.negatives(count, last[packing.rows[hidden]], domains[hidden])
+        negatives = self.settings.train_neg_sample_args.draw(batch, last[packing.rows[hidden]], domains[hidden])
         return self.losses(states[hidden], table, items[hidden], negatives).mean()
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:

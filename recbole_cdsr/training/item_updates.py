@@ -1,0 +1,37 @@
+"""Spreading the work on whole item tables over several steps: the optimiser's, the moving average's and the graph's."""
+
+import math
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from recbole_cdsr.config.settings import RunSettings
+from recbole_cdsr.data.dataloader import TrainDataLoader
+from recbole_cdsr.model.graph import Smoothing
+from recbole_cdsr.model.item_encoder import ItemEncoder, ItemWeights
+
+# With so many rows for each target, the table takes about a fifth of the time. An edge costs a part of a row.
+_ROWS_FOR_EACH_TARGET, _EDGES_AS_A_ROW = 12, 8
+_FEWEST_IN_AN_EPOCH = 8
+
+
+def item_parameters(model: nn.Module) -> list[nn.Parameter]:
+    """The weights with a row for each item, and all others that make an item encoder's table."""
+    parts = (part for part in model.modules() if isinstance(part, ItemEncoder | ItemWeights))
+    return list(dict.fromkeys(parameter for part in parts for parameter in part.parameters()))
+
+
+def item_update_spans(settings: RunSettings, model: Any, train_data: Any) -> list[int]:
+    """For each step of an epoch, how many steps' gradients the items' weights take in it. The last takes some."""
+    steps, updates = len(train_data), len(train_data)
+    if settings.item_update_step != "auto":
+        updates = math.ceil(steps / settings.item_update_step)
+    elif isinstance(train_data, TrainDataLoader):
+        edges = max((len(part.graph.weights) for part in model.modules() if isinstance(part, Smoothing)), default=0)
+        targets = int((train_data.ends - train_data.starts).sum())
+        affordable = _ROWS_FOR_EACH_TARGET * targets / (model.catalogue.n_items + edges / _EDGES_AS_A_ROW)
+        updates = min(steps, max(round(affordable), _FEWEST_IN_AN_EPOCH))
+    ends, spans = np.arange(1, updates + 1) * steps // max(updates, 1), np.zeros(steps, dtype=int)
+    spans[ends - 1] = np.diff(ends, prepend=0)
+    return spans.tolist()
