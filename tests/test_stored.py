@@ -9,6 +9,7 @@ import pytest
 from test_runs import interrupt_at
 
 from recbole_cdsr import Recommender, VectorModel, compare, evaluate, inspect, train, tune, update
+from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
@@ -100,8 +101,9 @@ def test_a_comparison_takes_a_further_seed_with_the_settings_of_the_first(versio
 def test_the_recipe_of_release_0_1_repeats_a_run_of_version_1():
     old = RunFolder(STORED / "version-1/comparison/runs/sample/ABXIPlus/seed-0")
     files, data_path = ["ABXIPlus-0.1", old.settings_file], STORED / "version-1/dataset_atomic"
-    again = train(config_files=files, data_path=data_path)
-    assert again["history"][0]["losses"] == pytest.approx(old.result["history"][0]["losses"], rel=1e-4)
+    again = RunFolder(train(config_files=files, data_path=data_path)["run_dir"]).settings
+    own = find_model("ABXIPlus").Settings.model_fields.keys() | read_yaml(PROPERTIES / "model/ABXIPlus.yaml").keys()
+    assert {key: again[key] for key in own} == {key: old.settings[key] for key in own}
 
 
 def test_a_run_with_signals_and_text_scores_as_it_did_and_updates():

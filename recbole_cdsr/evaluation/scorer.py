@@ -15,7 +15,7 @@ from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel, VectorModel
 from recbole_cdsr.model.growth import carried_over
-from recbole_cdsr.model.kernels import sampled_scores
+from recbole_cdsr.model.rows import sampled_scores
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.live import Live, SignalState

@@ -83,9 +83,14 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 
 def rounded_up(x: Tensor) -> Tensor:
+    """For a caller that multiplies `x` several times."""
+    return _rounded(x) if _may_use_onednn(x) else x
+
+
+def _rounded(x: Tensor) -> Tensor:
     """Zero rows added to reach one of a few heights, since oneDNN compiles and keeps a kernel for each shape."""
     extra = -len(x) % (1 << max(0, len(x).bit_length() - 5))
-    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra and _may_use_onednn(x) else x
+    return torch.cat([x, x.new_zeros(extra, x.shape[1])]) if extra else x
 
 
 def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -102,13 +107,13 @@ def product(x: Tensor, weight: Tensor) -> Tensor:
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        rounded = rounded_up(x)
+        rounded = _rounded(x)
         ctx.save_for_backward(rounded, weight)
         return _onednn_product(rounded, weight, bias)[: len(x)].detach()
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        (x, weight), rounded = ctx.saved_tensors, rounded_up(grad)
+        (x, weight), rounded = ctx.saved_tensors, _rounded(grad)
         # oneDNN copies a transposed first operand, so the narrower one goes first.
         wide_output = len(weight) > x.shape[1]
         weight_grad = _onednn_product(x.T, rounded.T).T if wide_output else _onednn_product(rounded.T, x.T)
