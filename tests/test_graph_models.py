@@ -7,11 +7,14 @@ import torch
 import torch.nn.functional as F
 from helpers import assert_same_gradients, random_histories, random_model, setup, whole_batch
 from reference import gru, sas_encoder
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.model import item_alignment
-from recbole_cdsr.model.item_alignment import SpectrumFilter, distinct_tokens, without_direction
+from recbole_cdsr.model.item_alignment import ManualFilter, SpectrumFilter, distinct_tokens
+from recbole_cdsr.model.kernels import use_kernels
 from recbole_cdsr.storage import read_yaml
+from recbole_cdsr.training.gradients import Gradients
 
 SIZES = [6, 5]
 ROWS = random_histories(3, 7, SIZES, longest=7)
@@ -123,11 +126,85 @@ def test_contrastive_losses(monkeypatch):
 def test_the_filter_removes_one_direction_and_nothing_else():
     torch.manual_seed(0)
     table = torch.randn(30, 6)
-    direction = SpectrumFilter(1, 6)(table)[0]
-    filtered = without_direction(table, direction)
-    others = torch.linalg.svd(direction[None].detach())[2][1:].T
-    torch.testing.assert_close(filtered @ direction, torch.zeros(30))
+    directions = (adaptive := SpectrumFilter(1, 6))(table)[0]
+    filtered = adaptive.filtered(table, directions)
+    others = torch.linalg.svd(directions.detach())[2][1:].T
+    torch.testing.assert_close(filtered @ directions[0], torch.zeros(30))
     torch.testing.assert_close(filtered @ others, table @ others)
+
+
+@pytest.mark.parametrize("factors", [[0.5, 0], [1, 1, 0.25], [0.5] * 9])
+def test_the_manual_filter_scales_the_largest_singular_values(factors):
+    table, manual = torch.randn(30, 6, generator=torch.Generator().manual_seed(0)).double(), ManualFilter(2, factors)
+    left, values, right = torch.linalg.svd(table, full_matrices=False)
+    expected = left * values * torch.tensor([*factors, *[1] * 6][:6]) @ right
+    torch.testing.assert_close(manual.filtered(table[:4], manual(table)[1]), expected[:4])
+
+
+def test_summed_losses_count_each_position_and_each_contrasted_item(monkeypatch):
+    monkeypatch.setattr(item_alignment, "distinct_tokens", lambda *_: torch.arange(4))
+    (means, batch), (sums, _) = (prepared("CA-CDSR", loss_reduction=kind) for kind in ("mean", "sum"))
+    means, sums = (torch.manual_seed(0) and model.calculate_loss(batch) for model in (means, sums))
+    counts = {"single": len(batch.items), "cross": len(batch.items), "generation": 4, "alignment": 4}
+    assert {name: (sums[name] / means[name]).item() for name in sums} == pytest.approx(counts)
+
+
+@pytest.mark.parametrize("kernels", ["auto", "plain"])
+@pytest.mark.parametrize("count", [3, 99])
+@pytest.mark.parametrize("name", ["CA-CDSR", "C2DSR"])
+def test_the_sampled_softmax_weighs_each_unseen_negative_as_its_share_of_the_domain(name, count, kernels, monkeypatch):
+    model, batch = prepared(name, softmax="sampled", train_neg_sample_args={"sample_num": count, "shared_by": 4})
+    draws, draw = [], type(batch).shared_negatives
+    monkeypatch.setattr(type(batch), "shared_negatives", lambda *given: draws.append(draw(*given)) or draws[-1])
+    states = torch.randn(len(batch.items), 8, dtype=torch.float64, requires_grad=True)
+    with use_kernels(kernels):
+        loss = model.heads.next_event_loss(states, batch)
+    expected = 0
+    for domain, drawn in enumerate(draws):
+        for slot, place in zip(batch.aimed_at(domain), drawn.groups.places, strict=True):
+            weights = (model.heads.item_vectors(domain) @ model.heads.queries(states[slot])).exp()
+            items, seen = drawn.items[place // 4].tolist(), ROWS[batch.packing.rows[slot]]
+            assert len(set(own(items, domain))) == min(count, SIZES[domain])
+            rivals = sum(weights[item - FIRST[domain]] for item in items if item not in seen)
+            wanted = weights[batch.targets[slot] - FIRST[domain]]
+            expected = expected - (wanted / (wanted + rivals * SIZES[domain] / len(items))).log()
+    assert_same_gradients(loss, expected, [states, *model.heads.parameters()], atol=1e-6, rtol=1e-6)
+
+
+class Allocations(TorchDispatchMode):
+    largest = 0
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        result = operation(*arguments, **(keywords or {}))
+        if torch.is_tensor(result) and not operation._schema.returns[0].alias_info:
+            self.largest = max(self.largest, result.numel())
+        return result
+
+
+@pytest.mark.parametrize("name", ["CA-CDSR", "C2DSR"])
+def test_between_item_updates_a_step_makes_nothing_as_large_as_a_large_domain(name):
+    config, dataset = setup(
+        [[1, 30_000, 2, 30_001, 3], [4, 5, 30_002]], [29_999, 9], name, train_neg_sample_args={"sample_num": 9}
+    )
+    model, batch = config.model_class(config, dataset), whole_batch(config, dataset)
+    assert [sampling is not None for sampling in model.heads.samplings] == [True, False]
+    with Gradients(model, config.run_settings, torch.device("cpu")) as gradients:
+        for is_first in (True, False):
+            with Allocations() as made:
+                gradients.add(batch, with_items=False)
+            assert (made.largest >= 29_999) == is_first
+
+
+def test_tables_that_are_held_pass_on_the_gradients_of_all_their_steps(monkeypatch):
+    monkeypatch.setattr(torch, "randn_like", torch.ones_like)
+    monkeypatch.setattr(item_alignment, "distinct_tokens", lambda *_: torch.arange(4))
+    config, dataset = setup(ROWS, SIZES, "CA-CDSR", backbone="sasrec")
+    model, batch = random_model(config, dataset), whole_batch(config, dataset)
+    expected = torch.autograd.grad(2 * sum(model.calculate_loss(batch).values()), [*model.parameters()])
+    with Gradients(model, config.run_settings, torch.device("cpu")) as gradients:
+        gradients.add(batch, with_items=False)
+        gradients.add(batch, with_items=True)
+        torch.testing.assert_close([parameter.grad for parameter in model.parameters()], expected)
 
 
 def test_gradients_reach_the_filter_and_the_noise_generator():
@@ -155,18 +232,19 @@ def test_annealing(span, epochs, expected):
 def test_every_published_variant_has_its_own_finite_loss_on_three_domains():
     files = [
         read_yaml(PROPERTIES / "experiment" / f"CA-CDSR-{name}.yaml")
-        for name in ("ablations", "backbones", "augmentations")
+        for name in ("ablations", "backbones", "augmentations", "spectrum")
     ]
-    variants = {tuple(variant.items())[1:] for file in files for variant in file["variants"].values()}
+    variants = {str(variant): variant for file in files for variant in file["variants"].values()}
+    variants = [variant for variant in variants.values() if variant.pop("model") == "CA-CDSR"]
     found = set()
     for variant in variants:
-        model, batch = prepared("CA-CDSR", [5, 4, 4], random_histories(0, 8, [5, 4, 4]), **dict(variant))
+        model, batch = prepared("CA-CDSR", [5, 4, 4], random_histories(0, 8, [5, 4, 4]), **variant)
         model.start_epoch(1, 10)
         loss = sum(model.calculate_loss(batch).values())
         loss.backward()
         assert loss.isfinite()
         found.add(loss.item())
-    assert len(found) == len(variants) == 13
+    assert len(found) == len(variants) == 21
 
 
 def test_c2dsr_losses(monkeypatch):

@@ -8,8 +8,10 @@ graph_layers: 1
 graph_neighbours: successors
 recommendation_weight: 0.7
 loss_positions: 10
+softmax: full
 
 epochs: 100
+item_update_step: 1
 train_batch_size: 256
 learner: adam
 learning_rate: 0.001

@@ -13,11 +13,14 @@ graph_layers: 2
 graph_neighbours: successors
 generation_weight: 0.5
 alignment_weight: 0.5
+loss_reduction: sum
 contrast_temperature: 0.2
 noise_scale: 0.1
 anneal_epochs: 50
+softmax: full
 
 epochs: 100
+item_update_step: 1
 stopping_step: 5
 train_batch_size: 256
 learner: adam

@@ -13,6 +13,8 @@ from recbole_cdsr.model.item_encoder import EventEncoder
 
 
 class DualStreamModel(VectorModel):
+    """Its settings include SoftmaxSettings."""
+
     takes_text = True
 
     def __init__(
@@ -22,7 +24,7 @@ class DualStreamModel(VectorModel):
         self.events = EventEncoder(dataset, self.settings.embedding_size)
         self.merged_encoder = encoder()
         self.domain_encoders = nn.ModuleList(encoder() for _ in range(self.n_domains))
-        self.heads = Heads(self.catalogue, self.settings.embedding_size, bias)
+        self.heads = Heads(self.catalogue, self.settings.embedding_size, bias, self.settings)
 
     def input_tables(self) -> tuple[Tensor, Tensor]:
         """The item vectors that the merged encoder reads, and those that the domains' encoders read."""

@@ -6,11 +6,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.settings import Positive, Rate, Weight
+from recbole_cdsr.config.settings import ListOf, Positive, Rate, Weight
 from recbole_cdsr.data.batch import Histories, Stream
 from recbole_cdsr.model.encoders import GRU
 from recbole_cdsr.model.graph import Graph, GraphSettings
 from recbole_cdsr.model.losses import info_nce
+from recbole_cdsr.model.rows import rows_of
 
 
 class AlignmentSettings(GraphSettings):
@@ -18,6 +19,8 @@ class AlignmentSettings(GraphSettings):
     """λ1, on the contrast within a domain (Eq. 4)."""
     alignment_weight: Weight
     """λ2, on the contrast between a domain's items and the merged graph's (Eq. 9)."""
+    loss_reduction: Literal["mean", "sum"]
+    """Over each loss's items or positions. The paper writes sums, under which a λ has less weight."""
     contrast_temperature: Positive
     """τ."""
     augmentation: Literal["sequence", "gaussian", "edge_drop", "simgcl"]
@@ -26,8 +29,8 @@ class AlignmentSettings(GraphSettings):
     """α (Eq. 3), also the length of SimGCL's noise."""
     edge_drop_prob: Rate
     """The share of edges that `edge_drop` removes."""
-    spectrum_filter: bool
-    """The adaptive spectrum filter (Eq. 8). Off, Eq. 7 takes the place of Eq. 9."""
+    spectrum_filter: bool | ListOf[Weight]
+    """The adaptive filter (Eq. 8), none (Eq. 7), or a factor for each of the largest singular values (Figure 3)."""
 
 
 class SequenceNoise(nn.Module):
@@ -58,13 +61,31 @@ class SpectrumFilter(nn.Module):
         self.means = nn.Parameter(torch.zeros(n_domains, width))
 
     def forward(self, table: Tensor) -> Tensor:
-        """[domains, d] v̂ / ‖v̂‖."""
+        """[domains, 1, d] v̂ / ‖v̂‖."""
         drawn = self.means + torch.randn_like(self.means)
-        return F.normalize((table @ drawn.T).T @ table, dim=1)
+        return F.normalize((table @ drawn.T).T @ table, dim=1)[:, None]
+
+    def filtered(self, rows: Tensor, directions: Tensor) -> Tensor:
+        return rows - rows @ directions.T @ directions
 
 
-def without_direction(rows: Tensor, unit: Tensor) -> Tensor:
-    return rows - torch.outer(rows @ unit, unit)
+class ManualFilter(nn.Module):
+    """Figure 3: the largest singular values are multiplied by fixed factors. No gradient goes through the SVD."""
+
+    factors: Tensor
+
+    def __init__(self, n_domains: int, factors: list[float]) -> None:
+        super().__init__()
+        self.n_domains = n_domains
+        self.register_buffer("factors", torch.tensor(factors), persistent=False)
+
+    @torch.no_grad()
+    def forward(self, table: Tensor) -> Tensor:
+        """[domains, factors, d] the leading right singular vectors."""
+        return torch.linalg.eigh(table.T @ table)[1].T.flip(0)[: len(self.factors)].expand(self.n_domains, -1, -1)
+
+    def filtered(self, rows: Tensor, directions: Tensor) -> Tensor:
+        return rows - (rows @ directions.T * (1 - self.factors[: len(directions)])) @ directions
 
 
 def distinct_tokens(items: Tensor, limit: int) -> Tensor:
@@ -85,14 +106,25 @@ class ItemAlignment(nn.Module):
         if settings.augmentation in ("sequence", "gaussian"):
             learned = settings.augmentation == "sequence"
             self.noise = nn.ModuleList(SequenceNoise(width) if learned else GaussianNoise() for _ in range(n_domains))
-        self.filter = SpectrumFilter(n_domains, width) if settings.spectrum_filter else None
+        self.filter: SpectrumFilter | ManualFilter | None = None
+        if factors := settings.spectrum_filter:
+            self.filter = SpectrumFilter(n_domains, width) if factors is True else ManualFilter(n_domains, factors)
 
-    def propagate(self, table: Tensor) -> tuple[Tensor, Tensor]:
-        """Eq. 1 and 2: Ê, and the domains' Ê^X stacked."""
+    def propagate(self, table: Tensor) -> dict[str, Tensor]:
+        """Eq. 1 and 2: Ê as `merged`, and the domains' Ê^X stacked as `local`."""
         layers = self.settings.graph_layers
-        return self.merged_graph(table, layers), self.domain_graph(table, layers)
+        return {"merged": self.merged_graph(table, layers), "local": self.domain_graph(table, layers)}
 
-    def _perturbed(self, table: Tensor) -> Tensor | None:
+    def tables(self, table: Tensor) -> dict[str, Tensor]:
+        """All that the losses need of the whole item table. They then read only a batch's rows of it."""
+        tables = self.propagate(table)
+        if self.noise is None:
+            tables["perturbed"] = self._perturbed(table)
+        if self.filter is not None:
+            tables["directions"] = self.filter(tables["merged"][1:])
+        return tables
+
+    def _perturbed(self, table: Tensor) -> Tensor:
         """The second view, for the augmentations that disturb the propagation itself."""
         settings = self.settings
 
@@ -101,28 +133,25 @@ class ItemAlignment(nn.Module):
 
         if settings.augmentation == "edge_drop":
             return self.domain_graph(table, settings.graph_layers, edge_dropout=settings.edge_drop_prob)
-        return self.domain_graph(table, settings.graph_layers, after=simgcl) if self.noise is None else None
+        return self.domain_graph(table, settings.graph_layers, after=simgcl)
 
-    def forward(self, batch: Histories, table: Tensor, merged: Tensor, local: Tensor) -> tuple[Tensor, Tensor]:
-        """The losses of Eq. 4 and Eq. 9, each summed over domains, given `propagate(table)`."""
-        settings, perturbed = self.settings, self._perturbed(table)
-        directions = None if self.filter is None else self.filter(merged[1:])
-        local_vectors, merged_vectors = F.embedding(batch.items, local), F.embedding(batch.items, merged)
-        generation = alignment = table.new_zeros(())
+    def forward(self, batch: Histories, tables: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """The losses of Eq. 4 and Eq. 9, each summed over domains."""
+        settings = self.settings
+        generation = alignment = tables["merged"].new_zeros(())
         for domain in range(self.n_domains):
             if not (stream := batch.domain_stream(domain)):
                 continue
-            chosen = distinct_tokens(batch.items[stream.tokens], len(batch))
-            tokens = stream.tokens[chosen]
-            anchors, global_anchors = local_vectors[tokens], merged_vectors[tokens]
+            items = batch.items[stream.tokens]
+            chosen, vectors = distinct_tokens(items, len(batch)), rows_of(tables["local"], items)
+            anchors, global_anchors = vectors.index_select(0, chosen), rows_of(tables["merged"], items[chosen])
             if self.noise is None:
-                assert perturbed is not None
-                views = F.embedding(batch.items[tokens], perturbed)
+                views = rows_of(tables["perturbed"], items[chosen])
             else:
-                noise = self.noise[domain](local_vectors.index_select(0, stream.tokens), stream, chosen)
-                views = anchors + settings.noise_scale * noise  # Eq. 3
-            if directions is not None:
-                global_anchors = without_direction(global_anchors, directions[domain])
-            generation = generation + info_nce(anchors, views, settings.contrast_temperature)
-            alignment = alignment + info_nce(global_anchors, views, settings.contrast_temperature)
+                views = anchors + settings.noise_scale * self.noise[domain](vectors, stream, chosen)  # Eq. 3
+            if self.filter is not None:
+                global_anchors = self.filter.filtered(global_anchors, tables["directions"][domain])
+            count = len(chosen) if settings.loss_reduction == "sum" else 1
+            generation = generation + count * info_nce(anchors, views, settings.contrast_temperature)
+            alignment = alignment + count * info_nce(global_anchors, views, settings.contrast_temperature)
         return generation, alignment

@@ -1,5 +1,7 @@
 """Where a model's item vectors come from, and which of its weights belong to single items."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -59,22 +61,28 @@ class ItemEncoder(nn.Module):
         self.text = TextPart(dataset, width) if dataset.model_reads_text else None
         self.holding = False
         """While it is set, one table serves all steps up to `pass_on_gradient`, and gathers their gradients."""
-        self._held: tuple[Tensor, Tensor] | None = None
+        self._held: tuple[dict[str, Tensor], dict[str, Tensor]] | None = None
 
     def forward(self) -> Tensor:
         """[items, d], by item id. Call it once for a batch."""
-        if not (self.holding and torch.is_grad_enabled()) or (self.text is None and self.smoothing is None):
+        if self.text is None and self.smoothing is None:
             return self._table()
+        return self.derived(lambda table: {"table": table})["table"]
+
+    def derived(self, derive: Callable[[Tensor], dict[str, Tensor]]) -> dict[str, Tensor]:
+        """For a model that makes several tensors of the whole table: in place of `forward`, and held as it is."""
+        if not (self.holding and torch.is_grad_enabled()):
+            return derive(self._table())
         if self._held is None:
-            table = self._table()
-            self._held = table, table.detach().requires_grad_()
+            made = in_full_precision(derive)(self._table())
+            self._held = made, {name: each.detach().requires_grad_(each.requires_grad) for name, each in made.items()}
         return self._held[1]
 
     def pass_on_gradient(self) -> None:
-        """From the held table to the weights that made it."""
-        held, self._held = self._held, None
-        if held and held[0].requires_grad and held[1].grad is not None:
-            held[0].backward(held[1].grad)
+        """From the held tensors to the weights that made them."""
+        (made, held), self._held = self._held or ({}, {}), None
+        if gradients := {made[name]: each.grad for name, each in held.items() if each.grad is not None}:
+            torch.autograd.backward([*gradients], [*gradients.values()])
 
     def let_go(self) -> None:
         self.holding, self._held = False, None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache, wraps
-from typing import Any, Literal, ParamSpec, get_args
+from typing import Any, Literal, ParamSpec, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from recbole_cdsr.data.randomness import seeded_words
 from recbole_cdsr.errors import unknown
 
 P = ParamSpec("P")
+R = TypeVar("R")
 Kernels = Literal["auto", "onednn", "plain"]
 _CHOSEN: ContextVar[str] = ContextVar("kernels")
 _ONEDNN_MIN_MULTIPLICATIONS = 10**7
@@ -51,14 +52,14 @@ def is_plain() -> bool:
     return _kernels() == "plain"
 
 
-def in_full_precision(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+def in_full_precision(function: Callable[P, R]) -> Callable[P, R]:
     """Under `precision: bfloat16`, the function still takes 32-bit tensors and works with them."""
 
     def widened(value: Any) -> Any:
         return value.float() if isinstance(value, Tensor) and value.dtype == torch.bfloat16 else value
 
     @wraps(function)
-    def exact(*arguments: Any, **keywords: Any) -> Tensor:
+    def exact(*arguments: Any, **keywords: Any) -> R:
         device = "cuda" if torch.is_autocast_enabled("cuda") else "cpu"
         with torch.autocast(device, enabled=False):
             return function(*map(widened, arguments), **{name: widened(value) for name, value in keywords.items()})

@@ -57,6 +57,9 @@ def _weight_name_at_3(model: str, name: str) -> str | None:
 
 def _settings_at_4(model: str, settings: Values) -> Values:
     """Each position had its own negatives, items' weights moved in every step, and validation took all targets."""
+    if model in ("CA-CDSR", "C2DSR"):
+        unsampled = {"softmax": "full", "train_neg_sample_args": {"sample_num": 512, "shared_by": 64}}
+        settings = unsampled | ({"loss_reduction": "mean"} if model == "CA-CDSR" else {}) | settings
     if isinstance(negatives := settings.get("train_neg_sample_args"), dict):
         settings = settings | {"train_neg_sample_args": {"shared_by": 1} | negatives}
     return {"valid_targets": None, "item_update_step": 1, "precision": "float32", **settings}

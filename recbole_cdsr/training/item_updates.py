@@ -8,7 +8,7 @@ from torch import nn
 
 from recbole_cdsr.config.settings import RunSettings
 from recbole_cdsr.data.dataloader import TrainDataLoader
-from recbole_cdsr.model.graph import Smoothing
+from recbole_cdsr.model.graph import Graph
 from recbole_cdsr.model.item_encoder import ItemEncoder, ItemWeights
 
 # With so many rows for each target, the table takes about a fifth of the time. An edge costs a part of a row.
@@ -28,7 +28,7 @@ def item_update_spans(settings: RunSettings, model: Any, train_data: Any) -> lis
     if settings.item_update_step != "auto":
         updates = math.ceil(steps / settings.item_update_step)
     elif isinstance(train_data, TrainDataLoader):
-        edges = max((len(part.graph.weights) for part in model.modules() if isinstance(part, Smoothing)), default=0)
+        edges = max((len(part.weights) for part in model.modules() if isinstance(part, Graph)), default=0)
         targets = int((train_data.ends - train_data.starts).sum())
         affordable = _ROWS_FOR_EACH_TARGET * targets / (model.catalogue.n_items + edges / _EDGES_AS_A_ROW)
         updates = min(steps, max(round(affordable), _FEWEST_IN_AN_EPOCH))

@@ -14,11 +14,12 @@ from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.graph import Graph, GraphSettings, item_graphs
+from recbole_cdsr.model.heads import SoftmaxSettings, sampling_per_token
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout
 
 
-class C2DSRSettings(SASSettings, GraphSettings):
+class C2DSRSettings(SASSettings, GraphSettings, SoftmaxSettings):
     recommendation_weight: Share
     """λ. The infomax loss has the weight 1 − λ."""
     loss_positions: Count | None
@@ -61,7 +62,7 @@ class C2DSR(DualStreamModel):
             other_weights=d * d * (2 + 18 * layers),
             item_scratch=d * (2 + 2 * config["graph_layers"]),
             item_cache=2 * d,
-            per_token=d * (16 + 50 * layers),
+            per_token=d * (16 + 50 * layers) + 2 * sampling_per_token(config),
             per_pair=3 * attention_per_pair(config),
         )
 
@@ -90,7 +91,7 @@ class C2DSR(DualStreamModel):
         for domain, (stream, states) in enumerate(local):
             kept = counted[stream.tokens]
             both = (states + merged.index_select(0, stream.tokens))[kept]
-            single = single + self.heads.loss(both, batch.targets[stream.slots[kept]], domain)
+            single = single + self.heads.loss_at(both, batch, stream.slots[kept], domain)
             infomax = infomax + self._infomax(batch, merged_table, merged, domain, local)
         scale = weight / (len(batch) * limit if limit else len(merged))
         return {"single": scale * single, "cross": scale * cross, "infomax": (1 - weight) * infomax}

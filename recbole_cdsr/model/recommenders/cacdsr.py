@@ -1,4 +1,4 @@
-"""CA-CDSR: Cross-domain item representation Alignment for Cross-Domain Sequential Recommendation (CIKM 2024)."""
+"""CA-CDSR, from "Learning Partially Aligned Item Representation for Cross-Domain Sequential Recommendation"."""
 
 from typing import Literal
 
@@ -12,11 +12,12 @@ from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.graph import item_graphs
+from recbole_cdsr.model.heads import SoftmaxSettings, sampling_per_token
 from recbole_cdsr.model.item_alignment import AlignmentSettings, ItemAlignment
 from recbole_cdsr.model.item_encoder import ItemEncoder
 
 
-class CACDSRSettings(SASSettings, AlignmentSettings):
+class CACDSRSettings(SASSettings, AlignmentSettings, SoftmaxSettings):
     backbone: Literal["gnn_attention", "sasrec", "gru4rec"]
     """The sequence encoder (Table 4). Only `gnn_attention` reads graph-smoothed item vectors."""
     anneal_epochs: Natural
@@ -35,7 +36,7 @@ class CACDSR(DualStreamModel):
             other_weights=d * d * (10 * n_domains + 6 * (1 + n_domains) * layers),
             item_scratch=5 * d,
             item_cache=2 * d,
-            per_token=d * (26 + 25 * layers),
+            per_token=d * (26 + 25 * layers) + 2 * sampling_per_token(config),
             per_pair=1.5 * attention_per_pair(config),
         )
 
@@ -57,26 +58,35 @@ class CACDSR(DualStreamModel):
         span = min(self.settings.anneal_epochs, epochs - 1)
         self.eta = max(0.5, 1 - 0.5 * epoch / span) if span else 0.5
 
-    def input_tables(self) -> tuple[Tensor, Tensor]:
-        return self._inputs(self.item_encoder())
+    def _tables(self, table: Tensor, for_contrasts: bool) -> dict[str, Tensor]:
+        """The part of a step whose cost follows the catalogue."""
+        is_smoothed = self.settings.backbone == "gnn_attention"
+        tables = (
+            self.alignment.tables(table) if for_contrasts else self.alignment.propagate(table) if is_smoothed else {}
+        )
+        return tables if is_smoothed else tables | {"plain": table}
 
-    def _inputs(self, table: Tensor) -> tuple[Tensor, Tensor]:
-        return self.alignment.propagate(table) if self.settings.backbone == "gnn_attention" else (table, table)
+    def _inputs(self, tables: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        return (tables["plain"], tables["plain"]) if "plain" in tables else (tables["merged"], tables["local"])
+
+    def input_tables(self) -> tuple[Tensor, Tensor]:
+        return self._inputs(self._tables(self.item_encoder(), for_contrasts=False))
 
     def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
         """Eq. 13, term by term."""
-        settings, table = self.settings, self.item_encoder()
-        inputs = self._inputs(table)
-        merged, local = self(batch, *inputs)
+        settings = self.settings
+        has_contrasts = bool(settings.generation_weight or settings.alignment_weight)
+        tables = self.item_encoder.derived(lambda table: self._tables(table, has_contrasts))
+        merged, local = self(batch, *self._inputs(tables))
         single = merged.new_zeros(())
         for domain, (stream, states) in enumerate(local):  # Eq. 11
             both = states + merged.index_select(0, stream.tokens)
-            single = single + self.heads.loss(both, batch.targets[stream.slots], domain)
+            single = single + self.heads.loss_at(both, batch, stream.slots, domain)
         cross = self.heads.next_event_loss(merged, batch)  # Eq. 12
-        terms = {"single": self.eta * single / len(merged), "cross": (1 - self.eta) * cross / len(merged)}
-        if settings.generation_weight or settings.alignment_weight:
-            smoothed = inputs if settings.backbone == "gnn_attention" else self.alignment.propagate(table)
-            generation, alignment = self.alignment(batch, table, *smoothed)
+        count = len(merged) if settings.loss_reduction == "mean" else 1
+        terms = {"single": self.eta * single / count, "cross": (1 - self.eta) * cross / count}
+        if has_contrasts:
+            generation, alignment = self.alignment(batch, tables)
             terms["generation"] = self.eta * settings.generation_weight * generation
             terms["alignment"] = (1 - self.eta) * settings.alignment_weight * alignment
         return terms
