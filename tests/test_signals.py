@@ -12,16 +12,19 @@ from helpers import random_histories, tables_of
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recbole_cdsr.data.candidates import Candidates
+from recbole_cdsr.data.sorting import distinct, stable_order
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import NANOSECONDS as SECOND
+from recbole_cdsr.evaluation.top import top
 from recbole_cdsr.signals import neighbours, repeats, text
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
-from recbole_cdsr.signals.model_score import ModelScore
+from recbole_cdsr.signals.model_score import ModelScore, StandardVectors, standard_scores
 from recbole_cdsr.signals.timeline import Timeline
-from recbole_cdsr.signals.trend import Trend
+from recbole_cdsr.signals.trend import DecayedCounts, Trend
 from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
 
 CLOCK = Clock(step=10, span=40, shortest=1.5, silence=3)
@@ -51,7 +54,10 @@ class World:
         histories = sequences.take(rows)
         times = np.where(random.random(6) < 0.5, random.integers(0, 600, 6), histories.times[histories.offsets[1:] - 1])
         histories = histories.keep(histories.times <= times[histories.rows])
-        self.requests = Requests(histories, times, histories.users, self.domain, self.catalogue.span(self.domain))
+        self.requests = Requests(
+            histories, times, histories.users, self.domain, Candidates(self.catalogue.span(self.domain))
+        )
+        self.sample = np.sort(random.integers(self.requests.width, size=(6, 4)))
         self.items = range(self.requests.span.start, self.requests.span.stop)
 
     def age(self, earlier, later):
@@ -80,6 +86,11 @@ class World:
         weights = torch.linspace(-1, 2, len(requests) * len(signal.defaults)).view(len(requests), -1)
         evidence.add_to(scores := torch.ones(len(requests), requests.width), weights)
         torch.testing.assert_close(scores, 1 + (weights[:, :, None] * expected).sum(1), **close)
+        candidates = Candidates(requests.span, self.sample)
+        scored = None if requests.model_scores is None else candidates.narrow(requests.model_scores)
+        signal(replace(requests, candidates=candidates, model_scores=scored)).add_to(few := torch.ones(6, 4), weights)
+        counts = np.diff(self.sample, prepend=-1) > 0
+        torch.testing.assert_close(few[counts], candidates.narrow(scores)[counts], **close)
 
 
 @given(seeds, st.booleans())
@@ -191,8 +202,45 @@ def test_a_models_scale_does_not_matter_and_what_it_does_not_know_scores_zero():
         return [standard, max(standard - 2, 0)]
 
     scores = torch.tensor(row).float() * torch.logspace(-2, 3, 6)[:, None] + 1
-    world.requests = replace(world.requests, model_scores=scores)
-    world.check(ModelScore(trained, trained | np.isin(np.arange(14), [3, 9])), plain)
+    marks = (torch.from_numpy(each[world.requests.span]) for each in (trained, trained | np.isin(range(14), [3, 9])))
+    world.requests = replace(world.requests, model_scores=standard_scores(scores, *marks))
+    world.check(ModelScore(), plain)
+
+
+@pytest.mark.parametrize("trained_items", [0, 1, 3, 40])
+def test_standard_vectors_give_the_standard_scores(trained_items):
+    torch.manual_seed(0)
+    queries, items, places = torch.randn(5, 8), torch.randn(50, 8) + 3, torch.randperm(50)
+    marks = places < trained_items, places < trained_items + 5 * (trained_items > 1)
+    vectors = StandardVectors(items, *marks)
+    expected = standard_scores(queries @ items.T, *marks)
+    torch.testing.assert_close(vectors.queries(queries) @ vectors.items.T, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_counts_carried_over_thousands_of_half_lives_are_those_of_a_plain_sum():
+    world, clock = World(1), replace(CLOCK, step=1, silence=500)
+    counts = DecayedCounts(Timeline(world.sequences, world.catalogue, clock), np.array([0.1, 50]))
+    for now in (100, 101, 300, 560, 200):
+        found = counts(replace(world.requests.take(slice(0, 1)), times=np.array([now])), np.float64)[:, 0]
+        ages = [[now - time for time in world.times_of(item) if time < now] for item in world.items]
+        expected = [[sum(0.5 ** (age / life) for age in own) for own in ages] for life in (0.1, 50)]
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-300)
+
+
+@given(st.lists(st.integers(0, 5) | st.integers(0, 2**63 - 1)))
+def test_quick_orders_are_the_plain_ones(keys):
+    keys = np.array(keys, dtype=np.int64)
+    assert stable_order(keys).tolist() == keys.argsort(kind="stable").tolist()
+    assert distinct(keys).tolist() == np.unique(keys).tolist()
+
+
+@pytest.mark.parametrize(("width", "count"), [(5, 9), (1000, 3), (2011, 10)])
+def test_the_top_of_wide_rows_is_the_plain_one(width, count):
+    scores = torch.randn(40, width, generator=torch.Generator().manual_seed(0))
+    scores[0, -1], scores[1, 2:], scores[2] = 9, -torch.inf, scores[2].round()
+    values, columns = top(scores, count)
+    assert torch.equal(values, scores.topk(min(count, width)).values) and torch.equal(values, scores.gather(1, columns))
+    assert columns.sort().values.diff().all()
 
 
 @given(seeds)

@@ -30,19 +30,11 @@ class Candidates:
     def take(self, rows: np.ndarray | slice) -> "Candidates":
         return self if self.sample is None else Candidates(self.span, self.sample[rows])
 
-    def pick(self, values: Tensor, rows: slice = slice(None)) -> Tensor:
-        """[..., rows or 1, width] from values [..., items of the domain]."""
-        if self.sample is None:
-            return values[..., None, :]
-        sample = torch.from_numpy(self.sample[rows]).to(values.device)
-        return values.index_select(-1, sample.flatten()).unflatten(-1, sample.shape)
-
     def narrow(self, scores: Tensor) -> Tensor:
-        """[..., B, width] from scores [..., B or 1, items of the domain]."""
+        """[B, width] from scores [B or 1, items of the domain]. One row stays one for a whole domain."""
         if self.sample is None:
             return scores
-        sample = torch.from_numpy(self.sample).to(scores.device).expand(*scores.shape[:-2], -1, -1)
-        return scores.expand(*sample.shape[:-1], -1).gather(-1, sample)
+        return scores.expand(len(self.sample), -1).gather(1, torch.from_numpy(self.sample).to(scores.device))
 
     def items_at(self, columns: np.ndarray) -> np.ndarray:
         """The item ids in each row's own columns."""

@@ -108,16 +108,23 @@ class EvalDataLoader(AbstractDataLoader):
     """Each target once, with its history and its candidates."""
 
     def __init__(
-        self, config: Config, dataset: CDSRDataset, targets: Targets, by_time: bool = True, whole_domains: bool = True
+        self,
+        config: Config,
+        dataset: CDSRDataset,
+        targets: Targets,
+        by_time: bool = True,
+        whole_domains: bool = True,
+        sampled: bool = True,
     ) -> None:
         """Signals carry their counts forward, and so are quickest `by_time`. Otherwise histories of like length go
         together, which keeps attention's padded layout small.
 
-        Without `whole_domains`, a batch leaves room for the scores of its candidates alone.
+        Without `whole_domains`, a batch leaves room for the scores of its candidates alone. Unless `sampled`, those are
+        the whole domain in any mode.
         """
         self.targets, catalogue = targets, dataset.catalogue
         self.domains = catalogue.item_domains[targets.items]
-        count, seed = negative_count(config), config["eval_args"]["seed"]
+        count, seed = negative_count(config) if sampled else None, config["eval_args"]["seed"]
         self.sampled = SampledCandidates(dataset, targets, count, seed) if count else None
         order = np.argsort(targets.times if by_time else targets.history_lengths, kind="stable")
         size = batch_size_for(config, dataset, None if whole_domains else count)

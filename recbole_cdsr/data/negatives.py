@@ -7,6 +7,7 @@ import numpy as np
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
+from recbole_cdsr.data.sorting import distinct
 from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.datasets.atomic import SPLITS
 
@@ -61,7 +62,7 @@ class SampledCandidates:
             keys = np.array([zlib.crc32(user.encode()) for user in dataset.user_ids[histories.users]])
         seen, starts = histories.of_target_types().in_domain(dataset.catalogue, domain), np.arange(len(indices)) * size
         columns = targets.items[indices] - span.start
-        avoided = np.unique(np.append(seen.rows * size + places[seen.items - span.start], starts + places[columns]))
+        avoided = distinct(np.append(seen.rows * size + places[seen.items - span.start], starts + places[columns]))
         firsts, ends, avoided = avoided.searchsorted(starts), avoided.searchsorted(starts + sizes), avoided % size
         sample = np.repeat(columns.astype(np.int32)[:, None], 1 + min(self.count, size), axis=1)
         shared_key = [self.seed, SPLITS.index(targets.split)]

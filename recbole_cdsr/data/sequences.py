@@ -84,7 +84,7 @@ class Sequences:
         """The sequence of each event."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
-    def select(self, events: np.ndarray, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
+    def select(self, events: np.ndarray | slice, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
         typed = (None if column is None else column[events] for column in (self.types, self.is_target))
         return Sequences(self.items[events], self.times[events], offsets, users, *typed)
 
@@ -104,7 +104,10 @@ class Sequences:
         """New sequences from stretches of events that lie in these rows."""
         return self.select(ranges(starts, ends), offsets_of(ends - starts), self.users[rows])
 
-    def take(self, rows: np.ndarray) -> "Sequences":
+    def take(self, rows: np.ndarray | slice) -> "Sequences":
+        if isinstance(rows, slice):
+            offsets = self.offsets[rows.start : rows.stop + 1]
+            return self.select(slice(offsets[0], offsets[-1]), offsets - offsets[0], self.users[rows])
         return self.cut(rows, self.offsets[rows], self.offsets[rows + 1])
 
     def latest(self, limit: int) -> "Sequences":

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from recbole_cdsr.evaluation.top import top
 from recbole_cdsr.evaluation.validation_sample import ValidationSample
 from recbole_cdsr.signals.blend import Blend, Case
 from recbole_cdsr.signals.weights import Examples
@@ -18,18 +19,17 @@ def examples_of(sample: ValidationSample, blend: Blend) -> list[list[Examples]]:
     """Of the targets that a blend could find: for each half of the users."""
     dataset, groups = sample.dataset, [list[Examples](), list[Examples]()]
     uniform = torch.from_numpy(np.random.default_rng(0).random((len(sample), _UNIFORM)))
-    for part in sample.parts(with_model="model" in blend.signals):
+    for part in sample.parts(with_model="model" in blend.signals, sampled=False):
         requests, allowed = part.requests, (part.handicap == 0).numpy()
         if dataset.in_time:  # items yet to come must not so much as move the columns
             pool = np.flatnonzero(dataset.exists_after[requests.span] < sample.targets.times.max())
         else:  # an item with no training event may be here only because it is held out, which the fit must not learn
             pool = np.arange(requests.width)
             allowed &= (dataset.popularity[requests.span] > 0) | requests.own_items()
-        targets = sample.targets.items[part.batch.indices] - requests.span.start
-        within_reach = allowed[np.arange(len(requests)), targets] & (requests.histories.lengths > 0)
+        within_reach = allowed[np.arange(len(requests)), part.batch.columns] & (requests.histories.lengths > 0)
         found, order = [], []
         for rows, case in blend.cases(requests, np.flatnonzero(within_reach)):
-            arrays = map(torch.from_numpy, (allowed[rows], pool, targets[rows]))
+            arrays = map(torch.from_numpy, (allowed[rows], pool, part.batch.columns[rows]))
             columns, offsets = _with_rivals(blend, case, uniform[part.batch.indices[rows]], *arrays)
             found.append(Examples(torch.from_numpy(case.facts), case.values(columns), offsets))
             order += part.batch.indices[rows].tolist()
@@ -54,7 +54,7 @@ def _with_rivals(
     each = [pooled(case.scores(weights, name)) for name in blend.signals]
     chosen, offsets = [], [torch.zeros(len(targets), 1)]
     for scores, count in [(sum(each[1:], each[0].clone()), _BEST_OVERALL), *((own, _BEST_BY_SIGNAL) for own in each)]:
-        best = scores.add_(left).topk(min(count, len(pool)), sorted=False).indices
+        best = top(scores.add_(left), count, in_order=False)[1]
         offsets.append(F.pad(left.gather(1, best), (0, count - best.shape[1]), value=-torch.inf))
         chosen.append(F.pad(best, (0, count - best.shape[1])))
         left.scatter_(1, best, -torch.inf)

@@ -14,7 +14,7 @@ from recbole_cdsr.signals import repeats
 from recbole_cdsr.signals.blend import Blend
 from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.live import SignalState
-from recbole_cdsr.signals.trend import DecayedCounts, stretches
+from recbole_cdsr.signals.trend import DecayedCounts, sharing_counts
 from recbole_cdsr.signals.weights import SoftmaxFit, Weights
 
 FEWEST_TARGETS = 100
@@ -55,9 +55,12 @@ class Calibration:
         counts, ranks = DecayedCounts(timeline, choices), np.empty((len(choices), len(self.sample)))
         for part in self.sample.parts():
             longest = 1 + _CELLS_AT_ONCE // len(choices) // part.requests.width
-            for rows, step in stretches(part.requests, timeline.clock.step, longest):
-                scores = counts.at(part.requests.domain, step)[0].float().clamp_(min=1e-30)
-                ranks[:, part.batch.indices[rows]] = part.ranks(scores[:, None], rows)
+            for shared in sharing_counts(part.requests, timeline.clock.step):
+                scores = counts(part.requests.take(shared)).clamp_(min=1e-30)
+                for start in range(shared.start, shared.stop, longest):
+                    rows = slice(start, min(start + longest, shared.stop))
+                    own = scores if scores.shape[1] == 1 else scores[:, rows]
+                    ranks[:, part.batch.indices[rows]] = part.ranks(own, rows)
         return replace(state, trend_half_life=self._best(choices, ranks))
 
     def with_repeat_half_life(self, state: SignalState) -> SignalState:

@@ -14,12 +14,14 @@ from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, per_target, rank_metrics
 from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.top import top
 
 
 def ranks_of(scores: Tensor, targets: Tensor) -> Tensor:
     """Ranks from 1, of scores [..., B, width]. A tie counts against the target, and a masked one has rank infinity."""
     wanted = scores.gather(-1, targets[:, None].expand(*scores.shape[:-1], -1))
-    ranks = (scores >= wanted).sum(-1, dtype=torch.int32)
+    # Torch adds floats up much faster than flags, and exactly up to 16 million.
+    ranks = torch.ge(scores, wanted, out=torch.empty_like(scores, dtype=torch.float32)).sum(-1)
     return ranks.double().masked_fill(wanted[..., 0] == -torch.inf, torch.inf)
 
 
@@ -69,8 +71,8 @@ class _Tally:
         if "GAUC" in self.config["metrics"]:
             self.candidates[batch.indices] = (scores > -torch.inf).sum(1).cpu().numpy()
         if self.listed:
-            best, top = (each.cpu().numpy() for each in scores.topk(min(max(self.listed), scores.shape[1])))
-            items = batch.candidates.items_at(top)
+            best, places = (each.cpu().numpy() for each in top(scores, max(self.listed)))
+            items = batch.candidates.items_at(places)
             for k, listed in self.listed.items():
                 np.add.at(listed, items[:, :k][best[:, :k] > -np.inf], 1)
 

@@ -12,10 +12,9 @@ from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
-from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.base import CDSRModel, VectorModel
+from recbole_cdsr.evaluation.model_scores import ModelScores, has_vectors
+from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.growth import carried_over
-from recbole_cdsr.model.rows import sampled_scores
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.clock import Clock
 from recbole_cdsr.signals.live import Live, SignalState
@@ -43,12 +42,15 @@ class Scorer:
         if model.live_list or (blended and config["blend"]):
             state = model.signal_state or SignalState.unfitted(dataset, config["blend"], not model.live_list)
             if model.live_list or state.signals:
-                self.live = Live(dataset, state, self._in_time, self.known_to_model)
+                self.live = Live(dataset, state, self._in_time)
                 known = known | dataset.has_text_vector if "text" in state.signals else known
         spans = [self.catalogue.span(domain) for domain in range(len(self.catalogue.domains))]
         self._known = known
-        self._untrained = [np.flatnonzero(~known[span]) for span in spans]
-        self._learned = [self._tensor(np.flatnonzero(dataset.learned_ids[1][span])) for span in spans]
+        self._untrained = [np.flatnonzero(~known[span]) + span.start for span in spans]
+        marks = self._grows | (dataset.learned_ids[1] > 0), dataset.popularity > 0, self.known_to_model
+        self._of_model = [
+            ModelScores(domain, *(self._tensor(each[span]) for each in marks)) for domain, span in enumerate(spans)
+        ]
 
     @property
     @torch.no_grad()
@@ -67,13 +69,9 @@ class Scorer:
         return np.arange(self.catalogue.n_items) if self._grows else self.dataset.ids_of_learned
 
     @property
-    def _has_vectors(self) -> bool:
-        return type(self.model).full_sort_predict is VectorModel.full_sort_predict
-
-    @property
     def scores_whole_domains(self) -> bool:
         """Whether it does so even to score a few candidates."""
-        return bool(self.live) or not self._has_vectors
+        return not (has_vectors(self.model) or self.model.live_list)
 
     @property
     def clock(self) -> Clock | None:
@@ -118,19 +116,18 @@ class Scorer:
         return Histories.of(histories, self.network.catalogue).to(self.device), usable
 
     def requests(
-        self, histories: Sequences, domain: int, times: np.ndarray, with_model: bool, askers: np.ndarray | None = None
+        self,
+        histories: Sequences,
+        domain: int,
+        times: np.ndarray,
+        candidates: Candidates,
+        with_model: bool,
+        askers: np.ndarray | None = None,
     ) -> Requests:
         """What signals are given."""
-        scores = (
-            self._model_scores(histories, domain, Candidates(self.catalogue.span(domain)))[0].float().cpu()
-            if with_model
-            else None
-        )
-        if scores is not None and not scores.sum().isfinite():  # a model may rule items out with minus infinity
-            low, high = scores.nan_to_num(posinf=0, neginf=0).aminmax(dim=1, keepdim=True)
-            scores = scores.clamp(low, high)
+        scores = self._model_scores(histories, domain, candidates, True)[0].float().cpu() if with_model else None
         askers = histories.users if askers is None else askers
-        return Requests(self._shown(histories, domain), times, askers, domain, self.catalogue.span(domain), scores)
+        return Requests(self._shown(histories, domain), times, askers, domain, candidates, scores)
 
     def scores(
         self,
@@ -148,27 +145,24 @@ class Scorer:
         candidates = candidates or Candidates(self.catalogue.span(domain))
         if self.live:
             times = self.present(histories) if times is None else times
-            requests = self.requests(histories, domain, times, "model" in self.live.state.signals, askers)
+            requests = self.requests(histories, domain, times, candidates, "model" in self.live.state.signals, askers)
             scores, usable = self._live_scores(self.live, requests)
-            scores = candidates.narrow(scores)
         else:
             scores, usable = self._model_scores(histories, domain, candidates)
             if self._untrained_last and len(self._untrained[domain]):
-                columns, items = candidates.holding(self._untrained[domain] + candidates.span.start)
+                columns, items = candidates.holding(self._untrained[domain])
                 _set_where(scores, columns, ~self._known[items], _below(scores))
         if not (self.clock or usable.all()):
-            popularity = candidates.take(~usable).pick(self._tensor(self.dataset.popularity[candidates.span]))
+            popularity = candidates.take(~usable).narrow(self._tensor(self.dataset.popularity[None, candidates.span]))
             scores[self._tensor(~usable)] = popularity.to(scores.dtype)
         return self._under_rules(scores, histories, domain, exclude_seen, times, candidates), usable
 
-    def handicap(self, histories: Sequences, requests: Requests, candidates: Candidates) -> Tensor:
+    def handicap(self, histories: Sequences, requests: Requests) -> Tensor:
         """What puts the rules for candidates on any of the signals' scores, if it is added to them."""
-        zeros = torch.zeros(len(requests), requests.width)
-        self._lower_unknown(zeros, requests, torch.tensor(_BELOW_ANY_SCORE))
-        exclude_seen = self.dataset.exclude_seen[requests.domain]
-        return self._under_rules(
-            candidates.narrow(zeros), histories, requests.domain, exclude_seen, requests.times, candidates
-        )
+        zeros, domain = torch.zeros(len(requests), requests.width), requests.domain
+        self._lower_unknown(zeros, requests, _BELOW_ANY_SCORE)
+        exclude_seen = self.dataset.exclude_seen[domain]
+        return self._under_rules(zeros, histories, domain, exclude_seen, requests.times, requests.candidates)
 
     def _live_scores(self, live: Live, requests: Requests) -> tuple[Tensor, np.ndarray]:
         scores, usable = live.scores(requests, self.model.live_list == "repeat"), requests.histories.lengths > 0
@@ -178,13 +172,13 @@ class Scorer:
             self._lower_unknown(scores, requests)
         return scores.to(self.device), usable
 
-    def _lower_unknown(self, scores: Tensor, requests: Requests, value: Tensor | None = None) -> None:
+    def _lower_unknown(self, scores: Tensor, requests: Requests, value: float | None = None) -> None:
         """Items with no training event, no text, no event before the request and no place in the history go last."""
         assert self.live
-        columns = self._untrained[requests.domain]
-        if (unknown := self.live.unmet(columns + requests.span.start, requests.times)).any():
-            last = torch.from_numpy(unknown & ~requests.own_items()[:, columns])
-            scores[:, columns] = torch.where(last, _below(scores) if value is None else value, scores[:, columns])
+        columns, items = requests.candidates.holding(self._untrained[requests.domain])
+        if (unknown := ~self._known[items] & self.live.unmet(items, requests.times)).any():
+            last = unknown & ~requests.own_items()[:, columns]
+            _set_where(scores, columns, last, _below(scores) if value is None else value)
 
     def _under_rules(
         self,
@@ -208,45 +202,18 @@ class Scorer:
         return scores
 
     @torch.no_grad()
-    def _model_scores(self, histories: Sequences, domain: int, candidates: Candidates) -> tuple[Tensor, np.ndarray]:
+    def _model_scores(
+        self, histories: Sequences, domain: int, candidates: Candidates, standard: bool = False
+    ) -> tuple[Tensor, np.ndarray]:
         """With zeros for the histories and the items that the model cannot take."""
         inputs, usable = self.inputs(histories, domain)
         shape = (len(histories), candidates.width)
         if not usable.any():
             return torch.zeros(shape, device=self.device), usable
-        scores = self._predict(inputs, domain, candidates.take(usable))
-        if scores.amax().isnan():
-            raise CDSRError(f"{self.model.name} gave NaN scores. If training diverged, lower learning_rate.")
+        scores = self._of_model[domain](self.network, inputs, candidates.take(usable), standard)
         if len(scores) < shape[0]:
             scores = scores.new_zeros(shape).index_copy_(0, self._tensor(np.flatnonzero(usable)), scores)
         return scores, usable
-
-    def _predict(self, inputs: Histories, domain: int, candidates: Candidates) -> Tensor:
-        network = self.network
-        if candidates.sample is not None and self._has_vectors:
-            queries = network.query_vectors(inputs, domain)
-            return sampled_scores(queries, self._item_vectors(domain), self._tensor(candidates.sample))
-        scores = network.full_sort_predict(inputs, domain)
-        expected = (len(inputs), int(network.catalogue.sizes[domain]))
-        if scores.shape != expected:
-            raise CDSRError(f"{self.model.name} gave scores of shape {tuple(scores.shape)}, not {expected}.")
-        # Masking writes into the scores, and a view may be of the model's own weights.
-        scores = scores.clone(memory_format=torch.contiguous_format) if scores._is_view() else scores
-        return candidates.narrow(self._widened(scores, domain, 1))
-
-    def _item_vectors(self, domain: int) -> Tensor:
-        network = self.network
-        return network.once_per_evaluation(
-            ("candidates' vectors", domain), lambda: self._widened(network.item_vectors(domain), domain, 0)
-        )
-
-    def _widened(self, values: Tensor, domain: int, dim: int) -> Tensor:
-        """From the network's items of the domain to the data set's, with zeros for the others."""
-        shape = list(values.shape)
-        shape[dim] = int(self.catalogue.sizes[domain])
-        if shape[dim] == values.shape[dim]:
-            return values
-        return values.new_zeros(shape).index_copy_(dim, self._learned[domain], values)
 
 
 def _set_where(scores: Tensor, columns: np.ndarray | slice, marks: np.ndarray, value: Tensor | float) -> None:

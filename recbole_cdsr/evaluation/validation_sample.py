@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
 from recbole_cdsr.data.splits import Targets, shuffled
 from recbole_cdsr.evaluation.ranking import by_domain, metric_of_ranks, ranks_of
@@ -27,11 +26,10 @@ class Part:
     batch: EvalBatch
     requests: Requests
     handicap: Tensor
-    sampled_handicap: Tensor
 
     def ranks(self, scores: Tensor, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Of scores [..., rows, items]."""
-        scores = self.batch.candidates.take(rows).narrow(scores) + self.sampled_handicap[rows]
+        """Of scores [..., rows, width]."""
+        scores = scores + self.handicap[rows]
         return ranks_of(scores, torch.from_numpy(self.batch.columns[rows])).numpy()
 
 
@@ -46,7 +44,6 @@ class ValidationSample:
         most = np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS) // (1 + of_training)
         order = shuffled(targets.users, _MOST_OF_ONE_USER, scorer.config["eval_args"]["seed"])
         self.targets = targets.take(np.sort(order[:most]))
-        self._batches = EvalDataLoader(scorer.config, self.dataset, self.targets)
 
     def _last_trained(self) -> Targets:
         train = self.dataset.train
@@ -63,14 +60,13 @@ class ValidationSample:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def parts(self, with_model: bool = False) -> Iterator[Part]:
-        for index in range(len(self._batches)):
-            batch = self._batches.collate_fn([index])
-            requests = self.scorer.requests(
-                batch.histories, batch.domain, batch.times, with_model and not self.of_training
-            )
-            kinds = Candidates(batch.candidates.span), batch.candidates
-            yield Part(batch, requests, *(self.scorer.handicap(batch.histories, requests, kind) for kind in kinds))
+    def parts(self, with_model: bool = False, sampled: bool = True) -> Iterator[Part]:
+        """Unless `sampled`, the candidates are the whole domain in any mode."""
+        scorer, with_model = self.scorer, with_model and not self.of_training
+        whole_domains = with_model and scorer.scores_whole_domains
+        for batch in EvalDataLoader(scorer.config, self.dataset, self.targets, True, whole_domains, sampled):
+            requests = scorer.requests(batch.histories, batch.domain, batch.times, batch.candidates, with_model)
+            yield Part(batch, requests, scorer.handicap(batch.histories, requests))
 
     def by_domain(self, ranks: np.ndarray) -> dict[str, float]:
         return by_domain(self.metric, ranks, self.targets, self.dataset.catalogue)

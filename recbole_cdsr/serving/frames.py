@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.evaluation.top import top
 from recbole_cdsr.logs.columns import COLUMN
 
 
@@ -20,7 +21,7 @@ def best_of(domains: Iterable[tuple[Tensor, slice]], top_k: int) -> tuple[np.nda
     """From each domain's scores and item ids: the row, rank, item id and score of each row's best in each domain."""
     blocks = []
     for scores, span in domains:
-        best, columns = (tensor.cpu().numpy() for tensor in scores.topk(min(top_k, scores.shape[1])))
+        best, columns = (tensor.cpu().numpy() for tensor in top(scores, top_k))
         rows, places = np.nonzero(best > -np.inf)
         blocks.append((rows, places + 1, columns[rows, places] + span.start, best[rows, places].astype(np.float32)))
     joined = [np.concatenate(column) for column in zip(*blocks, strict=True)]

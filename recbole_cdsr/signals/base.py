@@ -9,32 +9,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.sequences import Sequences
+from recbole_cdsr.data.sorting import stable_order, starts_of_runs
 
 
 @dataclass(frozen=True)
 class Requests:
-    """B requests for the items of one domain, whose ids are `span`."""
+    """B requests for items of one domain."""
 
     histories: Sequences
     times: np.ndarray
     askers: np.ndarray
     """The stored user behind each request, or 0. Nobody is their own neighbour."""
     domain: int
-    span: slice
+    candidates: Candidates
     model_scores: Tensor | None = None
-    """[B, items]. A row of equal scores says nothing."""
+    """[B, width] standard scores. A row of zeros says nothing."""
 
     def __len__(self) -> int:
         return len(self.times)
 
-    def take(self, rows: np.ndarray) -> "Requests":
-        scores = None if self.model_scores is None else self.model_scores.index_select(0, torch.from_numpy(rows))
-        return Requests(self.histories.take(rows), self.times[rows], self.askers[rows], self.domain, self.span, scores)
+    def take(self, rows: np.ndarray | slice) -> "Requests":
+        scores = None if self.model_scores is None else self.model_scores[rows]
+        histories, candidates = self.histories.take(rows), self.candidates.take(rows)
+        return Requests(histories, self.times[rows], self.askers[rows], self.domain, candidates, scores)
+
+    @property
+    def span(self) -> slice:
+        return self.candidates.span
 
     @property
     def width(self) -> int:
-        return self.span.stop - self.span.start
+        return self.candidates.width
 
     @cached_property
     def rows(self) -> np.ndarray:
@@ -53,25 +60,28 @@ class Requests:
         rows = self.rows[events]
         return events, rows.searchsorted(rows, side="right") - 1 - np.arange(len(rows))
 
-    def own_items(self) -> np.ndarray:
-        """[B, items] whether the history has the item."""
-        events, marks = self.in_domain[0], np.zeros((len(self), self.width), dtype=bool)
-        marks[self.rows[events], self.histories.items[events] - self.span.start] = True
-        return marks
+    @cached_property
+    def own_candidates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """`in_domain` for the events whose items are candidates, and their places among the flattened scores."""
+        events, back = self.in_domain
+        kept, cells = self.candidates.find(self.rows[events], self.histories.items[events])
+        return events[kept], back[kept], cells
 
-    def cells(self, rows: np.ndarray, items: np.ndarray | int) -> np.ndarray:
-        """The places of these requests' items among the flattened scores."""
-        return rows * self.width + items - self.span.start
+    def own_items(self) -> np.ndarray:
+        """[B, width] whether the history has the item."""
+        marks = np.zeros((len(self), self.width), dtype=bool)
+        marks.ravel()[self.own_candidates[2]] = True
+        return marks
 
 
 class Evidence(Protocol):
     """A signal's F values for each request and item, in whatever form is cheapest."""
 
     def add_to(self, scores: Tensor, weights: Tensor) -> None:
-        """Add the values to `scores` [B, items], each times its request's weight [B, F]."""
+        """Add the values to `scores` [B, width], each times its request's weight [B, F]."""
 
     def at(self, columns: Tensor) -> Tensor:
-        """[B, F, K] the values for each request's own K items."""
+        """[B, F, K] the values for each request's own K columns."""
 
 
 class Signal(Protocol):
@@ -83,7 +93,7 @@ class Signal(Protocol):
 
 @dataclass(frozen=True)
 class DenseEvidence:
-    values: list[Tensor]  # each [B, items]
+    values: list[Tensor]  # each [B, width]
 
     def add_to(self, scores: Tensor, weights: Tensor) -> None:
         for values, weight in zip(self.values, weights.T, strict=True):
@@ -95,7 +105,7 @@ class DenseEvidence:
 
 @dataclass(frozen=True)
 class SparseEvidence:
-    """`values` [F, N] of N cells, in rising order. All other cells have zeros."""
+    """`values` [F, N] of N cells, row after row. All other cells have zeros, as has any copy of a cell but its last."""
 
     cells: np.ndarray
     values: np.ndarray
@@ -109,13 +119,46 @@ class SparseEvidence:
         np.add.at(scores.numpy().reshape(-1), self.cells, weighed)
 
     def at(self, columns: Tensor) -> Tensor:
-        places = np.zeros(len(columns) * self.width, dtype=np.int32)
-        places[self.cells] = np.arange(1, len(self.cells) + 1)
-        found = np.take_along_axis(places.reshape(len(columns), -1), columns.numpy(), axis=1)
-        return torch.from_numpy(np.pad(self.values, ((0, 0), (1, 0)))[:, found]).transpose(0, 1)
+        if not len(self.cells):
+            return torch.zeros(len(columns), len(self.values), columns.shape[1])
+        wanted = columns.numpy() + np.arange(len(columns))[:, None] * self.width
+        places = _last_places(self.cells, len(columns) * self.width)[wanted]
+        is_here = self.cells.take(places, mode="clip") == wanted
+        return torch.from_numpy(self.values.take(places, axis=1, mode="clip") * is_here).transpose(0, 1)
 
 
-def sums_by_cell(cells: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct cells, and [F, distinct] the sums of `weights` [F, cells] over each."""
-    distinct, groups = np.unique(cells, return_inverse=True)
-    return distinct, np.array([np.bincount(groups, each, len(distinct)) for each in weights], dtype=np.float32)
+@dataclass(frozen=True)
+class JoinedEvidence:
+    parts: list[DenseEvidence | SparseEvidence]
+
+    def add_to(self, scores: Tensor, weights: Tensor) -> None:
+        for part, own in zip(self.parts, weights.split([len(part.values) for part in self.parts], dim=1), strict=True):
+            part.add_to(scores, own)
+
+    def at(self, columns: Tensor) -> Tensor:
+        return torch.cat([part.at(columns) for part in self.parts], dim=1)
+
+
+def _last_places(cells: np.ndarray, size: int) -> np.ndarray:
+    """Where each cell comes last. The others' entries are never written, so they cost nothing and hold anything."""
+    places = np.empty(size, dtype=np.int32)
+    places[cells] = np.arange(len(cells), dtype=np.int32)
+    return places
+
+
+def summed_in_place(cells: np.ndarray, weights: np.ndarray, requests: Requests) -> np.ndarray:
+    """`weights` [F, N], with each cell's sum in its last place, and zeros in its others."""
+    lasts = _last_places(cells, len(requests) * requests.width).take(cells)
+    copies = np.flatnonzero(lasts != np.arange(len(cells), dtype=np.int32))
+    lasts = lasts[copies].astype(np.intp)
+    for own in weights:
+        np.add.at(own, lasts, own[copies])
+        own[copies] = 0
+    return weights
+
+
+def sums_by_key(keys: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct keys, rising, and the sum of each one's weights."""
+    order = stable_order(keys)
+    starts = starts_of_runs(keys := keys[order])
+    return keys[starts], np.bincount(starts.cumsum() - 1, weights[order]).astype(np.float32)

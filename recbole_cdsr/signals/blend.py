@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.sequences import offsets_of
+from recbole_cdsr.data.sorting import starts_of_runs
 from recbole_cdsr.signals.base import Evidence, Requests, Signal
 from recbole_cdsr.signals.facts import Facts
 from recbole_cdsr.signals.weights import Weights
 
-_CELLS_AT_ONCE, _STEP_CELLS_AT_ONCE = 2**21, 2**19
+_ROWS_AT_ONCE, _CELLS_AT_ONCE, _STEP_CELLS_AT_ONCE = 64, 2**21, 2**19
 
 
 @dataclass(frozen=True)
@@ -43,23 +44,26 @@ class Blend:
         self.defaults = np.concatenate([signal.defaults for signal in signals.values()])
         self.default_weights = Weights.constant(self.defaults, facts.count)
 
-    def cases(self, requests: Requests, chosen: np.ndarray) -> Iterator[tuple[np.ndarray, Case]]:
+    def cases(self, requests: Requests, chosen: np.ndarray) -> Iterator[tuple[np.ndarray | slice, Case]]:
         """The chosen rows in order of time, so few at once that their scores and trends take little memory."""
         order, timeline = chosen[requests.times[chosen].argsort(kind="stable")], self.facts.timeline
-        steps = requests.times[order] // timeline.clock.step if timeline else np.zeros(len(order))
-        changes, start = np.cumsum(np.diff(steps, prepend=steps[:1]) != 0), 0
+        is_whole = requests.candidates.sample is None
+        steps = requests.times[order] // timeline.clock.step if timeline and is_whole else np.zeros(len(order))
+        changes, start = np.cumsum(starts_of_runs(steps)), 0
+        most = min(_ROWS_AT_ONCE, 1 + _CELLS_AT_ONCE // requests.width)
         while start < len(order):
             end = changes.searchsorted(changes[start] + _STEP_CELLS_AT_ONCE // requests.width, side="right")
-            rows = order[start : min(end, start + 1 + _CELLS_AT_ONCE // requests.width)]
-            part = requests if len(requests) == 1 else requests.take(rows)
+            own = order[start : min(end, start + most)]
+            rows = slice(int(own[0]), int(own[-1]) + 1) if (np.diff(own) == 1).all() else own  # a slice copies nothing
+            part = requests.take(rows)
             evidence = {name: signal(part) for name, signal in self.signals.items()}
             is_silent = "model" in self.signals and part.model_scores is None
             yield rows, Case(self.facts(part, is_silent), evidence, self.places, requests.width)
-            start += len(rows)
+            start += len(own)
 
     def scores(self, requests: Requests, weights: Weights) -> Tensor:
         """The rows of empty histories are left for the caller to fill."""
         scores = torch.empty(len(requests), requests.width)
         for rows, case in self.cases(requests, np.flatnonzero(requests.histories.lengths)):
-            scores.numpy()[rows] = case.scores(weights.of(case.facts)).numpy()
+            scores[rows] = case.scores(weights.of(case.facts))
         return scores

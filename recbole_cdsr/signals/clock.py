@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from recbole_cdsr.data.sorting import distinct
 from recbole_cdsr.datasets.atomic import NANOSECONDS
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
 
@@ -30,7 +31,7 @@ class Clock:
     def of(times: np.ndarray) -> "Clock | None":
         """None where the times are counters, or nearly all the same."""
         low, high = np.quantile(times, _BULK, method="nearest")
-        moments = np.unique(times[(times >= low) & (times <= high)])
+        moments = distinct(times[(times >= low) & (times <= high)])
         if high < CALENDAR_FROM_SECONDS * NANOSECONDS or len(moments) < _FEWEST_MOMENTS:
             return None
         # A log of dates says nothing of hours.

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.signals.base import Requests, sums_by_cell
+from recbole_cdsr.signals.base import Requests, sums_by_key
 from recbole_cdsr.signals.repeats import by_recency
 from recbole_cdsr.signals.timeline import Timeline
-from recbole_cdsr.signals.trend import DecayedCounts, stretches
+from recbole_cdsr.signals.trend import DecayedCounts, sharing_counts
 
 _LEAST_COUNT, _ABOVE_ANY_TREND = 1e-300, 32.0
 
@@ -22,17 +22,17 @@ class TrendingList:
     def __call__(self, requests: Requests) -> Tensor:
         scores = torch.empty(len(requests), requests.width)
         if not self.counts:
-            return scores.copy_(self.popularity[requests.span].clamp(min=_LEAST_COUNT).log())
-        for rows, step in stretches(requests, self.counts.timeline.clock.step):
-            scores[rows] = torch.mul(*self.counts.at(requests.domain, step)).clamp_(min=_LEAST_COUNT).log_().float()
+            counts = requests.candidates.narrow(self.popularity[None, requests.span])
+            return scores.copy_(counts.clamp(min=_LEAST_COUNT).log())
+        for rows in sharing_counts(requests, self.counts.timeline.clock.step):
+            scores[rows] = self.counts(requests.take(rows), np.float64)[0].clamp_(min=_LEAST_COUNT).log_().float()
         return scores
 
 
 def with_own_items_first(trending: Tensor, requests: Requests, half_life: float) -> Tensor:
     """Each history's items go above all others, by their count, which halves over so many of the history's events."""
-    events, back = requests.in_domain
-    events, back = (array[requests.histories.can_be_target[events]] for array in (events, back))
-    cells = requests.cells(requests.rows[events], requests.histories.items[events])
-    cells, (counts,) = sums_by_cell(cells, by_recency(back, np.array([half_life])))
+    events, back, cells = requests.own_candidates
+    had = requests.histories.can_be_target[events]
+    cells, counts = sums_by_key(cells[had], by_recency(back[had], np.array([half_life]))[0])
     trending.numpy().reshape(-1)[cells] = _ABOVE_ANY_TREND + np.log1p(counts * 2.0**32)
     return trending

@@ -96,8 +96,8 @@ def _timeline(dataset: CDSRDataset, clock: Clock, all_events: bool) -> Timeline:
 class Live:
     """Signals count training events alone, or with `all_events` the held-out ones too."""
 
-    def __init__(self, dataset: CDSRDataset, state: SignalState, all_events: bool, known_to_model: np.ndarray) -> None:
-        self.state, self.dataset, self._known_to_model = state, dataset, known_to_model
+    def __init__(self, dataset: CDSRDataset, state: SignalState, all_events: bool) -> None:
+        self.state, self.dataset = state, dataset
         self.timeline = _timeline(dataset, state.clock, all_events) if state.clock else None
         self.trending = self.trending_list(state.trend_half_life)
         self.blend = None
@@ -111,7 +111,7 @@ class Live:
 
     def _signal(self, name: str) -> Signal:
         if name == "model":
-            return ModelScore(self.dataset.popularity > 0, self._known_to_model)
+            return ModelScore()
         if name == "text":
             catalogue = self.dataset.catalogue
             assert self.dataset.item_text
@@ -131,7 +131,7 @@ class Live:
         return with_own_items_first(trending, requests, self.state.repeat_half_life) if own_items_first else trending
 
     def unmet(self, items: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """[times, items] whether the signals know of no event with the item before the time."""
+        """Whether the signals know of no event with an item before a time, for items [B or 1, n] and B times."""
         if not self.timeline:
-            return np.ones((len(times), len(items)), dtype=bool)
+            return np.ones((len(times), items.shape[1]), dtype=bool)
         return self.timeline.first_times[items] >= times[:, None]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recbole_cdsr.data.dataloader import HISTORY_REACH
-from recbole_cdsr.signals.base import Requests, SparseEvidence, sums_by_cell
+from recbole_cdsr.signals.base import Requests, SparseEvidence, summed_in_place
 from recbole_cdsr.signals.timeline import Timeline
 
 HALF_LIVES = np.array([1, 4, 16, 64, 1024])  # in the history's events of the domain
@@ -30,7 +30,7 @@ class Repeats:
         self.defaults = np.array([3.0, *[0.5] * len(HALF_LIVES), *of_types, *[0.0] * in_time])
 
     def __call__(self, requests: Requests) -> SparseEvidence:
-        timeline, histories, (events, back) = self.timeline, requests.histories, requests.in_domain
+        timeline, histories, (events, back, cells) = self.timeline, requests.histories, requests.own_candidates
         rows, recency = requests.rows[events], by_recency(back, HALF_LIVES)
         ages = requests.times[rows] - histories.times[events]
         # Where seen items are excluded, no weight has been fitted on one.
@@ -43,10 +43,9 @@ class Repeats:
         if timeline:
             decayed = np.exp2(-np.clip(ages / timeline.clock.step / self.half_lives[:, None], 0, 60))
             columns += [column * (back < HISTORY_REACH) for column in (*decayed * earlier, had & ~earlier)]
-        cells, sums = sums_by_cell(requests.cells(rows, histories.items[events]), np.array(columns))
+        sums = summed_in_place(cells, np.array(columns, dtype=float), requests).astype(np.float32)
         values = np.vstack([sums[0] > 0, np.log1p(sums[1:])])
         if timeline:
-            rows, places = np.divmod(cells, requests.width)
-            starts, ends = timeline.by_item.before(places + requests.span.start, timeline.ticks(requests.times)[rows])
+            starts, ends = timeline.by_item.before(histories.items[events], timeline.ticks(requests.times)[rows])
             values = np.vstack([values, np.log1p(ends - starts, dtype=np.float32) * values[0] / 2])
         return SparseEvidence(cells, values, requests.width)

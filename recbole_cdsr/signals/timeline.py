@@ -5,21 +5,29 @@ from functools import cached_property
 import numpy as np
 
 from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of
+from recbole_cdsr.data.sorting import stable_order
 from recbole_cdsr.signals.clock import Clock
 
 
 class Grouped:
     """Events by group, each group in order of time. `events` are their positions in the timeline's sequences."""
 
-    def __init__(self, groups: np.ndarray, count: int, ticks: np.ndarray, tick_count: int) -> None:
-        self.stride, self.offsets = tick_count + 1, offsets_of(np.bincount(groups, minlength=count))
-        keys = groups * self.stride + ticks
-        self.events = keys.argsort(kind="stable")
-        self.keys = keys[self.events]
+    def __init__(self, groups: np.ndarray, count: int, in_time: np.ndarray, ticks: np.ndarray, tick_count: int) -> None:
+        """`in_time` has all the events in order of time."""
+        sizes = np.bincount(groups, minlength=count)
+        self.stride, self.offsets = tick_count + 1, offsets_of(sizes)
+        self.events = in_time.take(stable_order(groups.take(in_time)))
+        self.keys = (np.arange(count) * self.stride).repeat(sizes)
+        self.keys += ticks.take(self.events)
 
     def before(self, groups: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each group's events before its tick start and end in `events`."""
-        return self.offsets[groups], self.keys.searchsorted(groups * self.stride + ticks)
+        starts, ends = self.offsets[groups], self.offsets[groups + 1]
+        if len(searched := np.flatnonzero(ticks < self.stride - 1)):
+            keys = groups[searched] * self.stride + ticks[searched]
+            order = stable_order(keys)  # searches that are in order stay in the processor's cache
+            ends[searched[order]] = self.keys.searchsorted(keys[order])
+        return starts, ends
 
 
 class Timeline:
@@ -31,6 +39,8 @@ class Timeline:
     def __init__(self, sequences: Sequences, catalogue: Catalogue, clock: Clock) -> None:
         self.sequences, self.catalogue, self.clock, self.rows = sequences, catalogue, clock, sequences.rows
         self.moments, self._ticks = np.unique(sequences.times, return_inverse=True)
+        self._in_time = stable_order(self._ticks).astype(np.int32)
+        self._ticks = self._ticks.astype(np.int32)
         self._steps = self.moments // clock.step
         self._readings = offsets_of(np.minimum(np.diff(self._steps), clock.silence))
 
@@ -50,7 +60,7 @@ class Timeline:
         return self._readings.searchsorted(readings)
 
     def _grouped(self, groups: np.ndarray, count: int) -> Grouped:
-        return Grouped(groups, count, self._ticks, len(self.moments))
+        return Grouped(groups, count, self._in_time, self._ticks, len(self.moments))
 
     @cached_property
     def by_item(self) -> Grouped:

@@ -39,10 +39,13 @@ def beside_baselines(
         model.signal_state = state
         return Scorer(config, dataset, model)
 
-    calibration = Calibration(scorer_of("Repeat"))
     # A run with signals has chosen the trend's half-life in the same way.
-    state = replace(scorer.live.state, signals=(), weights=None) if scorer.live else calibration.with_trend_half_life()
-    state = calibration.with_repeat_half_life(state) if "Repeat" in names else state
+    if scorer.live:
+        state = replace(scorer.live.state, signals=(), weights=None)
+    else:
+        state = Calibration(scorer_of("Trending")).with_trend_half_life()
+    if "Repeat" in names and not all(dataset.exclude_seen):
+        state = Calibration(scorer_of("Repeat", state)).with_repeat_half_life(state)
     for name in names:
         is_trending = name == "Repeat" and all(dataset.exclude_seen)
         ranks[name] = ranks["Trending"] if is_trending else evaluate_targets(scorer_of(name, state), targets).ranks

@@ -1,0 +1,28 @@
+"""Orders of large arrays, by way of NumPy's plain sort, which is many times as fast as its stable one."""
+
+import numpy as np
+
+
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """`keys.argsort(kind="stable")`, for whole numbers that are not negative."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        return keys.argsort(kind="stable")
+    packed = np.left_shift(keys, bits, dtype=np.int64)
+    packed |= np.arange(len(keys))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def starts_of_runs(values: np.ndarray) -> np.ndarray:
+    """Marks the first value, and each that differs from the one before."""
+    marks = np.ones(len(values), dtype=bool)
+    np.not_equal(values[1:], values[:-1], out=marks[1:])
+    return marks
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique`, which hashes, and is slow where most values differ."""
+    values = np.sort(values)
+    return values[starts_of_runs(values)]
