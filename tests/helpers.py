@@ -7,7 +7,7 @@ from recbole_cdsr.cli import main
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.results import evaluate_splits
@@ -32,11 +32,23 @@ def random_histories(seed, users, sizes, longest=12):
     return [*histories, [1, 2, 3]]  # one user keeps to the first domain
 
 
+def random_relations(items, kinds=5):
+    """One triple for each item, on average. The three entities that follow the items are no item."""
+    random = np.random.default_rng(0)
+    ends = random.integers(1, items + 4, (2, items))
+    triples = {"head_id": ends[0], "relation_id": np.arange(items) % kinds, "tail_id": ends[1]}
+    ids = np.arange(1, items + 1)
+    links = pd.DataFrame({"item_id": [f"i{n}" for n in ids], "entity_id": ids})
+    return Relations(pd.DataFrame(triples).astype(str), links.astype(str))
+
+
 def setup(histories, sizes, model="ABXI", **settings):
     """A config and a data set. All events train unless the settings name a split."""
     values = {"eval_args.split": "none", "embedding_size": 8, "use_gpu": False, **settings}
     config = LayeredConfig(find_model(model), "test", values)
-    return config, CDSRDataset(config, tables_of(histories, sizes))
+    tables = tables_of(histories, sizes)
+    tables.relations = random_relations(sum(sizes)) if config.model_class.needs_relations else None
+    return config, CDSRDataset(config, tables)
 
 
 class Fixed(CDSRModel):

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 
 OUR_MODELS = ["ABXI", "ABXIPlus", "CA-CDSR", "C2DSR", "SASRec", "GRU4Rec", "BERT4Rec", "PiNet", "Tri-CDR"]
+OUR_MODELS += ["CD-SASRec", "CD-ASR", "MGCL", "DREAM", "MIFN", "NCF", "CoNet"]
 
 
 def padded(batch, values):

@@ -60,6 +60,41 @@ class TestPiNet(ModelContract):
     settings = FAST
 
 
+class TestCDSASRec(ModelContract):
+    model = "CD-SASRec"
+    settings = FAST
+
+
+class TestCDASR(ModelContract):
+    model = "CD-ASR"
+    settings = FAST
+
+
+class TestMGCL(ModelContract):
+    model = "MGCL"
+    settings = FAST
+
+
+class TestDREAM(ModelContract):
+    model = "DREAM"
+    settings = FAST
+
+
+class TestMIFN(ModelContract):
+    model = "MIFN"
+    settings = FAST
+
+
+class TestNCF(ModelContract):
+    model = "NCF"
+    settings = FAST
+
+
+class TestCoNet(ModelContract):
+    model = "CoNet"
+    settings = FAST
+
+
 class TestPop(ModelContract):
     model = "Pop"
     settings = {}

@@ -6,7 +6,7 @@ dropout_prob: 0.2
 attn_dropout_prob: 0.2
 pretrain_share: 0.5
 loss_type: pair
-train_neg_sample_args: {sample_num: 1}
+train_neg_sample_args: {sample_num: 1, shared_by: 1}
 score_scale: 5
 contrast_weight: 1
 pair_weights: [1, 1, 1]

@@ -17,7 +17,20 @@ from recbole_cdsr.data.splits import SplitEvents, Targets, shuffled
 from recbole_cdsr.data.text import OWN_VECTORS, ItemText, has_content
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.named import open_dataset
+from recbole_cdsr.datasets.relations import find_relations
 from recbole_cdsr.errors import CDSRError, option
+
+
+def attach_relations(config: Config, tables: Tables) -> None:
+    """If the model needs them. They then go wherever these tables go: to other processes, and into the run."""
+    if config.model_class.needs_relations and not tables.relations:
+        folder = Path(config["data_path"], config["dataset"])
+        tables.relations = find_relations(config["model"], tables, folder, config.settings)
+
+
+def relations_fingerprint(config: Config, tables: Tables) -> str:
+    """Empty for a model that reads none."""
+    return tables.relations.fingerprint if config.model_class.needs_relations and tables.relations else ""
 
 
 class CDSRDataset(SplitEvents, RecBoleFields):
@@ -25,6 +38,7 @@ class CDSRDataset(SplitEvents, RecBoleFields):
 
     def __init__(self, config: Config, tables: Tables | None = None, split: Any = None) -> None:
         tables = tables or open_dataset(config["dataset"], Path(config["data_path"]), config.settings)
+        attach_relations(config, tables)
         split = split or config["eval_args"]["split"]
         SplitEvents.__init__(self, tables, split)
         Dataset.__init__(self, config)

@@ -8,6 +8,7 @@ import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,27 @@ _ROWS_PER_WRITE = 1_000_000
 _ROWS_PER_HASH = 50_000
 
 
+@dataclass(frozen=True)
+class Relations:
+    """A knowledge graph in the user's own ids, so that it fits any state of the catalogue."""
+
+    triples: pd.DataFrame  # head_id, relation_id, tail_id
+    links: pd.DataFrame  # item_id, entity_id, and perhaps domain
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for frame in (self.triples, self.links):
+            _hash_columns(digest, frame)
+        return digest.hexdigest()
+
+
+def _hash_columns(digest: Any, frame: pd.DataFrame) -> None:
+    for name, column in frame.items():
+        for start in range(0, len(column), _ROWS_PER_HASH):
+            digest.update(json.dumps([name, column.iloc[start : start + _ROWS_PER_HASH].tolist()]).encode())
+
+
 @dataclass
 class Tables:
     """A data set in memory.
@@ -60,15 +82,15 @@ class Tables:
     """The user's own, as float32 [items, width]. An item without one has zeros."""
     filtered_out: pd.DataFrame | None = None
     """During a build, the items of which the filters left no event. It is not stored."""
+    relations: Relations | None = None
+    """They are read only for a model that needs them, and so have a fingerprint of their own."""
 
     def fingerprint(self) -> str:
         """A hash of the content, the same wherever and however it is stored."""
         digest = hashlib.sha256(json.dumps([self.domains, list(self.users), list(self.items["item_id"])]).encode())
         for column in (self.items["domain"], *(self.events[name] for name in sorted(self.events))):
             digest.update(np.ascontiguousarray(column, dtype="<i8").data)
-        for name, column in self.items.drop(columns=["domain", "item_id"]).items():
-            for start in range(0, len(column), _ROWS_PER_HASH):
-                digest.update(json.dumps([name, column.iloc[start : start + _ROWS_PER_HASH].tolist()]).encode())
+        _hash_columns(digest, self.items.drop(columns=["domain", "item_id"]))
         if "event" in self.events:
             digest.update(json.dumps([self.manifest[key] for key in _EVENT_TYPES]).encode())
         if self.vectors is not None:
@@ -159,6 +181,10 @@ def _write_events(tables: Tables, path: Path) -> None:
             file.write("\n".join(pc.binary_join_element_wise(*columns.values(), "\t").to_pylist()) + "\n")
 
 
+def _write_tokens(frame: pd.DataFrame, path: Path) -> None:
+    frame.add_suffix(":token").to_csv(path, sep="\t", index=False, quoting=csv.QUOTE_NONE, lineterminator="\n")
+
+
 def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
     """Store the data set whole, or leave the folder as it was. False if one exists and `replace` is not given."""
     staging, retired = (folder.with_name(f".{folder.name}{suffix}") for suffix in (PARTIAL_SUFFIX, ".replaced"))
@@ -171,12 +197,10 @@ def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
         try:
             _write_events(tables, staging / f"{folder.name}.inter")
             catalogue = {
-                "item_id:token": tables.items["item_id"],
-                "domain:token": np.array(tables.domains, dtype=object)[tables.items["domain"]],
+                "item_id": tables.items["item_id"],
+                "domain": np.array(tables.domains, dtype=object)[tables.items["domain"]],
             }
-            pd.DataFrame(catalogue).to_csv(
-                staging / f"{folder.name}.item", sep="\t", index=False, quoting=csv.QUOTE_NONE, lineterminator="\n"
-            )
+            _write_tokens(pd.DataFrame(catalogue), staging / f"{folder.name}.item")
             # An atomic file cannot hold a tab or a line break.
             further = tables.items.drop(columns=["domain", "item_id"])
             if len(further.columns):
@@ -193,6 +217,9 @@ def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
             write_json(
                 staging / MANIFEST, manifest | {CHECKSUMS: checksums | {"protocol": _protocol_checksum(manifest)}}
             )
+            if tables.relations:  # with no checksums, since these files are the user's to change
+                _write_tokens(tables.relations.triples, staging / f"{folder.name}.kg")
+                _write_tokens(tables.relations.links, staging / f"{folder.name}.link")
             if exists(folder):
                 shutil.rmtree(retired, ignore_errors=True)
                 folder.rename(retired)

@@ -3,11 +3,23 @@
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.datasets.atomic import NANOSECONDS, Tables
+from recbole_cdsr.datasets.atomic import NANOSECONDS, Relations, Tables
 
 DEMO_USERS = 1000
 _DAY = 86_400
 _START = 1_704_067_200  # 2024-01-01
+
+
+def _planted_relations(items: pd.DataFrame, topics: int, items_per_topic: int) -> Relations:
+    """An item has a topic, is viewed with the next of that topic, and is bought with its like in the next domain."""
+    rows, ids = np.arange(len(items)), items["item_id"].to_numpy()
+    tails = {
+        "topic": [f"topic-{topic:02}" for topic in rows // items_per_topic % topics],
+        "also_viewed": ids[np.roll(rows.reshape(-1, items_per_topic), -1, axis=1).flatten()],
+        "also_bought": np.roll(ids, -topics * items_per_topic),
+    }
+    triples = [pd.DataFrame({"head_id": ids, "relation_id": name, "tail_id": tail}) for name, tail in tails.items()]
+    return Relations(pd.concat(triples, ignore_index=True), pd.DataFrame({"item_id": ids, "entity_id": ids}))
 
 
 def generate_demo(
@@ -45,10 +57,12 @@ def generate_demo(
         for topic in range(topics)
         for number in range(items_per_topic)
     ]
+    catalogue = pd.DataFrame(items, columns=["domain", "item_id"])
     return Tables(
         list(domains),
         pd.Index([f"u{user:04}" for user in range(users)]),
-        pd.DataFrame(items, columns=["domain", "item_id"]),
+        catalogue,
         pd.DataFrame(rows, columns=["user", "item", "time"]),
         {"description": "Synthetic data, generated from a fixed seed.", "settings": {}, "ties": {"order": "file"}},
+        relations=_planted_relations(catalogue, topics, items_per_topic),
     )

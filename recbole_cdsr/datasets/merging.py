@@ -129,7 +129,7 @@ def _numbered_events(tables: Tables, columns: dict[str, Any]) -> tuple[Tables, p
             old["event"]
         ]
         new["event"] = event_types.type_codes(columns["event"], manifest)
-    return Tables(tables.domains, users, items, old, manifest, vectors), new
+    return replace(tables, users=users, items=items, events=old, manifest=manifest, vectors=vectors), new
 
 
 def _in_order(tables: Tables, events: pd.DataFrame) -> Tables:

@@ -87,6 +87,8 @@ class CDSRModel(SequentialRecommender):
     """True for a model whose ItemEncoders may read items' text."""
     scores_new_items: ClassVar[bool] = False
     """True if its scores also come from them, so that text alone gives an item a place."""
+    needs_relations: ClassVar[bool] = False
+    """True for a model that reads `dataset.tables.relations`."""
     reconstructed: ClassVar[bool] = False
     """True for a model that was built from a description, without its authors' code or equations."""
     domain_count: ClassVar[int | None] = None

@@ -26,14 +26,17 @@ class _SASBlock(nn.Module):
         self.dropout = Dropout(settings.dropout_prob)
         self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), self.dropout, Linear(width, width))
 
-    def forward(self, x: Tensor, packing: Packing, last_only: bool) -> Tensor:
+    def forward(self, x: Tensor, context: Tensor, packing: Packing, last_only: bool) -> Tensor:
         queries = self.query_norm(x.index_select(0, packing.last) if last_only else x)
-        hidden = self.norm(queries + self.attention(queries, x, packing, last_only))
+        hidden = self.norm(queries + self.attention(queries, context, packing, last_only))
         return self.dropout.added_to(hidden, self.feed_forward(hidden))
 
 
 class SASEncoder(nn.Module):
     """SASRec's self-attention stack."""
+
+    attends_to_inputs = False
+    """Whether every block's keys and values are the stack's inputs, in place of the block's own."""
 
     def __init__(self, settings: SASSettings, max_length: int, causal: bool = True) -> None:
         super().__init__()
@@ -41,14 +44,16 @@ class SASEncoder(nn.Module):
         self.position_embedding = embedding_table(max_length, settings.embedding_size)
         self.dropout = Dropout(settings.dropout_prob)
         self.blocks = nn.ModuleList(_SASBlock(settings, causal) for _ in range(settings.n_layers))
-        self.norm = nn.LayerNorm(settings.embedding_size)
+        self.norm: nn.Module = nn.LayerNorm(settings.embedding_size)
 
     def forward(self, vectors: Tensor, packing: Packing, last_only: bool = False) -> Tensor:
         if not len(vectors):
             return vectors
-        hidden = self.dropout(self.position_embedding(getattr(packing, self.positions)).add(vectors, alpha=self.scale))
+        positions = self.position_embedding(getattr(packing, self.positions))
+        hidden = inputs = self.dropout(positions.add(vectors, alpha=self.scale))
         for block in self.blocks:
-            hidden = block(hidden, packing, last_only and block is self.blocks[-1])
+            context = inputs if self.attends_to_inputs else hidden
+            hidden = block(hidden, context, packing, last_only and block is self.blocks[-1])
         return self.norm(hidden)
 
 

@@ -17,7 +17,7 @@ from recbole_cdsr.model.graph import shared_graphs
 
 _ABILITIES = (
     *("takes_new_histories", "needs_training", "depends_on_seed", "domain_count", "train_loader"),
-    *("takes_text", "scores_new_items"),
+    *("takes_text", "scores_new_items", "needs_relations", "reconstructed"),
 )
 
 

@@ -18,9 +18,9 @@ import safetensors.numpy
 from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.dataset import CDSRDataset, relations_fingerprint
 from recbole_cdsr.data.text import ItemText
-from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
@@ -139,10 +139,11 @@ class RunFolder:
     def start(self, config: LayeredConfig, dataset: CDSRDataset, inherited: SignalState | None = None) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
         tables, fingerprint = dataset.tables, dataset.tables.fingerprint()
-        name = name_in_settings(config.model_class)
+        name, related = name_in_settings(config.model_class), relations_fingerprint(config, tables)
         settings = {"model": name, "dataset": config["dataset"], **config.settings, "run_dir": None}
         if self.started:
             self.check_same(config, fingerprint)
+            self.check_same_relations(config, tables)
             dataset.exclude_seen = dataset.seen_rule(
                 config["exclude_seen"] if self.seen_rule is None else self.seen_rule
             )
@@ -160,6 +161,7 @@ class RunFolder:
                 "exclude_seen": protocol_of(config, dataset)["exclude_seen"],
                 "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
             }
+            manifest |= {"relations_fingerprint": related} if related else {}
             write_json(self.manifest_file, manifest | ({"signals": inherited.as_json()} if inherited else {}))
         if not self.settings_file.exists():
             if not self._began_with(settings):
@@ -175,6 +177,8 @@ class RunFolder:
             "items": tables.items,
             "events": tables.events,
         }
+        if related and tables.relations:
+            frames |= {"triples": tables.relations.triples, "links": tables.relations.links}
         for name, frame in frames.items():
             with replacing(self.path / "data" / f"{name}.parquet") as scratch:
                 frame.to_parquet(scratch, compression="zstd")
@@ -191,6 +195,13 @@ class RunFolder:
             raise CDSRError(
                 f"The data set '{config['dataset']}' has changed since the run in {self.path} started: its events or "
                 f"items differ, so the saved weights no longer fit its ids. {advice}"
+            )
+
+    def check_same_relations(self, config: LayeredConfig, tables: Tables) -> None:
+        if relations_fingerprint(config, tables) != self.manifest.get("relations_fingerprint", ""):
+            raise CDSRError(
+                f"The .kg or .link file of '{config['dataset']}' has changed since the run in {self.path} started. "
+                "Use another run_dir for a new run."
             )
 
     def save_weights(self, content: bytes) -> str:
@@ -234,7 +245,11 @@ class RunFolder:
             )
             vectors = safetensors.numpy.load_file(self.vectors_file)["vectors"] if self.vectors_file.exists() else None
             tables = Tables(manifest["domains"], pd.Index(users["user_id"]), items, events, manifest["data"], vectors)
-            if tables.fingerprint() != manifest["data_fingerprint"]:
+            if related := manifest.get("relations_fingerprint"):
+                frames = (pd.read_parquet(self.path / "data" / f"{name}.parquet") for name in ("triples", "links"))
+                tables.relations = Relations(*frames)
+            found = tables.fingerprint(), tables.relations and tables.relations.fingerprint
+            if found != (manifest["data_fingerprint"], related):
                 raise ValueError("it does not match the fingerprint in run.json")
         except (OSError, ValueError, KeyError, pa.ArrowException, safetensors.SafetensorError) as error:
             raise CDSRError(f"{self.path / 'data'} is damaged: {error}") from None

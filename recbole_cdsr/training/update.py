@@ -97,6 +97,11 @@ def check_updatable(model: CDSRModel) -> None:
             "which weights belong to which item. For a model of your own, the page 'Add a model' shows how to use one. "
             "Otherwise build a data set with all the events, and train from nothing."
         )
+    if not model.takes_new_histories:
+        raise CDSRError(
+            f"{model.name} cannot be updated: it has weights for each user. Build a data set with all the events, and "
+            "train from nothing."
+        )
 
 
 def continue_run(

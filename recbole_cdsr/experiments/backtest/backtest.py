@@ -10,7 +10,7 @@ import numpy as np
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Natural
-from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.dataset import CDSRDataset, attach_relations, relations_fingerprint
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import open_dataset
@@ -74,10 +74,13 @@ def backtest(
     plan = planned_runs(_for_replay(described, folder.mode), overrides, files, folder.stored_settings)
     name, config = plan[0].config["dataset"], plan[0].config
     tables = open_dataset(name, Path(config["data_path"]), config.settings)
+    for run in plan:
+        attach_relations(run.config, tables)
+    fingerprint = tables.fingerprint() + max(relations_fingerprint(run.config, tables) for run in plan)
     schedule = schedule_of(tables, start, every, end, options.update_epochs)
     _check_periods(tables, schedule)
     protocol = _shared_protocol(plan, before(tables, schedule.edges[1]), schedule)
-    with folder.held_for(plan, schedule, {"dataset": name, "data_fingerprint": tables.fingerprint(), **protocol}):
+    with folder.held_for(plan, schedule, {"dataset": name, "data_fingerprint": fingerprint, **protocol}):
         missing = {path / run.path: run.config for run in plan if not ReplayFolder(path / run.path, schedule).finished}
         if missing:
             counts = len(schedule.ranked), len(missing), len({run.path for run in plan})

@@ -30,6 +30,7 @@ def before(tables: Tables, moment: int) -> Tables:
         events.assign(**numbers).reset_index(drop=True),
         manifest,
         None if tables.vectors is None else tables.vectors[kept["item"]],
+        relations=tables.relations,
     )
 
 

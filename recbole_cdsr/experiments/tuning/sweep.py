@@ -11,6 +11,7 @@ from pydantic import Field
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import Count, validated
+from recbole_cdsr.data.dataset import relations_fingerprint
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.experiments.cluster import ClusterOptions, Job, ray_session
 from recbole_cdsr.experiments.settings import continued, model_entry, plain
@@ -70,7 +71,8 @@ def tune(
         raise CDSRError("A sweep needs validation targets, and this split has none.")
     count = plan if isinstance(plan, int) else len(plan)
     grace = (options.grace_epochs or max(1, config["epochs"] // 3)) if options.scheduler == "asha" else None
-    description = {"model": config["model"], "dataset": name, "data_fingerprint": data.tables.fingerprint()}
+    fingerprint = data.tables.fingerprint() + relations_fingerprint(config, data.tables)
+    description = {"model": config["model"], "dataset": name, "data_fingerprint": fingerprint}
     description |= {"space": entries, "search": search, "trials": count, "grace_epochs": grace, **config.settings}
 
     with exclusive(folder.path):

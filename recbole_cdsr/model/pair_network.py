@@ -1,0 +1,119 @@
+"""What NCF and CoNet share: a network scores a user's vector beside an item's, and order is ignored."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Annotated, Any, ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.config.settings import ListOf, Width
+from recbole_cdsr.data.batch import Histories, TrainBatch
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.model.base import CDSRModel, EmbeddingSettings, NegativeSampling, embedding_table
+from recbole_cdsr.model.footprint import Footprint
+from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.model.kernels import Dropout, linear
+from recbole_cdsr.model.rows import rows_of
+
+_PAIRS_PER_CHUNK = 2**13  # so that the hidden layers stay in the cache
+
+Layers = list[tuple[Tensor, Tensor]]  # the weight and the bias of each, with a ReLU between them
+
+
+class PairNetworkSettings(EmbeddingSettings):
+    mlp_hidden_size: Annotated[ListOf[Width], Field(min_length=1, max_length=16)]
+    """The widths of the hidden layers."""
+    train_neg_sample_args: NegativeSampling
+
+
+def linear_layers(widths: list[int], bias: bool = True) -> nn.ModuleList:
+    layers = [nn.Linear(*pair, bias=bias) for pair in pairwise(widths)]
+    for layer in layers:
+        nn.init.xavier_normal_(layer.weight)
+        if bias:
+            nn.init.zeros_(layer.bias)
+    return nn.ModuleList(layers)
+
+
+def _scores(first_layer: Tensor, layers: Layers) -> Tensor:
+    hidden = first_layer.flatten(0, 1)
+    for weight, bias in layers[1:]:
+        hidden = linear(hidden.relu(), weight, bias)
+    return hidden.view(first_layer.shape[:2])
+
+
+class PairNetworkModel(CDSRModel):
+    """The first layer is a user's part plus an item's, so only the others cost something for each pair."""
+
+    Settings: ClassVar[type[Any]] = PairNetworkSettings
+    takes_new_histories = False
+    tables_side_by_side: ClassVar[int] = 1
+    networks: Any  # a ModuleList, whose type cannot say what it holds
+
+    @classmethod
+    def check(cls, config: LayeredConfig, domains: list[str]) -> None:
+        super().check(config, domains)
+        if config["history"] == "own_domain":
+            raise CDSRError(f"history=own_domain cannot hold for {cls.name}: its user vectors learn from every domain.")
+
+    @classmethod
+    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
+        width, hidden = cls.tables_side_by_side * config["embedding_size"], config["mlp_hidden_size"]
+        pairs = 1 + config["train_neg_sample_args"]["sample_num"]
+        return Footprint(
+            item_weights=width,
+            other_weights=(n_domains + cls.tables_side_by_side - 1)
+            * (2 * width // cls.tables_side_by_side)
+            * hidden[0],
+            item_scratch=2 * width,
+            per_token=pairs * (2 * width + 2 * cls.tables_side_by_side * sum(hidden)),
+        )
+
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
+        super().__init__(config, dataset)
+        settings, width = self.settings, self.tables_side_by_side * self.settings.embedding_size
+        self.users, self.item_encoder = embedding_table(dataset.user_num, width), ItemEncoder(dataset, width)
+        self.widths = [2 * settings.embedding_size, *settings.mlp_hidden_size]
+        self.networks = nn.ModuleList(linear_layers([*self.widths, 1]) for _ in range(self.n_domains))
+        self.dropout = Dropout(settings.dropout_prob)
+
+    def networks_for(self, users: Tensor, domain: int) -> Iterator[tuple[Tensor, Layers]]:
+        """Groups of places among these users, each with the network that maps [user; item] to the domain's scores."""
+        yield torch.arange(len(users), device=users.device), [(one.weight, one.bias) for one in self.networks[domain]]
+
+    def _first_layer(self, users: Tensor, items: Tensor, layers: Layers) -> tuple[Tensor, Tensor]:
+        (from_user, from_item), bias = layers[0][0].chunk(2, dim=1), layers[0][1]
+        return linear(self.dropout(self.users(users)), from_user, bias), linear(self.dropout(items), from_item)
+
+    def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
+        """The mean binary cross-entropy of each domain's targets and negatives, summed over the domains."""
+        table, users = self.item_encoder(), batch.users[batch.packing.rows]
+        negatives = self.settings.train_neg_sample_args.draw(batch)
+        negatives = negatives if isinstance(negatives, Tensor) else negatives.of_each_position()
+        items = torch.cat([batch.targets[:, None], negatives], 1)
+        total = table.new_zeros(())
+        for domain in batch.target_domains.unique().tolist():
+            slots = batch.aimed_at(domain)
+            for group, layers in self.networks_for(users[slots], domain):
+                own = items[slots[group]]
+                distinct, places = own.unique(return_inverse=True)
+                of_users, of_items = self._first_layer(users[slots[group]], rows_of(table, distinct), layers)
+                scores = _scores(of_users[:, None] + F.embedding(places, of_items), layers)
+                losses = F.softplus(torch.cat([-scores[:, :1], scores[:, 1:]], 1)) * (own > 0)
+                total = total + losses.sum() / (items[slots] > 0).sum()
+        return {"interaction": total}
+
+    def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
+        table = self.item_encoder()[self.catalogue.span(domain)]
+        scores = table.new_empty(len(histories), len(table))
+        for group, layers in self.networks_for(histories.users, domain):
+            of_users, of_items = self._first_layer(histories.users[group], table, layers)
+            for rows in torch.arange(len(group), device=group.device).split(max(1, _PAIRS_PER_CHUNK // len(table))):
+                parts = [_scores(of_users[rows, None] + part, layers) for part in of_items.split(_PAIRS_PER_CHUNK)]
+                scores[group[rows]] = torch.cat(parts, 1)
+        return scores
