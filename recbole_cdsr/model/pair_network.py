@@ -90,23 +90,29 @@ class PairNetworkModel(CDSRModel):
         (from_user, from_item), bias = layers[0][0].chunk(2, dim=1), layers[0][1]
         return linear(self.dropout(self.users(users)), from_user, bias), linear(self.dropout(items), from_item)
 
+    def scores_of(self, users: Tensor, items: Tensor, domain: int) -> Tensor:
+        """[B, K] each user's scores for their own K item ids of the domain."""
+        table = self.once_per_evaluation("table", self.item_encoder)
+        scores = table.new_zeros(items.shape)
+        for group, layers in self.networks_for(users, domain):
+            distinct, places = items[group].unique(return_inverse=True)
+            of_users, of_items = self._first_layer(users[group], rows_of(table, distinct), layers)
+            rows = len(group) if self.training else max(1, _PAIRS_PER_CHUNK // items.shape[1])
+            chunks = zip(of_users.split(rows), places.split(rows), strict=True)
+            parts = [_scores(own[:, None] + F.embedding(wanted, of_items), layers) for own, wanted in chunks]
+            scores = scores.index_copy(0, group, torch.cat(parts).to(scores.dtype))
+        return scores
+
     def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
         """The mean binary cross-entropy of each domain's targets and negatives, summed over the domains."""
-        table, users = self.item_encoder(), batch.users[batch.packing.rows]
-        negatives = self.settings.train_neg_sample_args.draw(batch)
+        negatives, users = self.settings.train_neg_sample_args.draw(batch), batch.users[batch.packing.rows]
         negatives = negatives if isinstance(negatives, Tensor) else negatives.of_each_position()
-        items = torch.cat([batch.targets[:, None], negatives], 1)
-        total = table.new_zeros(())
+        items, means = torch.cat([batch.targets[:, None], negatives], 1), []
         for domain in batch.target_domains.unique().tolist():
             slots = batch.aimed_at(domain)
-            for group, layers in self.networks_for(users[slots], domain):
-                own = items[slots[group]]
-                distinct, places = own.unique(return_inverse=True)
-                of_users, of_items = self._first_layer(users[slots[group]], rows_of(table, distinct), layers)
-                scores = _scores(of_users[:, None] + F.embedding(places, of_items), layers)
-                losses = F.softplus(torch.cat([-scores[:, :1], scores[:, 1:]], 1)) * (own > 0)
-                total = total + losses.sum() / (items[slots] > 0).sum()
-        return {"interaction": total}
+            scores = self.scores_of(users[slots], items[slots], domain)
+            means.append(F.softplus(torch.cat([-scores[:, :1], scores[:, 1:]], 1))[items[slots] > 0].mean())
+        return {"interaction": torch.stack(means).sum()}
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         table = self.item_encoder()[self.catalogue.span(domain)]

@@ -116,7 +116,7 @@ def _checked_data(
                 continue
             data[name], fingerprint = dataset.tables, fingerprint or dataset.tables.fingerprint()
             protocols[run.variant] = protocol_of(run.config, dataset)
-            folder.check_same(run, fingerprint)
+            folder.check_same(run, fingerprint, dataset.tables)
         if not protocols:
             raise CDSRError(f"No variant can train on {name}. {next(iter(refused.values()))}")
         check_comparable(protocols)

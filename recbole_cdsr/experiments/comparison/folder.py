@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.comparison.plan import PlannedRun, Variant
 from recbole_cdsr.experiments.settings import essential, plain
@@ -53,7 +54,7 @@ class ComparisonFolder:
             or migrated_settings({}, variant.model.name, self.manifest["format_version"])
         )
 
-    def check_same(self, run: PlannedRun, fingerprint: str) -> None:
+    def check_same(self, run: PlannedRun, fingerprint: str, tables: Tables) -> None:
         """Refuse a run that differs in more than its seed from those that its variant has."""
         if (same := RunFolder(self.path / run.path)).started:
             same.check_same(run.config, fingerprint)
@@ -61,6 +62,7 @@ class ComparisonFolder:
             saved = {"model": other.manifest["model"], **other.settings, "seed": run.config["seed"]}
             if changed := differences(saved, {"model": run.config["model"], **run.config.settings}):
                 raise CDSRError(f"The run in {other.path} has other settings: {changed}. Use another run_dir.")
+            other.check_same_relations(run.config, tables)
 
     @contextmanager
     def held(self, plan: Iterable[PlannedRun] = (), check: Callable[[], None] = lambda: None) -> Iterator[None]:

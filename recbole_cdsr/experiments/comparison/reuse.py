@@ -5,10 +5,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.data.dataset import relations_fingerprint
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.experiments.comparison.execution import packed, unpack
 from recbole_cdsr.model.registry import is_builtin
 from recbole_cdsr.runs.folder import RunFolder, differences
+
+_FINGERPRINTS = ("data_fingerprint", "relations_fingerprint")
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +26,12 @@ def reuse_runs(offered: Sequence[RunFolder], wanted: Mapping[Path, LayeredConfig
     for path, config in wanted.items():
         if not (candidates := [run for run in offered if _is_candidate(run, config)]):
             continue
-        settings = {"data": data[config["dataset"]].fingerprint(), **config.settings}
+        tables = data[config["dataset"]]
+        related = relations_fingerprint(config, tables) or None
+        settings = {"data_fingerprint": tables.fingerprint(), "relations_fingerprint": related, **config.settings}
         changes = {
-            run: differences({"data": run.manifest["data_fingerprint"], **run.settings}, settings) for run in candidates
+            run: differences({key: run.manifest.get(key) for key in _FINGERPRINTS} | run.settings, settings)
+            for run in candidates
         }
         nearest = min(changes, key=lambda run: len(changes[run]))
         if changes[nearest]:
