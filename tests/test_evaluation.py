@@ -80,7 +80,9 @@ def test_sampled_negatives_are_those_of_earlier_releases():
 
 
 @pytest.mark.parametrize("split", ["leave_one_out", {"TS": ["2024-01-15", "2024-01-22"]}])
-@pytest.mark.parametrize(("model", "blend"), [("SASRec", False), ("SASRec", True), ("Pop", True), ("Repeat", False)])
+@pytest.mark.parametrize(
+    ("model", "blend"), [("SASRec", False), ("SASRec", True), ("Pop", True), ("Repeat", False), ("CoNet", False)]
+)
 def test_scoring_the_candidates_alone_gives_the_ranks_of_scoring_the_domain(split, model, blend):
     build("shop", log=random_log(0, users=150, events=700, items=150, growing=True))
     settings = {"eval_args": {"mode": "uni70", "split": split}, "exclude_seen": {"a": True, "b": False}}

@@ -5,7 +5,7 @@ dropout_prob: 0.5
 attn_dropout_prob: 0.2
 positions: from_end
 loss_type: softmax
-train_neg_sample_args: {sample_num: 128, shared_by: 32}
+train_neg_sample_args: {sample_num: 128, shared_by: 64}
 
 epochs: 16
 learning_rate: 0.005

@@ -5,7 +5,7 @@ dropout_prob: 0.5
 attn_dropout_prob: 0.2
 positions: from_end
 temperature: 1.5
-train_neg_sample_args: {sample_num: 128, shared_by: 32}
+train_neg_sample_args: {sample_num: 128, shared_by: 64}
 focal_power: 2
 contrast_weight: 0.1
 contrast_temperature: 0.2

@@ -5,7 +5,7 @@ relation_types: 5
 graph_size: 50
 graph_history: 10
 graph_share: 0.02
-train_neg_sample_args: {sample_num: 128, shared_by: 32}
+train_neg_sample_args: {sample_num: 128, shared_by: 64}
 
 epochs: 10
 learning_rate: 0.02

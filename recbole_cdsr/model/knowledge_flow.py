@@ -43,7 +43,7 @@ class KnowledgeFlow(nn.Module):
             (self.within, self.across), (h, z), (inside, outside), (gate, 1 - gate), self.sends, strict=True
         ):
             weights = attention(query, nodes.index_select(0, own), owners[own])
-            sent.append(send(share * nodes * nodes.new_zeros(len(nodes)).index_copy(0, own, weights)[:, None]))
+            sent.append(send(share * nodes * weights.new_zeros(len(nodes)).index_copy(0, own, weights)[:, None]))
         tokens, real = packing.padded()
         padded, sides = F.embedding(tokens, nodes), is_in[tokens]
         likeness = (padded * self.affinity) @ padded.mT * (~sides[:, :, None] & (sides & real)[:, None])

@@ -63,15 +63,12 @@ class PairNetworkModel(CDSRModel):
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        width, hidden = cls.tables_side_by_side * config["embedding_size"], config["mlp_hidden_size"]
-        pairs = 1 + config["train_neg_sample_args"]["sample_num"]
+        d, hidden, towers = config["embedding_size"], config["mlp_hidden_size"], cls.tables_side_by_side
         return Footprint(
-            item_weights=width,
-            other_weights=(n_domains + cls.tables_side_by_side - 1)
-            * (2 * width // cls.tables_side_by_side)
-            * hidden[0],
-            item_scratch=2 * width,
-            per_token=pairs * (2 * width + 2 * cls.tables_side_by_side * sum(hidden)),
+            item_weights=towers * d,
+            other_weights=(n_domains + towers - 1) * sum(a * b for a, b in pairwise([2 * d, *hidden])),
+            item_scratch=2 * towers * d,
+            per_token=(1 + config["train_neg_sample_args"]["sample_num"]) * towers * (d + sum(hidden)),
         )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:

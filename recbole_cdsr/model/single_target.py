@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.host import worked_out_once
 from recbole_cdsr.model.base import NegativeSampling, VectorModel
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
@@ -29,6 +30,7 @@ def next_item_loss(
     return loss(queries, table, batch.targets[slots], settings.train_neg_sample_args.draw(batch, slots), 1.0).mean()
 
 
+@worked_out_once
 def before_event_of(batch: Histories, domain: int) -> Tensor:
     """[T] marks the position before each of the domain's events, and the last of each sequence."""
     return (batch.domains.roll(-1) == domain) | (batch.packing.from_end == 0)
@@ -78,7 +80,7 @@ def towers_footprint(
         other_weights=2 * d * d * (matrices + 12 * layers),
         item_scratch=d * (2 + item_copies),
         item_cache=d * item_copies,
-        per_token=d * (6 + states + 24 * layers) + negatives_per_token(config),
+        per_token=d * (2 + states + 24 * layers) + negatives_per_token(config),
         per_pair=per_pair + attention_per_pair(config),
     )
 

@@ -53,7 +53,7 @@ class DREAM(VectorModel):
             item_weights=d,
             other_weights=d * d * (2 * n_domains + 6 * (1 + n_domains) * layers),
             item_scratch=2 * d,
-            per_token=d * (6 + 7 * n_domains + 24 * layers) + 2 * negatives_per_token(config),
+            per_token=d * (7 * n_domains + 24 * layers) + 2 * negatives_per_token(config),
             per_pair=2 + 1.5 * attention_per_pair(config),
         )
 

@@ -74,7 +74,7 @@ class SequenceView(nn.Module):
             rows, steps, edges = (touching & is_new[:, None]).tril(-1).nonzero().T
             owners, first = tokens[rows, steps], packing.first[rows]
             shares = layer(vectors.index_select(0, first + edges + far_end)) / owners.bincount()[owners, None]
-            messages.append(torch.zeros_like(vectors).index_add(0, owners, shares))
+            messages.append(torch.zeros_like(vectors).index_add(0, owners, shares.to(vectors.dtype)))
         return self.cell(torch.cat(messages, 1), vectors)
 
 

@@ -46,8 +46,8 @@ class MIFN(BehaviourFlowModel):
         return Footprint(
             item_weights=3 * d,
             other_weights=d * d * (54 + 8 * kinds),
-            item_scratch=4 * d,
-            per_token=30 * d + negatives_per_token(config) + share * per_graph,
+            item_scratch=5 * d,
+            per_token=18 * d + negatives_per_token(config) + share * per_graph,
         )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
@@ -82,7 +82,7 @@ class MIFN(BehaviourFlowModel):
         nodes = self.knowledge(messages, nodes.index_select(0, own), [matrix[wanted] for matrix in graphs.adjacency])
 
         owners = packing.rows[own]
-        sums = torch.zeros_like(h).index_add(0, owners, nodes)
+        sums = nodes.new_zeros(h.shape).index_add(0, owners, nodes)
         logits = self.switches[domain](torch.cat([flows[:, domain].flatten(1), sums], 1))
         logits = logits.masked_fill(~torch.isin(rows, owners)[:, None], -torch.inf)  # there is no item to choose
         chances = self.choosers[domain](flows[:, domain, 1], nodes, owners)

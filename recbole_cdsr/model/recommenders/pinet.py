@@ -16,7 +16,7 @@ class PiNetSettings(BehaviourFlowSettings):
     """K, the number of people assumed to share an account."""
 
 
-class PiNet(BehaviourFlowModel, VectorModel):
+class PiNet(VectorModel, BehaviourFlowModel):
     Settings = PiNetSettings
 
     @classmethod
