@@ -36,6 +36,7 @@ def random_relations(items, kinds=5):
     """One triple for each item, on average. The three entities that follow the items are no item."""
     random = np.random.default_rng(0)
     ends = random.integers(1, items + 4, (2, items))
+    ends[1, :3] = range(items + 1, items + 4)
     triples = {"head_id": ends[0], "relation_id": np.arange(items) % kinds, "tail_id": ends[1]}
     ids = np.arange(1, items + 1)
     links = pd.DataFrame({"item_id": [f"i{n}" for n in ids], "entity_id": ids})

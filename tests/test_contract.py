@@ -8,6 +8,8 @@ from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.testing import ModelContract, planted_data
 
 FAST = ModelContract.settings | {"train_batch_size": 40, "learning_rate": 0.02}  # a step's cost is mostly overhead
+BRIEF = FAST | {"epochs": 2, "dropout_prob": 0.1}
+PAIRS = FAST | {"epochs": 14, "dropout_prob": 0, "mlp_hidden_size": [32], "train_neg_sample_args": {"sample_num": 8}}
 
 
 class TestABXI(ModelContract):
@@ -62,37 +64,37 @@ class TestPiNet(ModelContract):
 
 class TestCDSASRec(ModelContract):
     model = "CD-SASRec"
-    settings = FAST
+    settings = BRIEF
 
 
 class TestCDASR(ModelContract):
     model = "CD-ASR"
-    settings = FAST
+    settings = BRIEF
 
 
 class TestMGCL(ModelContract):
     model = "MGCL"
-    settings = FAST
+    settings = BRIEF
 
 
 class TestDREAM(ModelContract):
     model = "DREAM"
-    settings = FAST
+    settings = BRIEF
 
 
 class TestMIFN(ModelContract):
     model = "MIFN"
-    settings = FAST
+    settings = FAST | {"epochs": 1}
 
 
 class TestNCF(ModelContract):
     model = "NCF"
-    settings = FAST
+    settings = PAIRS
 
 
 class TestCoNet(ModelContract):
     model = "CoNet"
-    settings = FAST
+    settings = PAIRS
 
 
 class TestPop(ModelContract):

@@ -61,6 +61,8 @@ class SequenceView(nn.Module):
         super().__init__()
         self.incoming, self.outgoing = Linear(width, width), Linear(width, width)
         self.cell = nn.GRUCell(2 * width, width)
+        for bias in (self.incoming.bias, self.outgoing.bias, self.cell.bias_ih, self.cell.bias_hh):
+            nn.init.zeros_(bias)  # random ones would drown the items' small starting vectors
 
     def forward(self, vectors: Tensor, items: Tensor, packing: Packing) -> Tensor:
         if not len(items):
@@ -84,6 +86,13 @@ def shuffled_contrast(first: Tensor, second: Tensor) -> Tensor:
     return (F.softplus(-(first * second).sum(1)) + F.softplus((first * shuffled).sum(1))).sum() / max(1, len(first))
 
 
+def _summing(parts: int, width: int) -> Linear:
+    """It starts as the sum of its input's parts. A random map would first have to find the item table's axes again."""
+    layer = Linear(parts * width, width)
+    layer.load_state_dict({"weight": torch.eye(width).repeat(1, parts), "bias": torch.zeros(width)})
+    return layer
+
+
 class MultiView(Tower):
     """Its lists have the source's part and then the target's."""
 
@@ -94,10 +103,12 @@ class MultiView(Tower):
         self.sequence_views = nn.ModuleList(SequenceView(width) for _ in range(2))
         self.gates = nn.ModuleList(Linear(2 * width, 2) for _ in range(2))
         self.input_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        for norm in self.input_norms:
+            nn.init.constant_(norm.weight, 1 / self.target_encoder.scale)  # which the encoders multiply by
         self.source_encoder.attends_to_inputs = True
         self.source_encoder.norm = self.target_encoder.norm = nn.Identity()
-        self.source_output = nn.Sequential(Linear(width, width), self.dropout)
-        self.fuse = nn.Sequential(nn.LayerNorm(2 * width), Linear(2 * width, width), self.dropout, nn.LayerNorm(width))
+        self.source_output = nn.Sequential(_summing(1, width), self.dropout)
+        self.fuse = nn.Sequential(nn.LayerNorm(2 * width), _summing(2, width), self.dropout, nn.LayerNorm(width))
         self.global_projection = Linear(width, width)
         self.sequence_projections = nn.ModuleList(Linear(width, width) for _ in range(2))
         self.global_table: Tensor | None = None
