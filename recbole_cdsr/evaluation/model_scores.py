@@ -8,6 +8,7 @@ from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel, VectorModel
 from recbole_cdsr.model.kernels import linear
+from recbole_cdsr.model.pair_network import PairNetworkModel
 from recbole_cdsr.model.rows import sampled_scores
 from recbole_cdsr.signals.model_score import StandardVectors, standard_scores
 
@@ -29,6 +30,9 @@ class ModelScores:
         sample = None if candidates.sample is None else torch.from_numpy(candidates.sample).to(self._places.device)
         if has_vectors(network) and sample is not None:
             scores = _checked(network, sampled_scores(*self._vectors(network, inputs, standard), self._places[sample]))
+        elif isinstance(network, PairNetworkModel) and sample is not None and not standard:
+            items = self._places[sample] + network.catalogue.span(self.domain).start
+            scores = _checked(network, network.scores_of(inputs.users, items, self.domain))
         else:
             scores = self._of_domain(network, inputs, standard)
             if sample is not None:
