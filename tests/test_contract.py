@@ -9,7 +9,7 @@ from recbole_cdsr.testing import ModelContract, planted_data
 
 FAST = ModelContract.settings | {"train_batch_size": 40, "learning_rate": 0.02}  # a step's cost is mostly overhead
 BRIEF = FAST | {"epochs": 2, "dropout_prob": 0.1}
-PAIRS = FAST | {"epochs": 14, "dropout_prob": 0, "mlp_hidden_size": [32], "train_neg_sample_args": {"sample_num": 8}}
+PAIRS = FAST | {"epochs": 9, "eval_step": 9}
 
 
 class TestABXI(ModelContract):

@@ -1,5 +1,6 @@
 """What NCF and CoNet share: a network scores a user's vector beside an item's, and order is ignored."""
 
+import math
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar
@@ -77,6 +78,9 @@ class PairNetworkModel(CDSRModel):
         self.users, self.item_encoder = embedding_table(dataset.user_num, width), ItemEncoder(dataset, width)
         self.widths = [2 * settings.embedding_size, *settings.mlp_hidden_size]
         self.networks = nn.ModuleList(linear_layers([*self.widths, 1]) for _ in range(self.n_domains))
+        # At the odds of a positive. Hidden units that had to learn those would turn linear, and rank by popularity.
+        for network in self.networks:
+            nn.init.constant_(network[-1].bias, -math.log(settings.train_neg_sample_args.sample_num))
         self.dropout = Dropout(settings.dropout_prob)
 
     def networks_for(self, users: Tensor, domain: int) -> Iterator[tuple[Tensor, Layers]]:
