@@ -1,70 +1,135 @@
-"""Building and loading 1 to 10 million synthetic events, and ABXI on 1 million items. Each step has its own process."""
+"""ABXILive from a log to recommendations, on synthetic events: the time and the peak memory of each stage.
 
+By default there are 10 million events of 100,000 users with 1 million items in two domains. The settings are the
+defaults, leave-one-out included, but for one epoch and 999 sampled negatives.
+"""
+
+import argparse
 import tempfile
-from itertools import islice
+import threading
+import time
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute
 import pyarrow.csv
-from common import apart, peak_gigabytes, prepared, timed
+from common import apart, peak_gigabytes
 
-from recbole_cdsr import build
-from recbole_cdsr.evaluation.ranking import evaluate_targets
-from recbole_cdsr.evaluation.scorer import Scorer
+import recbole_cdsr as api
+from recbole_cdsr.cli import printing
+from recbole_cdsr.training import run
+from recbole_cdsr.training.runtime import keep_freed_memory
+from recbole_cdsr.training.trainer import CDSRTrainer
 
-STEPS, EVALUATION_BATCHES = 20, 20
+EVENTS_PER_USER, EVENTS_PER_ITEM, ITEMS_PER_TOPIC = 100, 10, 1000
+START, SECONDS = 1_600_000_000, 3 * 365 * 86_400
+REQUESTS = 1000
+STAGES_OF_TRAINING = {
+    "load the data set": (run, "checked_dataset"),
+    "build the model": (run, "new_trainer"),
+    "the epoch": (CDSRTrainer, "_train_epoch"),
+    "validate": (CDSRTrainer, "_evaluation"),
+    "fit the blend": (run, "calibrate"),
+    "validate and test with the blend": (run, "evaluate_splits"),
+    "test the lists beside it": (run, "beside_baselines"),
+}
 
 
 def write_log(path, events):
-    """A user for every 20 events and an item for every 10, in random order."""
-    random = np.random.default_rng(0)
-    items = random.permutation(events) % (events // 10)
+    """Each user has two topics, which give 70% of their events. Within a topic, the nth item has a share of 1 / n.
+
+    Half of an item's events fall in the months after a date of its own. Every item has an event, and users' activity
+    is log-normal.
+    """
+    random, users, items = np.random.default_rng(0), events // EVENTS_PER_USER, events // EVENTS_PER_ITEM
+    topics, activity = max(items // ITEMS_PER_TOPIC, 1), random.lognormal(0, 0.8, users)
+    who = random.permutation(np.arange(users).repeat(random.multinomial(events, activity / activity.sum())))
+    tastes = random.integers(topics, size=(users, 2))[who, random.integers(2, size=events)]
+    topic = np.where(random.random(events) < 0.7, tastes, (topics * random.random(events) ** 3).astype(int))
+    what = ((items // topics) ** random.random(events) - 1).astype(int) * topics + topic
+    what[:items] = np.arange(items)
+    bursts = (random.random(items)[what] + random.exponential(0.05, events)) % 1
+    when = np.where(random.random(events) < 0.5, bursts, random.random(events))
 
     def named(prefix, numbers):
         return pa.compute.binary_join_element_wise(prefix, pa.array(numbers + 10**8).cast(pa.string()), "")
 
     columns = {
-        "user_id": named("user-", random.integers(events // 20, size=events)),
-        "item_id": named("item-", items),
-        "domain": pa.array(["books", "films"]).take(items % 2),
-        "timestamp": random.integers(1_600_000_000_000, 1_700_000_000_000, events),
+        "user_id": named("user-", who),
+        "item_id": named("item-", random.permutation(items)[what]),
+        "domain": pa.array(["books", "films"]).take(random.integers(2, size=items)[what]),
+        "timestamp": START + (when * SECONDS).astype(int),
     }
     pyarrow.csv.write_csv(pa.table(columns), path)
 
 
-def measure_build(log, folder):
-    seconds = timed(lambda: build("scale", log=log, data_path=folder, replace=True))
-    return f"build {seconds:.1f} s, {peak_gigabytes():.2f} GB"
+@contextmanager
+def stage(name):
+    """Its peak is the highest of 20 readings a second. That of a whole process is exact."""
+    process, done = psutil.Process(), threading.Event()
+    readings = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.05):
+            readings.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    started, used = time.perf_counter(), time.process_time()
+    yield
+    done.set()
+    seconds = f"{time.perf_counter() - started:8.1f} s {time.process_time() - used:8.1f} s of CPU"
+    print(f"{name:40}{seconds}{max(readings) / 1e9:7.2f} GB", flush=True)
 
 
-def measure_load(folder):
-    """From the atomic files to a trainer that is ready for its first step."""
-    return f"load {timed(lambda: prepared('ABXI', 'scale', folder, embedding_size=2)):.1f} s, {peak_gigabytes():.2f} GB"
+def build(folder):
+    with stage("build"):
+        api.build("scale", log=folder / "log.csv", data_path=folder)
+    return peak_gigabytes()
 
 
-def measure_training(folder):
-    """Steps and evaluation batches are alike, so a few show the memory, and their time is scaled up."""
-    trainer, train_data, valid_data = prepared("ABXI", "scale", folder, embedding_size=64)
-    epoch = timed(lambda: trainer._train_epoch(list(islice(train_data, STEPS)), 0)) / STEPS * len(train_data)
-    scorer, valid_data = Scorer(trainer.config, valid_data.dataset, trainer.model), valid_data.batches
-    trainer.best_weights = {name: value.clone() for name, value in trainer.model.state_dict().items()}
-    ranking = timed(lambda: evaluate_targets(scorer, valid_data.targets, islice(valid_data, EVALUATION_BATCHES)))
-    return (
-        f"ABXI at d = 64 on {trainer.model.n_items - 1:,} items: {epoch:.0f} s an epoch, "
-        f"{ranking / EVALUATION_BATCHES * len(valid_data):.0f} s to rank {len(valid_data.targets):,} targets "
-        f"against their whole domain, {peak_gigabytes():.2f} GB"
-    )
+def train(folder, mode):
+    keep_freed_memory()  # as the command line does
+    settings = {"epochs": 1, "eval_args.mode": mode, "use_gpu": False, "show_progress": False}
+    with stage("train, in all"), ExitStack() as patches:
+        for name, (owner, function) in STAGES_OF_TRAINING.items():
+            patches.enter_context(patch.object(owner, function, stage(f"  {name}")(getattr(owner, function))))
+        result = api.train("ABXILive", "scale", data_path=folder, run_dir=folder / "run", **settings)
+    printing.metrics(result)
+    return peak_gigabytes()
+
+
+def recommend(folder):
+    keep_freed_memory()
+    users = [f"user-{10**8 + number}" for number in range(REQUESTS)]
+    with stage("load the run"):
+        recommender = api.Recommender.load(folder / "run", use_gpu=False)
+    with stage("the first request"):
+        recommender.recommend(users=users[:1])
+    with stage("20 requests, one at a time"):
+        for user in users[:20]:
+            recommender.recommend(users=[user])
+    with stage(f"top 10 in both domains for {REQUESTS:,} users"):
+        recommender.write(folder / "top.csv", users=users)
+    return peak_gigabytes()
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "log.csv")
-        for events in (1_000_000, 3_000_000, 10_000_000):
-            apart(write_log, log, events)
-            print(f"{events:,} events: {apart(measure_build, log, folder)}; {apart(measure_load, folder)}", flush=True)
-        print(apart(measure_training, folder))
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--events", type=int, default=10_000_000, help="users and items are in proportion")
+    options.add_argument("--mode", default="uni999", help="or full, to rank whole domains")
+    arguments = options.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, events = Path(scratch), arguments.events
+        print(
+            f"{events:,} events, {events // EVENTS_PER_USER:,} users, {events // EVENTS_PER_ITEM:,} items", flush=True
+        )
+        apart(write_log, folder / "log.csv", events)
+        peaks = apart(build, folder), apart(train, folder, arguments.mode), apart(recommend, folder)
+    print("Peak memory: {:.2f} GB to build, {:.2f} GB to train, {:.2f} GB to recommend".format(*peaks))
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_cdsr.data.candidates import Candidates
-from recbole_cdsr.data.sorting import distinct, stable_order
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import NANOSECONDS as SECOND
+from recbole_cdsr.datasets.sorting import distinct, stable_order
 from recbole_cdsr.evaluation.top import top
 from recbole_cdsr.signals import neighbours, repeats, text
 from recbole_cdsr.signals.base import Requests

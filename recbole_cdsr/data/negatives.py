@@ -7,9 +7,9 @@ import numpy as np
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
-from recbole_cdsr.data.sorting import distinct
 from recbole_cdsr.data.splits import Targets
 from recbole_cdsr.datasets.atomic import SPLITS
+from recbole_cdsr.datasets.sorting import distinct
 
 _MOST_KEPT = 2**25
 _Drawn = dict[tuple[str, int], np.ndarray]

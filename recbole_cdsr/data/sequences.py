@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
 from recbole_cdsr.errors import unknown
 from recbole_cdsr.logs.ids import folded
 
@@ -138,4 +139,6 @@ class Sequences:
     def repeats(self) -> np.ndarray:
         """Whether each event's item came earlier in its sequence. Target types and the others are counted apart."""
         keys = self.rows * (self.items.max(initial=0) + 1) + self.items
-        return pd.Series(2 * keys + self.can_be_target).duplicated().to_numpy()
+        order, marks = stable_order(keys := 2 * keys + self.can_be_target), np.zeros(len(keys), dtype=bool)
+        marks[order] = ~starts_of_runs(keys[order])
+        return marks

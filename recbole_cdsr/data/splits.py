@@ -10,6 +10,7 @@ import pandas as pd
 from recbole_cdsr.data.sequences import Catalogue, Sequences, members, offsets_of, ranges
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.event_types import is_target
+from recbole_cdsr.datasets.sorting import distinct
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.logs.item_files import NO_LAUNCH
 from recbole_cdsr.logs.times import parse_moment
@@ -118,26 +119,23 @@ class Targets:
         starts = self.visible.offsets[rows]
         if reach is None or (ends - starts).max(initial=0) <= 2 * reach:
             return self.visible.cut(rows, starts, ends)
-        size = len(self.visible.items)
-        base, (every, firsts) = self.item_domains[self.items[indices]] * size, self._by_domain
-        recent = np.maximum(starts, ends - reach)
-        owner, event = members(recent, ends)
-        owners, events = [owner], [event]
-        for keys, limit in ((every, reach), (firsts, size)):
-            high = keys.searchsorted(base + ends)
-            low = np.maximum(keys.searchsorted(base + starts), high - limit)
+        size, is_long = len(self.visible.items), ends - starts > 2 * reach
+        owners, events = ([each] for each in members(np.where(is_long, ends - reach, starts), ends))
+        base, long = self.item_domains[self.items[indices]] * size, np.flatnonzero(is_long)
+        for keys, limit in zip(self._by_domain(np.unique(rows[long])), (reach, size), strict=True):
+            high = keys.searchsorted((base + ends)[long])
+            low = np.maximum(keys.searchsorted((base + starts)[long]), high - limit)
             owner, places = members(low, high)
-            owners.append(owner)
+            owners.append(long[owner])
             events.append(keys[places] % size)
-        merged = np.sort(np.concatenate(owners) * size + np.concatenate(events), kind="stable")
-        owner, event = np.divmod(merged[np.diff(merged, prepend=-1) > 0], size)
+        owner, event = np.divmod(distinct(np.concatenate(owners) * size + np.concatenate(events)), size)
         return self.visible.select(event, offsets_of(np.bincount(owner, minlength=len(rows))), self.visible.users[rows])
 
-    @cached_property
-    def _by_domain(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sorted keys of domain and position: of every event, and of each user's first with an item."""
-        keys = self.item_domains[self.visible.items] * len(self.visible.items) + np.arange(len(self.visible.items))
-        return np.sort(keys), np.sort(keys[~self.visible.repeats()])
+    def _by_domain(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted keys of domain and position: of these rows' events, and of each row's first with an item."""
+        own, offsets = self.visible.take(rows), self.visible.offsets
+        keys = self.item_domains[own.items] * len(self.visible.items) + ranges(offsets[rows], offsets[rows + 1])
+        return np.sort(keys), np.sort(keys[~own.repeats()])
 
 
 class SplitEvents:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from recbole_cdsr.datasets.event_types import is_target
+from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
 
 
 def _hashes(texts: Iterable[str]) -> np.ndarray:
@@ -35,10 +36,18 @@ def event_order(
     target. So the hash differs between users, and depends on nothing but the events themselves and the seed.
     `types` is each event's type and the manifest. Within a tie a target comes last, as a purchase follows its view.
     """
-    keys = []
+    order = times.argsort()
+    order = order.take(stable_order(users[0].take(order)))
+    firsts = starts_of_runs(users[0].take(order)) | starts_of_runs(times.take(order))
+    if firsts.all():
+        return order
+    places = np.flatnonzero(~firsts | np.append(~firsts[1:], False))
+    tied = order[places]
+    keys = [tied]
     if ties["order"] == "hash":
         user_hashes = _hashes(f"{ties['seed']}\t{user}" for user in users[1])
         item_hashes = _hashes(f"{domain}\t{item}" for domain, item in items[1])
-        hashes = _mix(_mix(user_hashes[users[0]] ^ times.view(np.uint64)) ^ item_hashes[items[0]])
-        keys = [hashes] if types is None else [types[0], hashes, is_target(*types)]
-    return np.lexsort([*keys, *([] if splits is None else [splits]), times, users[0]])
+        hashes = _mix(_mix(user_hashes[users[0][tied]] ^ times[tied].view(np.uint64)) ^ item_hashes[items[0][tied]])
+        keys += [hashes] if types is None else [types[0][tied], hashes, is_target(types[0][tied], types[1])]
+    order[places] = tied[np.lexsort([*keys, *([] if splits is None else [splits[tied]]), firsts[places].cumsum()])]
+    return order

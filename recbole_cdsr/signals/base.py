@@ -11,7 +11,7 @@ from torch import Tensor
 
 from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.sequences import Sequences
-from recbole_cdsr.data.sorting import stable_order, starts_of_runs
+from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.sequences import offsets_of
-from recbole_cdsr.data.sorting import starts_of_runs
+from recbole_cdsr.datasets.sorting import starts_of_runs
 from recbole_cdsr.signals.base import Evidence, Requests, Signal
 from recbole_cdsr.signals.facts import Facts
 from recbole_cdsr.signals.weights import Weights

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recbole_cdsr.data.sorting import distinct
 from recbole_cdsr.datasets.atomic import NANOSECONDS
+from recbole_cdsr.datasets.sorting import distinct
 from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
 
 _STEP_SECONDS = (1, 10, 60, 300, 900, 3600, 6 * 3600, 86_400)

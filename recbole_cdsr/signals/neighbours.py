@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from recbole_cdsr.data.sequences import members, offsets_of
-from recbole_cdsr.data.sorting import stable_order
+from recbole_cdsr.datasets.sorting import stable_order
 from recbole_cdsr.signals.base import JoinedEvidence, Requests, SparseEvidence, summed_in_place, sums_by_key
 from recbole_cdsr.signals.timeline import Timeline
 

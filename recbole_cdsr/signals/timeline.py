@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of
-from recbole_cdsr.data.sorting import stable_order
+from recbole_cdsr.datasets.sorting import stable_order
 from recbole_cdsr.signals.clock import Clock
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.data.sorting import starts_of_runs
+from recbole_cdsr.datasets.sorting import starts_of_runs
 from recbole_cdsr.signals.base import Requests
 from recbole_cdsr.signals.timeline import Timeline
 
