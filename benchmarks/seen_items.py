@@ -49,7 +49,7 @@ def measure(log, **options):
         build("repeats", log=log, data_path=folder, ties="file", **options)
         trainer, train_data, valid_data = prepared("SASRec", "repeats", folder, **SMALL)
     trainer.fit(train_data)
-    dataset, targets, reciprocal = valid_data.dataset, valid_data.targets, []
+    dataset, targets, reciprocal = valid_data.dataset, valid_data.dataset.targets("valid"), []
     for rule in (True, False):
         dataset.exclude_seen = dataset.seen_rule(rule)
         scorer = Scorer(trainer.config, dataset, trainer.model)

@@ -7,7 +7,6 @@ import pandas as pd
 from common import apart, peak_gigabytes, timed
 
 from recbole_cdsr.config.configurator import LayeredConfig
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Tables
@@ -36,13 +35,12 @@ def measure_signals(events):
     dataset = CDSRDataset(config, tables_of(events, ITEMS))
     model, targets, before = config.model_class(config, dataset), dataset.targets("test"), peak_gigabytes()
     targets = targets.take(np.linspace(0, len(targets) - 1, TARGETS).astype(int))  # the bot's is the first
-    batches = list(EvalDataLoader(config, dataset, targets))
     started = time.perf_counter()
     scorer = Scorer(config, dataset, model)
     for domain in range(2):
         scorer.scores(dataset.sequences.take(np.array([1])), domain, False)
     ready = time.perf_counter() - started
-    ranking = timed(lambda: evaluate_targets(scorer, targets, batches))
+    ranking = timed(lambda: evaluate_targets(scorer, targets))
     return (
         f"{events:,} events: ready in {ready:.1f} s, {ranking / TARGETS * 1000:.2f} ms a request, "
         f"{peak_gigabytes():.2f} GB at the peak, of which {before:.2f} before the signals"

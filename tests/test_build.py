@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from recbole_cdsr import CDSRError, Recommender, build, inspect, train
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets import atomic
+from recbole_cdsr.datasets.ordering import event_order
 from recbole_cdsr.runs.configuration import CDSRConfig
 
 T = 1_700_000_000
@@ -370,3 +371,10 @@ def test_real_logs_as_one_data_set_of_four_domains(real_data):
     )
     found = inspect("four")
     assert (found["total"]["events"], found["users in all domains"]) == (321_753, 916)
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 2)] * 4), max_size=30))
+def test_ties_kept_in_file_order_are_those_of_a_plain_sort(events):
+    users, items, times, splits = np.array(events, dtype=np.int64).reshape(-1, 4).T
+    order = event_order({"order": "file"}, (users, []), (items, []), times - 1, splits)
+    assert order.tolist() == np.lexsort([splits, times, users]).tolist()

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, events_of
+from helpers import cli, events_of, random_log
 
 from recbole_cdsr import CDSRError, Recommender, build, train
 from recbole_cdsr.logs.reading import LogOptions
@@ -190,3 +190,13 @@ def test_a_newer_format_asks_for_an_upgrade(run):
     path.write_text(path.read_text().replace('"format_version": ', '"format_version": 9'))
     with pytest.raises(CDSRError, match="Upgrade"):
         Recommender.load("copy")
+
+
+def test_a_history_may_have_the_data_sets_column_names_or_the_usual_ones():
+    log, names = random_log(0), {"user_id": "Kunde", "item_id": "Artikel", "timestamp": "Zeit", "domain": "Sparte"}
+    own = log.rename(columns=names).assign(user_id="a session")
+    build("shop", log=own, user_column="Kunde", item_column="Artikel", time_column="Zeit", domain_column="Sparte")
+    recommender = Recommender.load(train("Pop", "shop")["run_dir"])
+    expected = recommender.recommend(users=log["user_id"].unique())
+    for history in (own, log):
+        pd.testing.assert_frame_equal(recommender.recommend(history=history), expected)

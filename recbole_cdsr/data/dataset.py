@@ -36,13 +36,14 @@ def relations_fingerprint(config: Config, tables: Tables) -> str:
 class CDSRDataset(SplitEvents, RecBoleFields):
     """A cross-domain data set. Models may read `catalogue` and `train`."""
 
-    def __init__(self, config: Config, tables: Tables | None = None, split: Any = None) -> None:
+    def __init__(self, config: Config, tables: Tables | None = None, split: Any = None, in_time: bool = False) -> None:
+        """`in_time` puts any split under the rules of a time split."""
         tables = tables or open_dataset(config["dataset"], Path(config["data_path"]), config.settings)
         attach_relations(config, tables)
         split = split or config["eval_args"]["split"]
         SplitEvents.__init__(self, tables, split)
         Dataset.__init__(self, config)
-        self.in_time = isinstance(split, dict) and config["protocol"] > 1
+        self.in_time = in_time or (isinstance(split, dict) and config["protocol"] > 1)
         """Whether an item exists only from its launch, or after its first event."""
         self._whole: CDSRDataset | None = None  # of which this is the past
 

@@ -1,15 +1,12 @@
 """Item ids by domain, and event sequences as flat arrays with offsets."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
-from recbole_cdsr.errors import unknown
-from recbole_cdsr.logs.ids import folded
+from recbole_cdsr.logs.ids import domain_numbers
 
 
 def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
@@ -43,22 +40,7 @@ class Catalogue:
 
     def domain_index(self, name: str) -> int:
         """Letter case and surrounding space do not tell domains apart."""
-        for index, domain in enumerate(self.domains):
-            if folded(domain) == folded(name):
-                return index
-        raise unknown("domain", name, self.domains)
-
-    def lookup(self, domains: np.ndarray, item_ids: np.ndarray) -> np.ndarray:
-        """The internal id of each of the user's ids, or 0 for an unknown one."""
-        found = np.zeros(len(domains), dtype=np.int64)
-        for domain in np.unique(domains):
-            positions = self._indexes[domain].get_indexer(pd.Index(item_ids[domains == domain], dtype=object))
-            found[domains == domain] = (positions + self.bounds[domain]) * (positions >= 0)
-        return found
-
-    @cached_property
-    def _indexes(self) -> list[pd.Index]:
-        return [pd.Index(self.item_ids[self.span(domain)], dtype=object) for domain in range(len(self.domains))]
+        return int(domain_numbers([name], self.domains)[0])
 
 
 @dataclass(frozen=True)
@@ -122,7 +104,11 @@ class Sequences:
         """Each sequence split into one per domain."""
         groups = catalogue.item_domains[self.items] * len(self) + self.rows
         offsets = offsets_of(np.bincount(groups, minlength=len(catalogue.domains) * len(self)))
-        return self.select(groups.argsort(kind="stable"), offsets, np.tile(self.users, len(catalogue.domains)))
+        return self.select(self.order_by_domain(catalogue), offsets, np.tile(self.users, len(catalogue.domains)))
+
+    def order_by_domain(self, catalogue: Catalogue) -> np.ndarray:
+        """The events in the order that `by_domain` gives them."""
+        return stable_order(catalogue.item_domains[self.items])
 
     def first_times(self, n_items: int) -> np.ndarray:
         """The time of each item id's first event, or the end of time."""

@@ -87,7 +87,9 @@ class Tables:
 
     def fingerprint(self) -> str:
         """A hash of the content, the same wherever and however it is stored."""
-        digest = hashlib.sha256(json.dumps([self.domains, list(self.users), list(self.items["item_id"])]).encode())
+        digest = hashlib.sha256(
+            json.dumps([self.domains, self.users.tolist(), self.items["item_id"].tolist()]).encode()
+        )
         for column in (self.items["domain"], *(self.events[name] for name in sorted(self.events))):
             digest.update(np.ascontiguousarray(column, dtype="<i8").data)
         _hash_columns(digest, self.items.drop(columns=["domain", "item_id"]))
@@ -160,7 +162,7 @@ def _seconds_text(nanoseconds: np.ndarray) -> pa.Array:
 def _write_events(tables: Tables, path: Path) -> None:
     users, item_ids = (pa.array(tokens, pa.string()) for tokens in (tables.users, tables.items["item_id"]))
     item_domains = pa.array(tables.domains).take(tables.items["domain"].to_numpy())
-    with path.open("w", encoding="utf-8", newline="") as file:
+    with path.open("wb") as file:
         for start in range(0, len(tables.events), _ROWS_PER_WRITE):
             events = tables.events.iloc[start : start + _ROWS_PER_WRITE]
             columns = {
@@ -176,9 +178,12 @@ def _write_events(tables: Tables, path: Path) -> None:
             if "sequence" in events:
                 columns["sequence:token"] = pa.array(events["sequence"].to_numpy()).cast(pa.string())
             if start == 0:
-                file.write("\t".join(columns) + "\n")
+                file.write("\t".join(columns).encode() + b"\n")
             # Arrow's CSV writer refuses a quote character when quoting is off.
-            file.write("\n".join(pc.binary_join_element_wise(*columns.values(), "\t").to_pylist()) + "\n")
+            lines = pc.binary_join_element_wise(*pa.table(columns).columns, "\t").combine_chunks()
+            file.writelines(
+                [pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer(), b"\n"]
+            )
 
 
 def _write_tokens(frame: pd.DataFrame, path: Path) -> None:

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.logs.columns import MAX_ITEMS
-from recbole_cdsr.logs.ids import folded
+from recbole_cdsr.logs.ids import domain_numbers
 from recbole_cdsr.logs.item_files import NO_LAUNCH
 from recbole_cdsr.logs.times import are_calendar_times
 
@@ -36,11 +36,11 @@ def rows_in(items: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
 def numbered(listing: pd.DataFrame, domains: list[str], known: pd.DataFrame) -> pd.DataFrame:
     """`listing` with each domain's index for its name. A bare id takes that of the `known` item with this id."""
     codes, names = pd.factorize(listing["domain"])
-    indices = {folded(name): index for index, name in enumerate(domains)} | {"": -1 if len(domains) > 1 else 0}
-    for name in names:
-        if folded(name) not in indices:
-            raise unknown("domain among the items", name, domains, "A domain needs events.")
-    found = np.array([indices[folded(name)] for name in names], np.int64)[codes]
+    numbers = np.full(len(names), -1 if len(domains) > 1 else 0)
+    numbers[names != ""] = domain_numbers(
+        names[names != ""], domains, "domain among the items", "A domain needs events."
+    )
+    found = numbers[codes]
     if (bare := found < 0).any():
         single = known.drop_duplicates("item_id", keep=False)
         rows = pd.Index(single["item_id"]).get_indexer(listing["item_id"][bare])

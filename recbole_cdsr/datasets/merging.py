@@ -15,9 +15,9 @@ from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.catalogue import BLANKS, KEY, check_item_count, numbered, rows_in, with_items, with_vectors
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.ordering import event_order
-from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.logs.columns import MAX_EVENTS
-from recbole_cdsr.logs.ids import folded
+from recbole_cdsr.logs.ids import domain_numbers
 from recbole_cdsr.logs.item_files import ItemOptions, read_items, read_vectors
 from recbole_cdsr.logs.reading import Sources
 from recbole_cdsr.logs.times import TimeOptions, are_calendar_times
@@ -104,11 +104,8 @@ def check_clock(stored: np.ndarray, new: np.ndarray, options: TimeOptions) -> No
 
 def _numbered_events(tables: Tables, columns: dict[str, Any]) -> tuple[Tables, pd.DataFrame]:
     """The data set with any new users, items and event types, and the new events in its numbers."""
-    indices = {folded(name): index for index, name in enumerate(tables.domains)}
-    for name in columns["domain"].names:
-        if folded(name) not in indices:
-            raise unknown("domain", name, tables.domains, "A new domain needs a new build, and training from nothing.")
-    domains = np.array([indices[folded(name)] for name in columns["domain"].names], np.int64)[columns["domain"].codes]
+    advice = "A new domain needs a new build, and training from nothing."
+    domains = domain_numbers(columns["domain"].names, tables.domains, advice=advice)[columns["domain"].codes]
     user_ids, item_ids = (
         pd.Index(columns[role].names, dtype="str").take(columns[role].codes) for role in ("user", "item")
     )

@@ -20,7 +20,7 @@ def examples_of(sample: ValidationSample, blend: Blend) -> list[list[Examples]]:
     dataset, groups = sample.dataset, [list[Examples](), list[Examples]()]
     uniform = torch.from_numpy(np.random.default_rng(0).random((len(sample), _UNIFORM)))
     for part in sample.parts(with_model="model" in blend.signals, sampled=False):
-        requests, allowed = part.requests, (part.handicap == 0).numpy()
+        requests, allowed = part.requests, part.handicap.numpy() == 0
         if dataset.in_time:  # items yet to come must not so much as move the columns
             pool = np.flatnonzero(dataset.exists_after[requests.span] < sample.targets.times.max())
         else:  # an item with no training event may be here only because it is held out, which the fit must not learn
@@ -50,11 +50,14 @@ def _with_rivals(
         return scores.gather(1, pool.expand(len(scores), -1)) if len(pool) < scores.shape[1] else scores
 
     weights = blend.default_weights.of(case.facts)
-    left = pooled(torch.where(allowed, 0.0, -torch.inf).scatter_(1, targets[:, None], -torch.inf))
-    each = [pooled(case.scores(weights, name)) for name in blend.signals]
-    chosen, offsets = [], [torch.zeros(len(targets), 1)]
-    for scores, count in [(sum(each[1:], each[0].clone()), _BEST_OVERALL), *((own, _BEST_BY_SIGNAL) for own in each)]:
-        best = top(scores.add_(left), count, in_order=False)[1]
+    left = torch.where(allowed, 0.0, -torch.inf).scatter_(1, targets[:, None], -torch.inf)
+    each = [pooled(case.scores(weights, name, left.clone())) for name in blend.signals]
+    left, chosen, offsets = pooled(left), list[Tensor](), [torch.zeros(len(targets), 1)]
+    overall = sum(each[2:], each[0] + each[1]) if len(each) > 1 else each[0]
+    for scores, count in [(overall, _BEST_OVERALL), *((own, _BEST_BY_SIGNAL) for own in each)]:
+        for taken in chosen:
+            scores.scatter_(1, taken, -torch.inf)
+        best = top(scores, count, in_order=False)[1]
         offsets.append(F.pad(left.gather(1, best), (0, count - best.shape[1]), value=-torch.inf))
         chosen.append(F.pad(best, (0, count - best.shape[1])))
         left.scatter_(1, best, -torch.inf)

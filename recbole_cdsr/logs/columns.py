@@ -2,9 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any, Self
+
+from pydantic import PrivateAttr
 
 from recbole_cdsr.config.settings import ListOf, Settings
 from recbole_cdsr.errors import CDSRError, option, unknown
@@ -50,6 +53,16 @@ class ColumnOptions(Settings):
     event_column: ListOf[str] | None = None
     columns: ListOf[str] | None = None
     layout: str | None = None
+    _choices_of_the_build: Mapping[str, Any] = PrivateAttr(default={})
+
+    def also_as_built(self, choices: Mapping[str, Any]) -> Self:
+        """Options under which a column that a build named wins where a table has it, and the usual names still do."""
+        copy = self.model_copy()
+        copy._choices_of_the_build = choices
+        return copy
+
+    def names_as_built(self, role: str) -> list[str]:
+        return [plain(name) for name in self._choices_of_the_build.get(f"{role}_column") or ()]
 
 
 @dataclass(frozen=True)
@@ -86,6 +99,8 @@ class Wanted:
             others += ["id"] * (role == "item")
         elif given:
             first_choices, others = given, []
+        else:
+            first_choices = self.options.names_as_built(role) + first_choices
         best = next((choice for choice in first_choices if choice in names), None)
         return [index for index, name in enumerate(names) if name == best or (best is None and name in others)]
 

@@ -14,7 +14,7 @@ from uuid import UUID
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.logs.cells import NULLS, Cells, objects
 from recbole_cdsr.storage import FORMULA
 
@@ -80,6 +80,16 @@ def as_id(value: Any, stored: Container[str] = ()) -> str | None:
 def folded(name: str) -> str:
     """What the spellings of one domain or event type have in common."""
     return unicodedata.normalize("NFKC", name).strip().casefold().removesuffix(".") or name
+
+
+def domain_numbers(names: Iterable[str], domains: Sequence[str], kind: str = "domain", advice: str = "") -> np.ndarray:
+    """The index among `domains` of each name, in any of its spellings."""
+    indices, found = {folded(domain): index for index, domain in enumerate(domains)}, []
+    for name in names:
+        if folded(name) not in indices:
+            raise unknown(kind, name, domains, advice)
+        found.append(indices[folded(name)])
+    return np.array(found, dtype=np.int64)
 
 
 @dataclass(frozen=True)

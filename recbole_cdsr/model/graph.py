@@ -38,11 +38,9 @@ class _GraphProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
-        graph = ctx.graph
-        weights = graph.column_weights if ctx.weights is graph.weights else ctx.weights[graph.column_order]
-        grad = F.embedding_bag(
-            graph.rows, grad.contiguous(), graph.column_starts, mode="sum", per_sample_weights=weights
-        )
+        rows, starts, weights, order = ctx.graph.transposed()
+        weights = weights if ctx.weights is ctx.graph.weights else ctx.weights[order]
+        grad = F.embedding_bag(rows, grad.contiguous(), starts, mode="sum", per_sample_weights=weights)
         return grad, None, None
 
 
@@ -51,12 +49,12 @@ class _Smooth(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, graph: "Graph", layers: int, weight: float) -> Tensor:
-        ctx.rest = graph.rows, graph.column_starts, graph.column_weights, layers, weight
+        ctx.graph, ctx.rest = graph, (layers, weight)
         return _Smooth.summed(x.detach(), graph.columns, graph.starts, graph.weights, layers, weight)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None, None]:
-        return _Smooth.summed(grad.contiguous(), *ctx.rest), None, None, None
+        return _Smooth.summed(grad.contiguous(), *ctx.graph.transposed()[:3], *ctx.rest), None, None, None
 
     @staticmethod
     def summed(x: Tensor, ends: Tensor, starts: Tensor, edges: Tensor, layers: int, weight: float) -> Tensor:
@@ -76,18 +74,24 @@ class Graph(nn.Module):
 
     def __init__(self, matrix: scipy.sparse.csr_array) -> None:
         super().__init__()
-        by_column = scipy.sparse.csr_array((np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape).tocsc()
-        arrays = {
-            "columns": matrix.indices,
-            "starts": matrix.indptr[:-1],
-            "weights": matrix.data,
-            "rows": by_column.indices,
-            "column_starts": by_column.indptr[:-1],
-            "column_order": by_column.data,
-            "column_weights": matrix.data[by_column.data],
-        }
-        for name, array in arrays.items():
+        for name, array in {"columns": matrix.indices, "starts": matrix.indptr[:-1], "weights": matrix.data}.items():
             self.register_buffer(name, torch.from_numpy(array), persistent=False)
+        self._matrix = matrix
+        self._transposed: tuple[Tensor, tuple[Tensor, Tensor, Tensor, Tensor]] | None = None
+
+    def transposed(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Its columns, starts and weights, and where each weight is here. Only a gradient needs it."""
+        if self._transposed is None or self._transposed[0] is not self.weights:  # which a move to a device replaces
+            matrix = self._matrix
+            by_column = scipy.sparse.csr_array(
+                (np.arange(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape
+            ).tocsc()
+            rows, firsts, order = (
+                torch.from_numpy(array).to(self.weights.device)
+                for array in (by_column.indices, by_column.indptr[:-1], by_column.data)
+            )
+            self._transposed = self.weights, (rows, firsts, self.weights[order], order)
+        return self._transposed[1]
 
     def propagate(
         self,

@@ -12,7 +12,7 @@ from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets.event_types import is_target, type_codes
 from recbole_cdsr.datasets.merging import check_clock, not_yet_stored
 from recbole_cdsr.datasets.ordering import event_order
-from recbole_cdsr.logs.ids import IdIndex
+from recbole_cdsr.logs.ids import IdIndex, domain_numbers
 from recbole_cdsr.logs.item_lists import read_user_list
 from recbole_cdsr.logs.reading import INCOMPLETE, Log, LogOptions, read_log
 from recbole_cdsr.serving.item_lists import StoredItems
@@ -111,7 +111,7 @@ def _known_events(dataset: CDSRDataset, log: Log, options: LogOptions) -> tuple[
     read = read_log(log, options, needed + ["event"] * bool(dataset.event_types), rows_skipped, optional, stored)
     domains = np.zeros(len(read["time"]), dtype=np.int64)
     if "domain" in read:
-        domains = np.array(list(map(catalogue.domain_index, read["domain"].names)), np.int64)[read["domain"].codes]
+        domains = domain_numbers(read["domain"].names, catalogue.domains)[read["domain"].codes]
     items = stored.find(domains, read["item"].names[read["item"].codes])
     events = {"user": read["user"].codes, "item": items, "time": read["time"]}
     if dataset.event_types:

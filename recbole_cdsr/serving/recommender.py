@@ -36,7 +36,7 @@ _NOTICES = {
     "unknown_users": "%s of the users asked for are not stored in the run, and get the list for new users.",
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
 }
-_AS_BUILT = ("timezone", "event_column", "day_first")
+_AS_BUILT = ("timezone", "day_first")
 _UNBLENDED = (
     "These are the vectors of the model inside this %s run. Their dot products leave out its signals (%s), which "
     "change with each request and have no vectors, so they do not give the lists or the accuracy of recommend."
@@ -206,7 +206,7 @@ class Recommender:
             raise CDSRError("Give stored users or a history, not both.")
         if not self._scorer.model.takes_new_histories:
             raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
-        return new_histories(self._dataset, self._stored, history, options, at, options.append)
+        return new_histories(self._dataset, self._stored, history, options.also_as_built(built), at, options.append)
 
     def _moment(self, options: _RequestOptions) -> int:
         is_text = isinstance(options.at, str) and not options.at.isdecimal()

@@ -25,8 +25,9 @@ class Case:
     places: dict[str, slice]
     width: int
 
-    def scores(self, weights: Tensor, only: str | None = None) -> Tensor:
-        scores = torch.zeros(len(self.facts), self.width)
+    def scores(self, weights: Tensor, only: str | None = None, start: Tensor | None = None) -> Tensor:
+        """Added to any `start`, in place."""
+        scores = torch.zeros(len(self.facts), self.width) if start is None else start
         for name in [only] if only else self.evidence:
             self.evidence[name].add_to(scores, weights[:, self.places[name]])
         return scores
@@ -63,7 +64,7 @@ class Blend:
 
     def scores(self, requests: Requests, weights: Weights) -> Tensor:
         """The rows of empty histories are left for the caller to fill."""
-        scores = torch.empty(len(requests), requests.width)
+        scores = torch.zeros(len(requests), requests.width)
         for rows, case in self.cases(requests, np.flatnonzero(requests.histories.lengths)):
-            scores[rows] = case.scores(weights.of(case.facts))
+            scores[rows] = case.scores(weights.of(case.facts), start=scores[rows])
         return scores

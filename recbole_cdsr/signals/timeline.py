@@ -19,11 +19,12 @@ class Grouped:
         self.events = in_time.take(stable_order(groups.take(in_time)))
         self.keys = (np.arange(count) * self.stride).repeat(sizes)
         self.keys += ticks.take(self.events)
+        self._last_ticks = np.where(sizes > 0, ticks[self.events[self.offsets[1:] - 1]], -1)
 
     def before(self, groups: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where each group's events before its tick start and end in `events`."""
         starts, ends = self.offsets[groups], self.offsets[groups + 1]
-        if len(searched := np.flatnonzero(ticks < self.stride - 1)):
+        if len(searched := np.flatnonzero(ticks <= self._last_ticks[groups])):
             keys = groups[searched] * self.stride + ticks[searched]
             order = stable_order(keys)  # searches that are in order stay in the processor's cache
             ends[searched[order]] = self.keys.searchsorted(keys[order])
@@ -57,7 +58,7 @@ class Timeline:
 
     def ticks_from(self, readings: np.ndarray) -> np.ndarray:
         """The first tick with at least this reading."""
-        return self._readings.searchsorted(readings)
+        return self._readings.searchsorted(np.ceil(readings).astype(np.int64))  # a float would have them all converted
 
     def _grouped(self, groups: np.ndarray, count: int) -> Grouped:
         return Grouped(groups, count, self._in_time, self._ticks, len(self.moments))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -23,10 +22,10 @@ class _Replay:
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, is_new: np.ndarray) -> None:
         self.dataset, self.loader = dataset, config.model_class.train_loader(config, dataset)
-        marked = replace(dataset.train, times=is_new & dataset.train.can_be_target)
-        counts = offsets_of(
-            (marked.by_domain(dataset.catalogue) if config["history"] == "own_domain" else marked).times
-        )
+        marks = is_new & dataset.train.can_be_target
+        if config["history"] == "own_domain":
+            marks = marks[dataset.train.order_by_domain(dataset.catalogue)]
+        counts = offsets_of(marks)
         has_new = torch.from_numpy(counts[self.loader.ends + 1] > counts[self.loader.starts + 1])
         self.new, self.old = has_new.nonzero()[:, 0], (~has_new).nonzero()[:, 0]
         self.size = len(self.new) + min(len(self.old), round(_OLD_FOR_EACH_NEW * len(self.new)))

@@ -175,8 +175,9 @@ class _Step:
         last_trained = np.maximum.reduceat(np.where(self.was_trained, places, -1), sequences.offsets[:-1])
         is_target = (self.data.origins < 0) & (places > last_trained[sequences.rows])  # the model saw past a late one
         roles = np.select([self.was_trained, is_target], [TRAIN, VALID], CONTEXT)
-        before = CDSRDataset(self.config, replace(tables, events=tables.events.assign(split=roles)), "given")
-        before.in_time, before.item_text = True, self.dataset.item_text
+        tables = replace(tables, events=tables.events.assign(split=roles))
+        before = CDSRDataset(self.config, tables, "given", in_time=True)
+        before.item_text = self.dataset.item_text
         ids = before.learned_ids[1][self.new_ids.clip(0)]
         ids[1:][ids[1:] == 0] = -1
         scorer = Scorer(self.config, before, carried_over(self.old.model, self.config, before.learned, ids))
