@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -31,10 +32,10 @@ def no_curves(monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def local_ray():
-    """With one worker, since starting another takes longer than these runs. test_experiments.py has several."""
+def local_ray(request):
+    """It lists the module's RAY_RESOURCES, or one CPU, since starting another worker takes longer than these runs."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+        patch.setenv("RAY_OVERRIDE_RESOURCES", json.dumps(getattr(request.module, "RAY_RESOURCES", {"CPU": 1})))
         with ray_session(ClusterOptions(), use_gpu=False):
             yield
 

@@ -29,16 +29,8 @@ from recbole_cdsr.storage import read_yaml
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
 ONE_WORKER = {"max_concurrent_trials": 1}  # starting a worker takes longer than these trials
+RAY_RESOURCES = {"GPU": 1}  # whether or not torch can use one
 pytestmark = pytest.mark.usefixtures("local_ray")
-
-
-@pytest.fixture(scope="module")
-def local_ray():
-    """It lists a GPU, whether or not torch can use one."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 1}')
-        with ray_session(ClusterOptions(), use_gpu=False):
-            yield
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import click
 from recbole_cdsr.cli.commands import program
 from recbole_cdsr.console import logging_to
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
-from recbole_cdsr.experiments.failures import exhaustion
+from recbole_cdsr.training.failures import exhaustion
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,33 +1,11 @@
-"""Starting or joining Ray, and sending a run to its workers."""
+"""What one trial takes of a Ray cluster."""
 
-import logging
-import os
-import pickle
-import secrets
-import site
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
-from unittest.mock import patch
+from contextlib import contextmanager
 
-import ray
-import ray._private.ray_constants as ray_constants
-import torch
-
-from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Positive, Settings, Weight
-from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
-from recbole_cdsr.model.isolation import isolated
-from recbole_cdsr.model.registry import find_model, portable
-from recbole_cdsr.training.runtime import keep_freed_memory
-
-# How often a trial is started again after its worker or node has died.
-RETRIES = 3
-_TOKEN = secrets.token_hex(32)
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.training.cluster import Resources, connected, has_usable_gpu, nodes_in_words, room_for
 
 
 class ClusterOptions(Settings):
@@ -37,104 +15,19 @@ class ClusterOptions(Settings):
 
 
 @contextmanager
-def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[dict[str, float]]:
-    """Be connected to Ray, and yield the resources of one trial. A Ray that the caller started is used as it is."""
-    # Ray and Tune draw from the caller's generators.
-    with isolated(torch.device("cpu")), ExitStack() as stack:
-        if not ray.is_initialized():
-            stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
-            if options.address is None:
-                stack.enter_context(_local_ray())
-            else:
-                _join(options.address)
-            stack.callback(ray.shutdown)
+def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[Resources]:
+    """Be connected to Ray, and yield the resources of one trial."""
+    with connected(options.address):
         yield _resources(options, use_gpu)
 
 
-@contextmanager
-def _local_ray() -> Iterator[None]:
-    # Ray keeps the first token that a process sees, and would save a new one in each temporary home.
-    token = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
-    with (
-        tempfile.TemporaryDirectory() as home,
-        # In its cluster mode, Ray probes the route to a public address and listens on that interface.
-        patch.dict(os.environ, RAY_AUTH_TOKEN=token, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        # Workers still find the user's packages and caches, such as the list of fonts that is slow to make.
-        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        kept = {"PYTHONUSERBASE": site.getuserbase(), "XDG_CACHE_HOME": caches}
-        with patch.dict(os.environ, kept, HOME=home, USERPROFILE=home):
-            ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
-        yield
-
-
-def _join(address: str) -> None:
-    if "://" in address:
-        raise CDSRError(
-            f"Run this on a node of the cluster, with {option('address', 'HOST:PORT')} or {option('address', 'auto')}."
-        )
-    try:
-        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except (OSError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-        raise CDSRError(f"Cannot join the Ray cluster at {address}: {error}") from None
-
-
-def _has_usable_gpu() -> bool:
-    """Ray also lists GPUs that torch cannot use, such as Apple's or one beside a CPU build. Only their node knows."""
-
-    def usable() -> bool:
-        import torch
-
-        return torch.cuda.is_available()
-
-    return "GPU" in ray.cluster_resources() and ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(usable).remote())
-
-
-def _resources(options: ClusterOptions, use_gpu: bool) -> dict[str, float]:
-    gpus = float(use_gpu and _has_usable_gpu()) if options.gpus_per_trial is None else options.gpus_per_trial
+def _resources(options: ClusterOptions, use_gpu: bool) -> Resources:
+    gpus = float(use_gpu and has_usable_gpu()) if options.gpus_per_trial is None else options.gpus_per_trial
     wanted = {"CPU": options.cpus_per_trial, "GPU": gpus}
     if any(amount > 1 and amount % 1 for amount in wanted.values()):
         raise CDSRError("Above 1, cpus_per_trial and gpus_per_trial must be whole numbers.")
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if not any(all(node.get(kind, 0) >= amount for kind, amount in wanted.items()) for node in nodes):
-        offered = "; ".join(f"{node.get('CPU', 0):g} CPUs and {node.get('GPU', 0):g} GPUs" for node in nodes)
-        raise CDSRError(f"No node has the {wanted['CPU']:g} CPUs and {gpus:g} GPUs of one trial. There are: {offered}.")
-    return wanted
-
-
-@dataclass(frozen=True)
-class Job:
-    """A run's complete settings in a form that a worker can use with no file of the driver's."""
-
-    model: bytes  # pickled here, so that a module that a worker lacks fails in `start` and not inside Ray
-    dataset: str
-    settings: dict[str, Any]
-    resources: dict[str, float]
-    on_command_line: bool
-
-    @staticmethod
-    def of(config: LayeredConfig, resources: dict[str, float]) -> "Job":
-        model = _pickled(portable(config.model_class))
-        return Job(model, config["dataset"], config.settings, resources, ON_COMMAND_LINE.get())
-
-    def start(self, changes: dict[str, Any]) -> LayeredConfig:
-        """On the worker: keep to the trial's share of the machine, and build its config."""
-        torch.set_num_threads(max(1, int(self.resources["CPU"])))
-        keep_freed_memory()
-        ON_COMMAND_LINE.set(self.on_command_line)
-        placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
-        return LayeredConfig(
-            find_model(pickle.loads(self.model)), self.dataset, layered(self.settings, changes, placed)
+    if not room_for(wanted):
+        raise CDSRError(
+            f"No node has the {wanted['CPU']:g} CPUs and {gpus:g} GPUs of one trial. There are: {nodes_in_words()}."
         )
-
-
-def _pickled(model: str | type) -> bytes:
-    """A user's class goes with the code of its file."""
-    with ExitStack() as stack:
-        if isinstance(model, type) and model.__module__ not in ray.cloudpickle.list_registry_pickle_by_value():
-            ray.cloudpickle.register_pickle_by_value(module := sys.modules[model.__module__])
-            stack.callback(ray.cloudpickle.unregister_pickle_by_value, module)
-        return ray.cloudpickle.dumps(model)
+    return wanted

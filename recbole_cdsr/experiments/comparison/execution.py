@@ -11,9 +11,10 @@ import ray
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.experiments.cluster import RETRIES, ClusterOptions, Job, ray_session
-from recbole_cdsr.experiments.failures import worker_failure
+from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.storage import PARTIAL_SUFFIX
+from recbole_cdsr.training.cluster import RETRIES, Job
+from recbole_cdsr.training.failures import worker_failure
 from recbole_cdsr.training.run import run
 
 logger = logging.getLogger(__name__)

@@ -13,7 +13,7 @@ from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import Count, validated
 from recbole_cdsr.data.dataset import relations_fingerprint
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.experiments.cluster import ClusterOptions, Job, ray_session
+from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.experiments.settings import continued, model_entry, plain
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import MAX_TRIALS, Point, Space
@@ -22,6 +22,7 @@ from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.configuration import named_in
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.storage import PathLike, csv_text, exclusive, read_yaml, write_text, write_yaml
+from recbole_cdsr.training.cluster import Job
 from recbole_cdsr.training.run import checked_dataset, finish_from_weights, new_run_dir
 
 _DEFAULT_SAMPLES = 16

@@ -12,19 +12,17 @@ from typing import Any
 from unittest.mock import patch
 
 import optuna
-import ray
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 from ray.util.queue import Queue
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.experiments.cluster import RETRIES, Job
-from recbole_cdsr.experiments.failures import missing_module, worker_failure
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import Point, Space
 from recbole_cdsr.runs.weights import serialised
+from recbole_cdsr.training.cluster import RETRIES, Job, beside_the_driver, room_for
+from recbole_cdsr.training.failures import missing_module, worker_failure
 from recbole_cdsr.training.run import checked_dataset, new_trainer
 from recbole_cdsr.training.trainer import EpochRecord
 
@@ -129,11 +127,7 @@ def run_trials(
     else:
         points = [point for point in plan if point not in done]
         search, param_space, total, samples = None, {"point": tune.grid_search(points)}, len(plan), 1
-    # On the driver's node, so that it outlives any worker.
-    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    outcomes = Queue(actor_options={"num_cpus": 0, "scheduling_strategy": here})
-    available = ray.cluster_resources()
-    at_once = min(int(available.get(kind, 0) / amount) for kind, amount in job.resources.items() if amount)
+    outcomes, at_once = Queue(actor_options=beside_the_driver()), room_for(job.resources)
     trainable = tune.with_parameters(_trial, job=job, space=space, tables=tables, outcomes=outcomes)
     # However quiet it is told to be, Tune prints a banner about its scratch folder, and a lost worker's traceback.
     with (
