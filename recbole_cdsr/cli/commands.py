@@ -34,10 +34,16 @@ item_files = together(
     option("--text_columns", metavar="A,B", help="the catalogue's columns of text, if not title alone"),
     option("--item_vectors", metavar="[NAME=]FILE...", multiple=True, help="own vectors: item_id, domain, v0, v1, ..."),
 )
+cluster_address = option("--address", metavar="HOST:PORT", help="join this Ray cluster, and start no local one")
+on_workers = together(
+    option("--workers", type=int, help="share each batch among so many processes of Ray Train, with a GPU each if any"),
+    option("--cpus_per_worker", type=float, help="CPUs, and so threads, for each worker"),
+    cluster_address,
+)
 on_ray = together(
     option("--cpus_per_trial", type=float, help="CPUs, and so threads, for each run"),
     option("--gpus_per_trial", type=float, help="GPUs for each run, such as 0.5 to share one"),
-    option("--address", metavar="HOST:PORT", help="join this Ray cluster, and start no local one"),
+    cluster_address,
 )
 side_by_side = together(
     option("--seeds", metavar="0,1,2", help="a test of differences needs two, and does better with three or more"),
@@ -81,6 +87,7 @@ def program() -> None:
 @config_files
 @option("--run_dir", metavar="DIR", help="the run's folder; an interrupted run resumes")
 @data_path
+@on_workers
 def train(**given: Any) -> None:
     """Train a model and test it."""
     printing.metrics(api.train(**given))
@@ -196,6 +203,7 @@ def export(output: str | None = None, **given: Any) -> None:
 @argument("source_dir")
 @option("--run_dir", metavar="DIR", help="the new run's folder")
 @own_model
+@on_workers
 def refit(**given: Any) -> None:
     """Train a run's settings on all events, held-out ones too."""
     printing.metrics(api.refit(**given))

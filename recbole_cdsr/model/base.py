@@ -1,6 +1,6 @@
 """What every model is to the rest of the package."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import torch
@@ -104,6 +104,8 @@ class CDSRModel(SequentialRecommender):
     seen_keys: ClassVar[frozenset[str]] = frozenset()
     live_list: ClassVar[Literal["trending", "repeat"] | None] = None
     """Set by a model whose scores are one of the lists in `signals`."""
+    summed_terms: Container[str] = ()
+    """The terms of the loss that are sums over a batch, and not means. Workers add those up as they are."""
     signal_state: SignalState | None = None
     """What the Trainer has fitted for the blend or the list. It goes with the weights."""
 
@@ -154,6 +156,10 @@ class CDSRModel(SequentialRecommender):
     def calculate_loss(self, batch: TrainBatch) -> Tensor | dict[str, Tensor]:
         """One loss, or named terms that are summed and logged one by one."""
         raise NotImplementedError
+
+    def loss_divisor(self, batch: TrainBatch) -> float:
+        """What the batch's loss is a mean over. Workers weigh their shares of a batch by it."""
+        return len(batch.items)
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         """[B, items of the domain] scores. No history is empty."""

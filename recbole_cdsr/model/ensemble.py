@@ -70,6 +70,7 @@ class Ensemble(VectorModel):
         super().__init__(config, dataset)
         with shared_graphs():
             self.members = nn.ModuleList(self.Member(config, dataset) for _ in range(self.settings.ensemble_size))
+        self.summed_terms = self.members[0].summed_terms
 
     def pretraining_epochs(self, epochs: int) -> int:
         return self.members[0].pretraining_epochs(epochs)
@@ -84,6 +85,9 @@ class Ensemble(VectorModel):
         if isinstance(losses[0], dict):
             return {name: torch.stack([terms[name] for terms in losses]).sum() for name in losses[0]}
         return torch.stack(losses).sum()
+
+    def loss_divisor(self, batch: TrainBatch) -> float:
+        return self.members[0].loss_divisor(batch)
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
         queries = [member.query_vectors(histories, domain) for member in self.members]

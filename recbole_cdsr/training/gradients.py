@@ -79,12 +79,16 @@ class Gradients:
         in_bfloat16 = torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
         with nullcontext() if seed is None else own_randomness(seed), gradients_in_place(), in_bfloat16:
             terms = (self.loss or part.calculate_loss)(batch)
-        terms = terms if isinstance(terms, dict) else {"loss": terms}
+        terms = self.weighed(terms if isinstance(terms, dict) else {"loss": terms})
         # A batch that the model has no use for gives no gradient, and so no step.
         if (total := torch.stack(list(terms.values())).sum()).requires_grad:
             total.backward()
         for encoder in _encoders(part) if with_items else ():
             encoder.pass_on_gradient()
+        return terms
+
+    def weighed(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
+        """One process has the whole batch."""
         return terms
 
     @contextmanager

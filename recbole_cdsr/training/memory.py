@@ -77,17 +77,20 @@ def _settings_to_lower(config: LayeredConfig, names: tuple[str, ...]) -> str:
     return " or ".join(option(name) for name in names if can_fall(name)) or "the model's size"
 
 
-def refuse_unless_it_fits(config: LayeredConfig, dataset: CDSRDataset) -> None:
+def refuse_unless_it_fits(config: LayeredConfig, dataset: CDSRDataset, copies: int = 1) -> None:
+    """So many `copies` of the model share the machine, and a batch."""
     if config["device"].type != "cpu":
         return
     (for_weights, for_batch), (free, limit) = needed_bytes(config, dataset), room()
+    for_weights *= copies
     if _SURE_SHARE * (for_weights + for_batch) > free:
         names = _FOR_WEIGHTS if for_weights > for_batch else _FOR_BATCHES + _FOR_WEIGHTS
+        fewer = f"{option('workers')} or " * (copies > 1)
         raise CDSRError(
             f"Training {config['model']} on {dataset.learned.catalogue.n_items - 1:,} items needs about "
             f"{(for_weights + for_batch) / 1e9:.1f} GB more memory ({for_weights / 1e9:.1f} for weights and "
             f"{for_batch / 1e9:.1f} for a batch), and {max(free, 0) / 1e9:.1f} GB are free {limit}. "
-            f"Lower {_settings_to_lower(config, names)}."
+            f"Lower {fewer}{_settings_to_lower(config, names)}."
         )
 
 

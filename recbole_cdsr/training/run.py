@@ -4,7 +4,8 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,8 @@ from recbole_cdsr.training.runtime import keep_freed_memory
 from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 
+TrainerKind = Callable[[LayeredConfig, Any], CDSRTrainer]
+
 logger = logging.getLogger(__name__)
 
 
@@ -57,8 +60,10 @@ def train(
     """Train and test a model, and return what result.json holds, with `run_dir`.
 
     A `run_dir` that holds an interrupted run resumes it, and alone it is enough to do so.
+    With `workers`, `address` or `cpus_per_worker`, the epochs run on Ray Train.
     """
     values = user_settings(config_files, layered(config_dict or {}, settings))
+    on_workers = _take_worker_options(values)
     folder = RunFolder(str(values.get("run_dir") or ""))
     if values.get("run_dir") and folder.settings_file.exists() and folder.started:
         if dataset is None:
@@ -67,14 +72,14 @@ def train(
         values = layered(folder.settings, values)
     config = CDSRConfig(model, dataset, config_dict=values)
     path = Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"]))
-    return run(config, None, path, with_baselines=config["dataset"] not in NAMED)
+    return run(config, None, path, with_baselines=config["dataset"] not in NAMED, on_workers=on_workers)
 
 
 def refit(
     source_dir: PathLike, *, run_dir: PathLike | None = None, model: ModelRef | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Train a finished run's settings on all its events, held-out ones included, up to its best epoch."""
-    source = RunFolder(source_dir)
+    source, on_workers = RunFolder(source_dir), _take_worker_options(settings)
     on_everything = {
         "eval_args.split": "none",
         "stop_epoch": source.epochs_from_nothing,
@@ -83,7 +88,21 @@ def refit(
     config = source.config(model, layered(on_everything, settings))
     same_signals = all(config[key] == source.settings[key] for key in ("blend", "use_text", "text_encoder"))
     path = Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit"))
-    return run(config, source.tables(), path, source.signal_state if same_signals else None)
+    return run(config, source.tables(), path, source.signal_state if same_signals else None, on_workers=on_workers)
+
+
+def _take_worker_options(values: dict[str, Any]) -> dict[str, Any]:
+    """They are no settings: a run does not store them, and may resume with others."""
+    given = {key: values.pop(key, None) for key in ("workers", "address", "cpus_per_worker")}
+    return {key: value for key, value in given.items() if value is not None}
+
+
+def _trainer_kind(config: LayeredConfig, on_workers: Mapping[str, Any] | None) -> AbstractContextManager[TrainerKind]:
+    if not on_workers:
+        return nullcontext(CDSRTrainer)
+    from recbole_cdsr.training.workers import trainer_on_workers  # Ray takes seconds to import
+
+    return trainer_on_workers(config, on_workers)
 
 
 def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset:
@@ -101,10 +120,10 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset
 
 
 def new_trainer(
-    config: LayeredConfig, dataset: CDSRDataset, checkpoint_file: Path | None = None
+    config: LayeredConfig, dataset: CDSRDataset, checkpoint_file: Path | None = None, kind: TrainerKind = CDSRTrainer
 ) -> tuple[CDSRTrainer, Any, HeldOutDataLoader]:
     """A trainer with a freshly seeded model, and its training and validation data."""
-    trainer = CDSRTrainer(config, new_model(config, dataset))
+    trainer = kind(config, new_model(config, dataset))
     trainer.saved_model_file = checkpoint_file
     return (
         trainer,
@@ -119,13 +138,14 @@ def run(
     path: Path,
     inherited: SignalState | None = None,
     with_baselines: bool = False,
+    on_workers: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The signals keep an `inherited` state, where they would otherwise be fitted."""
     folder = RunFolder(path)
     _check_usable(folder)
     if ON_COMMAND_LINE.get():
         keep_freed_memory()
-    with isolated(config["device"]), explaining_lack_of_memory(config):
+    with isolated(config["device"]), explaining_lack_of_memory(config), _trainer_kind(config, on_workers) as kind:
         dataset = checked_dataset(config, tables)
         if text := dataset.item_text:  # before the folder, which a missing sentence model would leave behind
             logger.info("%s items have text, encoded by %s.", f"{dataset.has_text_vector.sum():,}", text.encoder.name)
@@ -133,7 +153,7 @@ def run(
             _check_usable(folder)
             folder.start(config, dataset, inherited)
             with logging_to(own_log(path / "train.log")), wandb_run(config, path) as wandb:
-                result = finish(folder, *_fitted(config, dataset, folder), with_baselines)
+                result = finish(folder, *_fitted(config, dataset, folder, kind), with_baselines)
                 for domain, metrics in result["test"].items():
                     wandb.log_eval_metrics(metrics, head=f"test/{domain}")
                 return result
@@ -145,11 +165,13 @@ def own_log(path: Path) -> logging.Handler:
     return handler
 
 
-def _fitted(config: LayeredConfig, dataset: CDSRDataset, folder: RunFolder) -> tuple[Scorer, list[EpochRecord]]:
+def _fitted(
+    config: LayeredConfig, dataset: CDSRDataset, folder: RunFolder, kind: TrainerKind
+) -> tuple[Scorer, list[EpochRecord]]:
     """The trainer ends here, and with it several copies of the weights."""
     logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], folder.path)
     logger.info("%s.", seen_rule_in_words(dataset))
-    trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file)
+    trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file, kind)
     if not valid_data:
         logger.info("There are no validation targets, so the last epoch is kept.")
     if folder.checkpoint_file.exists():

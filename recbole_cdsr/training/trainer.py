@@ -191,7 +191,7 @@ class CDSRTrainer(Trainer):
         self._start_epoch(epoch_idx)
         self.model.train()
         spans = item_update_spans(self.settings, self.model, train_data)
-        with Gradients(self.model, self.settings, self.device, loss_func) as gradients:
+        with self._gradients(loss_func) as gradients:
             batches = track(train_data, f"Epoch {epoch_idx + 1}", show_progress)
             for step, (batch, span) in enumerate(zip(batches, spans, strict=True), epoch_idx * steps):
                 losses = gradients.add(batch.to(self.device), with_items=span > 0)
@@ -204,6 +204,9 @@ class CDSRTrainer(Trainer):
                     means[name] += loss / steps
         release_freed_memory()
         return dict(means)
+
+    def _gradients(self, loss_func: Callable[[Any], Any] | None) -> Gradients:
+        return Gradients(self.model, self.settings, self.device, loss_func)
 
     def _step(self, losses: dict[str, float]) -> None:
         """Move each weight that has a gradient."""

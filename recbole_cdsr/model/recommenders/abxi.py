@@ -188,6 +188,9 @@ class ABXI(VectorModel):
         losses = self.target_losses(batch, self(batch, table), table, negatives)
         return mean_per_user(losses, batch, self.n_domains) if settings.loss_average == "user" else losses.mean()
 
+    def loss_divisor(self, batch: TrainBatch) -> float:
+        return len(batch if self.settings.loss_average == "user" else batch.items)
+
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
         table = self.once_per_evaluation("table", self.item_encoder)
         vectors = self.events(histories, table)

@@ -54,13 +54,19 @@ class SmoothedABXI(ABXI):
     def encode(self, vectors: Tensor, packing: Packing, stream: int, last_only: bool = False) -> Tensor:
         return super().encode(vectors * self.settings.input_scale, packing, stream, last_only)
 
-    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Negatives) -> Tensor:
+    def _positives(self, batch: TrainBatch) -> tuple[Tensor, Tensor]:
         """The exact order of nearby events is mostly chance, so the events after the target count too."""
         settings, count = self.settings, min(self.settings.lookahead, self.max_seq_length)
         coming, real = batch.coming_targets(count, same_domain=settings.lookahead_domains == "target")
         recency = (1 + batch.packing.from_end[:, None]) ** -settings.recency_power
-        weights = settings.lookahead_decay ** torch.arange(count, device=real.device) * real * recency
-        losses = sampled_softmax(queries, table, coming, negatives, settings.temperature)
+        return coming, settings.lookahead_decay ** torch.arange(count, device=real.device) * real * recency
+
+    def loss_divisor(self, batch: TrainBatch) -> float:
+        return len(batch) if self.settings.loss_average == "user" else float(self._positives(batch)[1].sum())
+
+    def target_losses(self, batch: TrainBatch, queries: Tensor, table: Tensor, negatives: Negatives) -> Tensor:
+        coming, weights = self._positives(batch)
+        losses = sampled_softmax(queries, table, coming, negatives, self.settings.temperature)
         return (losses * weights).sum(1) / weights.sum(1).mean()
 
 

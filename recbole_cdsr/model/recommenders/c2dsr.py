@@ -96,6 +96,9 @@ class C2DSR(DualStreamModel):
         scale = weight / (len(batch) * limit if limit else len(merged))
         return {"single": scale * single, "cross": scale * cross, "infomax": (1 - weight) * infomax}
 
+    def loss_divisor(self, batch: TrainBatch) -> float:
+        return len(batch if self.settings.loss_positions else batch.items)
+
     def _infomax(
         self, batch: TrainBatch, table: Tensor, merged: Tensor, domain: int, local: list[tuple[Stream, Tensor]]
     ) -> Tensor:

@@ -53,6 +53,7 @@ class CACDSR(DualStreamModel):
         graphs = item_graphs(config, dataset, counted=False)
         self.alignment = ItemAlignment(settings, settings.embedding_size, self.n_domains, graphs)
         self.eta = 0.5
+        self.summed_terms = () if settings.loss_reduction == "mean" else ("single", "cross", "generation", "alignment")
 
     def start_epoch(self, epoch: int, epochs: int) -> None:
         span = min(self.settings.anneal_epochs, epochs - 1)

@@ -110,6 +110,9 @@ class RecBoleModel(CDSRModel):
             return loss.sum()
         return {f"loss{n}": torch.as_tensor(term, device=self.device).sum() for n, term in enumerate(loss, start=1)}
 
+    def loss_divisor(self, batch: Interaction) -> float:
+        return len(batch)
+
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         span, batch = self.catalogue.span(domain), requests(histories, self.config, self.dataset).to(self.device)
         # Several of these models squeeze away the batch dimension of a single row.
