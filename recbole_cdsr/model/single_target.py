@@ -46,6 +46,8 @@ class Tower(nn.Module):
         self.events = EventEncoder(dataset, settings.embedding_size)
         self.source_encoder, self.target_encoder = (SASEncoder(settings, max_length) for _ in range(2))
         self.source_encoder.position_embedding = self.target_encoder.position_embedding
+        # The source has no loss of its own, so at first it is noise. It starts silent, and the tower as a SASRec.
+        nn.init.zeros_(self.source_encoder.norm.get_parameter("weight"))
 
     def tables(self) -> Any:
         """What `forward` needs of all items."""

@@ -17,6 +17,7 @@ class LateFusion(Tower):
         super().__init__(settings, dataset, max_length, target)
         width = settings.embedding_size
         self.query, self.fuse = Linear(width, width, bias=False), Linear(2 * width, width)
+        nn.init.zeros_(self.fuse.bias)
         self.dropout, self.norm = Dropout(settings.dropout_prob), nn.LayerNorm(width)
 
     def forward(self, batch: Histories, tables: Tensor, positions: Tensor) -> Tensor:

@@ -86,13 +86,6 @@ def shuffled_contrast(first: Tensor, second: Tensor) -> Tensor:
     return (F.softplus(-(first * second).sum(1)) + F.softplus((first * shuffled).sum(1))).sum() / max(1, len(first))
 
 
-def _summing(parts: int, width: int) -> Linear:
-    """It starts as the sum of its input's parts. A random map would first have to find the item table's axes again."""
-    layer = Linear(parts * width, width)
-    layer.load_state_dict({"weight": torch.eye(width).repeat(1, parts), "bias": torch.zeros(width)})
-    return layer
-
-
 class MultiView(Tower):
     """Its lists have the source's part and then the target's."""
 
@@ -107,8 +100,12 @@ class MultiView(Tower):
             nn.init.constant_(norm.weight, 1 / self.target_encoder.scale)  # which the encoders multiply by
         self.source_encoder.attends_to_inputs = True
         self.source_encoder.norm = self.target_encoder.norm = nn.Identity()
-        self.source_output = nn.Sequential(_summing(1, width), self.dropout)
-        self.fuse = nn.Sequential(nn.LayerNorm(2 * width), _summing(2, width), self.dropout, nn.LayerNorm(width))
+        source_output, fuse = Linear(width, width), Linear(2 * width, width)
+        # The query starts as the target's state. A random map would first have to find the item table's axes again.
+        source_output.load_state_dict({"weight": torch.zeros(width, width), "bias": torch.zeros(width)})
+        fuse.load_state_dict({"weight": torch.eye(width).repeat(1, 2), "bias": torch.zeros(width)})
+        self.source_output = nn.Sequential(source_output, self.dropout)
+        self.fuse = nn.Sequential(nn.LayerNorm(2 * width), fuse, self.dropout, nn.LayerNorm(width))
         self.global_projection = Linear(width, width)
         self.sequence_projections = nn.ModuleList(Linear(width, width) for _ in range(2))
         self.global_table: Tensor | None = None
