@@ -133,7 +133,7 @@ def plain_mgcl(tower, row, dataset):
     layers = [(torch.zeros(len(bought), 8).double(), table.detach())]
     for _ in range(3):
         layers.append((bought @ layers[-1][1], bought.T @ layers[-1][0]))
-    g = torch.stack([items for _, items in layers]).mean(0)
+    g, table = torch.stack([items for _, items in layers]).mean(0) * 8**0.5, table * 8**0.5
 
     def vector(side, items):
         view, edges, item = tower.sequence_views[side], set(pairwise(items)), items[-1]
@@ -141,7 +141,7 @@ def plain_mgcl(tower, row, dataset):
         parts = zip((view.incoming, view.outgoing), ends, strict=True)
         s = view.cell(torch.cat([layer(table[near]).mean(0) if near else ZERO for layer, near in parts]), table[item])
         weights = tower.gates[side](torch.cat([g[item], s])).softmax(0)
-        return tower.input_norms[side](weights[0] * g[item] + weights[1] * s)
+        return tower.input_norms[side](weights[0] * g[item] + weights[1] * s) / 8**0.5
 
     def inputs(side, items):
         return torch.stack([vector(side, items[: t + 1]) for t in range(len(items))])

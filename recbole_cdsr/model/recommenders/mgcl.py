@@ -62,7 +62,7 @@ class SequenceView(nn.Module):
         self.incoming, self.outgoing = Linear(width, width), Linear(width, width)
         self.cell = nn.GRUCell(2 * width, width)
         for bias in (self.incoming.bias, self.outgoing.bias, self.cell.bias_ih, self.cell.bias_hh):
-            nn.init.zeros_(bias)  # random ones would drown the items' small starting vectors
+            nn.init.zeros_(bias)
 
     def forward(self, vectors: Tensor, items: Tensor, packing: Packing) -> Tensor:
         if not len(items):
@@ -96,8 +96,6 @@ class MultiView(Tower):
         self.sequence_views = nn.ModuleList(SequenceView(width) for _ in range(2))
         self.gates = nn.ModuleList(Linear(2 * width, 2) for _ in range(2))
         self.input_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
-        for norm in self.input_norms:
-            nn.init.constant_(norm.weight, 1 / self.target_encoder.scale)  # which the encoders multiply by
         self.source_encoder.attends_to_inputs = True
         self.source_encoder.norm = self.target_encoder.norm = nn.Identity()
         source_output, fuse = Linear(width, width), Linear(2 * width, width)
@@ -123,18 +121,16 @@ class MultiView(Tower):
         return table, self.global_table
 
     def encode(self, batch: Histories, tables: tuple[Tensor, Tensor]) -> tuple[list[Encoded], list[Views]]:
-        vectors, encoded, views = self.events(batch, tables[0]), [], []
-        for side, (domain, encoder) in enumerate(
-            [(self.source, self.source_encoder), (self.target, self.target_encoder)]
-        ):
+        # The encoders' factor √d comes before the views, whose biases would otherwise soon drown the items' vectors.
+        scale, encoded, views = self.target_encoder.scale, [], []
+        vectors, encoders = scale * self.events(batch, tables[0]), (self.source_encoder, self.target_encoder)
+        for side, domain in enumerate((self.source, self.target)):
             stream = batch.domain_stream(domain)
             items = batch.items[stream.tokens]
-            g, s = (
-                tables[1][items],
-                self.sequence_views[side](vectors.index_select(0, stream.tokens), items, stream.packing),
-            )
+            g = scale * tables[1][items]
+            s = self.sequence_views[side](vectors.index_select(0, stream.tokens), items, stream.packing)
             g_weight, s_weight = self.gates[side](torch.cat([g, s], 1)).softmax(1).split(1, 1)
-            states = encoder(self.input_norms[side](g_weight * g + s_weight * s), stream.packing)
+            states = encoders[side](self.input_norms[side](g_weight * g + s_weight * s) / scale, stream.packing)
             encoded.append(Encoded(states, stream.packing, batch.latest_of(domain)))
             views.append((g, s))
         return encoded, views
