@@ -59,8 +59,9 @@ def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any)
                 figure.add_trace(trace, index // _PANELS_PER_ROW + 1, index % _PANELS_PER_ROW + 1)
                 in_legend = True
     figure.update_xaxes(title_text=x_title, **x_axis).update_yaxes(title_text=y_title)
-    height = max(340 * rows, 22 * len(study.ranks) + 80)
+    height = max(340 * rows, 22 * len(study.ranks) + 130)
     figure.update_layout(template="plotly_white", height=height, margin={"t": 30, "b": 10}, hoverlabel_namelength=-1)
+    figure.update_legends(tracegroupgap=0)  # or the last rows hide behind a scroll bar
     return figure.to_html(full_html=False, include_plotlyjs=False, config=_CONTROLS)
 
 
