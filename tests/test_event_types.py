@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recbole_cdsr import CDSRConfig, CDSRError, Recommender, build, create_dataset, train
-from recbole_cdsr.data.dataloader import _windows
+from recbole_cdsr.data.dataloader import windows as windows_of
 from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets.atomic import TRAIN
 from recbole_cdsr.runs.folder import RunFolder
@@ -59,7 +59,7 @@ def test_windows_end_at_targets_and_hold_each_once(rows, limit):
     sequences = Sequences(
         np.ones(len(marks), int), np.zeros(len(marks), int), offsets, np.arange(len(rows)), marks, marks
     )
-    windows = list(zip(*_windows(sequences, limit), strict=True))
+    windows = list(zip(*windows_of(sequences, limit), strict=True))
     assert all(marks[end] and start == max(end - limit, offsets[row]) < end for row, start, end in windows)
     held = sorted(event for _, start, end in windows for event in range(start + 1, end + 1) if marks[event])
     assert held == [event for event in np.flatnonzero(marks) if event not in offsets]

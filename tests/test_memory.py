@@ -13,7 +13,9 @@ from torch.utils._pytree import tree_leaves
 
 from recbole_cdsr import CDSRError, train
 from recbole_cdsr.datasets import atomic
+from recbole_cdsr.model import kernels
 from recbole_cdsr.training import memory
+from recbole_cdsr.training.gradients import Gradients
 
 
 class PeakOfTensors(TorchDispatchMode):
@@ -23,6 +25,8 @@ class PeakOfTensors(TorchDispatchMode):
         super().__init__()
         self.live = {id(own.untyped_storage()): 0 for own in [*model.parameters(), *model.buffers()]}
         self.peak = 0
+        for dropout in (part for part in model.modules() if isinstance(part, kernels.Dropout)):
+            self.live[id(kernels._masks(dropout.p, torch.float32).untyped_storage())] = 0  # one for the process
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         result = operation(*arguments, **(keywords or {}))
@@ -42,9 +46,9 @@ def test_a_footprint_is_what_the_model_allocates(name, items, rows, length):
     config, dataset = setup(histories, [items // 2] * 2, name, **settings)
     torch.manual_seed(0)
     model, batch = config.model_class(config, dataset), whole_batch(config, dataset)
-    with PeakOfTensors(model) as step:
-        loss = model.calculate_loss(batch)
-        (sum(loss.values()) if isinstance(loss, dict) else loss).backward()
+    with PeakOfTensors(model) as step, Gradients(model, config.run_settings, config["device"]) as gradients:
+        gradients.add(batch, with_items=True)
+    config["item_update_step"] = 1  # as in that step
     declared = model.footprint(config, 2)
     weights = items * declared.item_weights + declared.other_weights
     in_step = (
@@ -104,6 +108,12 @@ def test_a_batch_too_large_for_the_process_names_the_batch_size(quick):
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**9, limits[1]))
     try:
         with pytest.raises(CDSRError, match=r"ulimit -v\)\. Lower train_batch_size"):
-            train("SASRec", "planted", **quick, train_batch_size=256, train_neg_sample_args={"sample_num": 16_384})
+            train(
+                "SASRec",
+                "planted",
+                **quick,
+                train_batch_size=256,
+                train_neg_sample_args={"sample_num": 16_384, "shared_by": 1},
+            )
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)

@@ -1,6 +1,6 @@
 """What a model is given: sequences packed end to end, with no padding."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -122,6 +122,18 @@ class TrainBatch(Histories):
     targets: Tensor  # [T]
     target_domains: Tensor  # [T]
     sampler: TrainingSampler
+
+    def halves(self) -> list["TrainBatch"]:
+        """Of two or more sequences: those before and those after the middle token."""
+        row = min(max(int(self.packing.rows[len(self.items) // 2]), 1), len(self) - 1)
+        token = int(self.packing.first[row])
+        cuts = dict.fromkeys(("items", "domains", "times", "types", "targets", "target_domains"), token)
+        parts = {
+            name: values.tensor_split([cut])
+            for name, cut in (cuts | {"lengths": row, "users": row}).items()
+            if (values := getattr(self, name)) is not None
+        }
+        return [replace(self, **{name: both[side] for name, both in parts.items()}) for side in (0, 1)]
 
     @worked_out_once
     def aimed_at(self, domain: int) -> Tensor:

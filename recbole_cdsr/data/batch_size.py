@@ -5,7 +5,7 @@ import math
 
 from recbole.config import Config
 
-from recbole_cdsr.data.dataloader import training_sequences
+from recbole_cdsr.data.dataloader import training_sequences, windows
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
 
@@ -20,12 +20,12 @@ def check_sequence_batches(config: Config, dataset: CDSRDataset) -> None:
     size = config["train_batch_size"]
     if size == "auto":
         return
-    targets = (training_sequences(config, dataset).lengths - 1).clip(0)
-    sequences = int((-(-targets // config["MAX_ITEM_LIST_LENGTH"])).sum())
+    _, starts, ends = windows(training_sequences(config, dataset), config["MAX_ITEM_LIST_LENGTH"])
+    sequences = len(starts)
     steps = math.ceil(sequences / size)
     if steps >= _FEW_IN_AN_EPOCH or steps * config["epochs"] >= _FEW_IN_A_RUN:
         return
-    like_recbole = max(1, round(size * sequences / targets.sum()))
+    like_recbole = max(1, round(size * sequences / (ends - starts).sum()))
     cause = (
         f"train_batch_size={size} leaves {steps} step{'s' * (steps > 1)} in an epoch, too few to train well. "
         f"It counts sequences here, where RecBole counts targets, and this data set has {sequences:,} sequences. "

@@ -38,7 +38,7 @@ def training_sequences(config: Config, dataset: CDSRDataset) -> Sequences:
     return dataset.train.by_domain(dataset.catalogue) if config["history"] == "own_domain" else dataset.train
 
 
-def _windows(sequences: Sequences, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def windows(sequences: Sequences, limit: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each window's sequence, its first input and its last target.
 
     They are cut from the end, so that the newest window is a full one, as it is in evaluation.
@@ -61,7 +61,7 @@ class TrainDataLoader(AbstractDataLoader):
 
     def __init__(self, config: Config, dataset: CDSRDataset) -> None:
         self.sequences = training_sequences(config, dataset)
-        self.rows, self.starts, self.ends = _windows(self.sequences, config["MAX_ITEM_LIST_LENGTH"])
+        self.rows, self.starts, self.ends = windows(self.sequences, config["MAX_ITEM_LIST_LENGTH"])
         self.sample_size = len(self.rows)
         super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
 

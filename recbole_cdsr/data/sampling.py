@@ -20,7 +20,7 @@ class TrainingSampler:
         self.keys = keys[np.diff(keys, prepend=-1) > 0]
         users, self.items = np.divmod(self.keys, catalogue.n_items)
         self.offsets = offsets_of(np.bincount(users, minlength=train.users.max() + 1))
-        self._on_devices: dict[torch.device, tuple[Tensor, Tensor, Tensor]] = {}
+        self._on_devices: dict[torch.device, tuple[Tensor, ...]] = {}
 
     def seen_range(self, users: np.ndarray, domains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where in `items` each user's training items of each domain start and end."""

@@ -94,7 +94,8 @@ class CDSRModel(SequentialRecommender):
     domain_count: ClassVar[int | None] = None
     """Set by a model that takes exactly so many domains."""
     thread_safe: ClassVar[bool] = False
-    """True for a model whose loss draws only from `data.randomness`, so that an ensemble's can train side by side.
+    """True for a model whose loss changes no attribute, draws only from `data.randomness`, and is a mean over
+    `loss_divisor`. Copies of it in an ensemble, or the halves of a batch, then train side by side.
 
     A subclass does not inherit it.
     """

@@ -57,13 +57,15 @@ class Ensemble(VectorModel):
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
         one, size = footprint_of(cls.Member, config, n_domains), config["ensemble_size"]
+        at_once = min(size, torch.get_num_threads()) if cls.Member.thread_safe else 1
         return Footprint(
             item_weights=size * one.item_weights,
             other_weights=size * one.other_weights,
-            item_scratch=one.item_scratch,  # the backward pass takes the members in turn
+            item_scratch=at_once * one.item_scratch
+            + (size - at_once) * one.item_held * (config["item_update_step"] != 1),
             item_cache=size * (one.item_cache + min(one.item_weights, config["embedding_size"] or 0)),
-            per_token=size * one.per_token,
-            per_pair=size * one.per_pair,
+            per_token=at_once * one.per_token,
+            per_pair=at_once * one.per_pair,
         )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:

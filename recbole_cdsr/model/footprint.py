@@ -21,6 +21,8 @@ class Footprint:
     """For each position of a batch, during a step."""
     per_pair: float = 0
     """For each two positions of one sequence, during a step."""
+    item_held: float = 0
+    """The part of `item_scratch` that stays between steps, where items' updates are spread over several."""
 
 
 def footprint_of(model: Any, config: LayeredConfig, n_domains: int) -> Footprint:
@@ -32,8 +34,15 @@ def footprint_of(model: Any, config: LayeredConfig, n_domains: int) -> Footprint
 
 def attention_per_pair(config: LayeredConfig) -> float:
     """Of one attention encoder."""
-    return (6 if config["attn_dropout_prob"] else 3) * config["n_heads"] * config["n_layers"]
+    return (4 if config["attn_dropout_prob"] else 2.5) * config["n_heads"] * config["n_layers"]
 
 
 def negatives_per_token(config: LayeredConfig) -> float:
-    return 6 * config["train_neg_sample_args"]["sample_num"]
+    negatives = config["train_neg_sample_args"]
+    shared = 1.3 + 2 * config["embedding_size"] / negatives["shared_by"]
+    return negatives["sample_num"] * (6 if negatives["shared_by"] == 1 else shared)
+
+
+def table_gradients(config: LayeredConfig) -> float:
+    """For each item, what a sampled softmax adds to the gradient that it is summed into."""
+    return config["embedding_size"] * (config["train_neg_sample_args"]["shared_by"] == 1)

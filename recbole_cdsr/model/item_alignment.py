@@ -45,7 +45,7 @@ class SequenceNoise(nn.Module):
 
     def forward(self, vectors: Tensor, stream: Stream, chosen: Tensor) -> Tensor:
         states = self.encoder(vectors, stream.packing).index_select(0, chosen)
-        return self.mean(states) + torch.randn_like(states) * F.softplus(self.spread(states))
+        return self.mean(states) + torch.randn_like(vectors[chosen]) * F.softplus(self.spread(states))
 
 
 class GaussianNoise(nn.Module):

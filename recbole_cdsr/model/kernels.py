@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, lru_cache, wraps
+from pathlib import Path
 from typing import Any, Literal, ParamSpec, TypeVar, get_args
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from recbole_cdsr.data.randomness import seeded_words
@@ -17,9 +19,9 @@ from recbole_cdsr.errors import unknown
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Kernels = Literal["auto", "onednn", "plain"]
+Kernels = Literal["auto", "onednn", "numpy", "plain"]
 _CHOSEN: ContextVar[str] = ContextVar("kernels")
-_ONEDNN_MIN_MULTIPLICATIONS = 10**7
+_ONEDNN_MIN_MULTIPLICATIONS, _NUMPY_MIN_MULTIPLICATIONS = 10**7, 10**6
 _STRETCH = 2**21
 
 
@@ -31,7 +33,7 @@ def _checked(choice: str) -> str:
 
 @contextmanager
 def use_kernels(choice: Kernels) -> Iterator[None]:
-    """`plain` is stock torch throughout. `onednn` multiplies with oneDNN at any size, and `auto` where that pays."""
+    """`plain` is stock torch throughout. `onednn` and `numpy` multiply with that library, and `auto` chooses."""
     outer = _CHOSEN.set(_checked(choice))
     try:
         yield
@@ -73,10 +75,33 @@ def _onednn_pays() -> bool:
     return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
+@cache
+def _numpy_pays() -> bool:
+    # MKL's AVX2 kernel for AMD processors is a fifth slower than that of NumPy's OpenBLAS.
+    described = Path("/proc/cpuinfo")
+    return not _onednn_pays() and described.exists() and "AuthenticAMD" in described.read_text()
+
+
+@contextmanager
+def kernels_for(threads: int) -> Iterator[None]:
+    """For passes of so many threads each. With more than one, OpenBLAS's idle threads and torch's would compete."""
+    if threads == 1 and _kernels() == "auto" and _numpy_pays():
+        with threadpool_limits(1, "blas"), use_kernels("numpy"):
+            yield
+    else:
+        yield
+
+
+def _is_ordinary(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32 and len(x) > 0 and not torch.is_autocast_enabled("cpu")
+
+
 def _may_use_onednn(x: Tensor) -> bool:
-    if is_plain() or torch.is_autocast_enabled("cpu") or not (x.is_cpu and x.dtype == torch.float32 and len(x)):
-        return False
-    return _kernels() == "onednn" or _onednn_pays()
+    return (_kernels() == "onednn" or (_kernels() == "auto" and _onednn_pays())) and _is_ordinary(x)
+
+
+def _suits_numpy(x: Tensor, weight: Tensor) -> bool:
+    return _kernels() == "numpy" and _is_ordinary(x) and len(x) * weight.numel() >= _NUMPY_MIN_MULTIPLICATIONS
 
 
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -100,12 +125,35 @@ def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Te
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+def _numpy_product(x: Tensor, weight: Tensor) -> Tensor:
+    result = x.new_empty(len(x), len(weight))
+    with np.errstate(all="ignore"):  # the trainer reports a loss that is not finite
+        np.matmul(x.numpy(force=True), weight.numpy(force=True).T, out=result.numpy())
+    return result
+
+
 def product(x: Tensor, weight: Tensor) -> Tensor:
     """`x @ weight.T` without gradients, for shapes that recur."""
+    if _suits_numpy(x, weight):
+        return _numpy_product(x, weight)
     return _onednn_product(x, weight) if _suits_onednn(x, weight) else x @ weight.T
 
 
-class _Linear(torch.autograd.Function):
+class _NumPyLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        result = _numpy_product(x, weight)
+        return result if bias is None else result.add_(bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        (x, weight), grad, (for_x, _, for_bias) = ctx.saved_tensors, grad.contiguous(), ctx.needs_input_grad
+        x_grad = _numpy_product(grad, weight.T) if for_x else None
+        return x_grad, _numpy_product(grad.T, x.T), grad.sum(0) if for_bias else None
+
+
+class _OneDNNLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         rounded = _rounded(x)
@@ -123,7 +171,11 @@ class _Linear(torch.autograd.Function):
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _Linear.apply(x, weight, bias) if x.dim() == 2 and _suits_onednn(x, weight) else F.linear(x, weight, bias)
+    if x.dim() == 2 and _suits_numpy(x, weight):
+        return _NumPyLinear.apply(x, weight, bias)
+    if x.dim() == 2 and _suits_onednn(x, weight):
+        return _OneDNNLinear.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
 
 
 class Linear(nn.Linear):

@@ -68,8 +68,7 @@ class PairNetworkModel(CDSRModel):
         return Footprint(
             item_weights=towers * d,
             other_weights=(n_domains + towers - 1) * sum(a * b for a, b in pairwise([2 * d, *hidden])),
-            item_scratch=2 * towers * d,
-            per_token=(1 + config["train_neg_sample_args"]["sample_num"]) * towers * (d + sum(hidden)),
+            per_token=(1 + config["train_neg_sample_args"]["sample_num"]) * (towers + 0.5) * (d + sum(hidden)) / 1.5,
         )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:

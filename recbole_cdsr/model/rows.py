@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,40 +18,51 @@ from recbole_cdsr.model.kernels import is_plain, linear
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module="recbole_cdsr")
 
-_IN_PLACE = ContextVar("gradients_in_place", default=False)
 _FEW, _GATHERED_AT_ONCE = 8, 2**24
 
 
+class RowGradients:
+    """What `rows_of` owes to leaves' gradients. The stock gradient is a new table for each look-up."""
+
+    def __init__(self) -> None:
+        self.parts: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def add_to_leaves(self) -> None:
+        for table, items, gradient in self.parts:
+            table.grad = torch.zeros_like(table) if table.grad is None else table.grad
+            table.grad.index_add_(0, items.flatten(), gradient.reshape(-1, gradient.shape[-1]))
+        self.parts.clear()
+
+
+_OWED: ContextVar[RowGradients | None] = ContextVar("row_gradients", default=None)
+
+
 @contextmanager
-def gradients_in_place() -> Iterator[None]:
-    """For a loss whose `backward` will be called: `rows_of` then adds to a leaf's `grad` itself."""
-    outer = _IN_PLACE.set(True)
+def row_gradients() -> Iterator[RowGradients]:
+    """Around a forward pass. Its backward pass then fills what this yields."""
+    outer = _OWED.set(owed := RowGradients())
     try:
-        yield
+        yield owed
     finally:
-        _IN_PLACE.reset(outer)
+        _OWED.reset(outer)
 
 
 class _RowsOfLeaf(torch.autograd.Function):
-    """The stock gradient is a new table for each look-up."""
-
     @staticmethod
-    def forward(ctx: Any, table: Tensor, items: Tensor) -> Tensor:
-        ctx.table, ctx.items = table, items.flatten()
+    def forward(ctx: Any, table: Tensor, items: Tensor, owed: RowGradients) -> Tensor:
+        ctx.table, ctx.items, ctx.owed = table, items, owed
         return F.embedding(items, table)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[None, None]:
-        if ctx.table.grad is None:
-            ctx.table.grad = torch.zeros_like(ctx.table)
-        ctx.table.grad.index_add_(0, ctx.items, grad.reshape(-1, grad.shape[-1]))
-        return None, None
+    def backward(ctx: Any, grad: Tensor) -> tuple[None, None, None]:
+        ctx.owed.parts.append((ctx.table, ctx.items, grad))
+        return None, None, None
 
 
 def rows_of(table: Tensor, items: Tensor) -> Tensor:
     """`table[items]`"""
-    if _IN_PLACE.get() and table.is_leaf and not is_plain():
-        return _RowsOfLeaf.apply(table, items)
+    if (owed := _OWED.get()) and table.is_leaf and not is_plain():
+        return _RowsOfLeaf.apply(table, items, owed)
     return F.embedding(items, table)
 
 
@@ -96,5 +108,5 @@ def sampled_scores(queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
     rows = max(1, _GATHERED_AT_ONCE // (items.shape[1] * table.shape[1]))
     chunks = zip(queries.split(rows), items.split(rows), strict=True)
     # Each chunk's rows are gathered again for the backward pass.
-    options = {"use_reentrant": False, "preserve_rng_state": False}
-    return torch.cat([checkpoint(_gathered_scores, own, table, chosen, **options) for own, chosen in chunks])
+    gathered = partial(checkpoint, _gathered_scores, use_reentrant=False, preserve_rng_state=False)
+    return torch.cat([gathered(own, table, chosen) for own, chosen in chunks])

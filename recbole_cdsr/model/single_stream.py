@@ -11,7 +11,7 @@ from recbole_cdsr.config.settings import Positive, Settings
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import NegativeSampling, VectorModel
-from recbole_cdsr.model.footprint import Footprint, negatives_per_token
+from recbole_cdsr.model.footprint import Footprint, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.losses import Negatives, sampled_softmax
 
@@ -26,7 +26,7 @@ def stream_footprint(config: LayeredConfig, states: int, per_pair: float, share_
     """Of a model that keeps so many `states` of width d for each token."""
     d = config["embedding_size"]
     per_token = d * states + share_predicted * negatives_per_token(config)
-    return Footprint(d, 6 * d * d * config["n_layers"], item_scratch=2 * d, per_token=per_token, per_pair=per_pair)
+    return Footprint(d, 6 * d * d * config["n_layers"], table_gradients(config), per_token=per_token, per_pair=per_pair)
 
 
 class SingleStreamModel(VectorModel):

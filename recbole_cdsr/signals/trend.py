@@ -45,7 +45,7 @@ class DecayedCounts:
         steps = _stretches(requests.times // timeline.clock.step)
         times = requests.times[[rows.start for rows in steps]] // timeline.clock.step * timeline.clock.step
         starts, ends = timeline.by_domain.before(np.full(len(times), requests.domain), timeline.ticks(times))
-        found = np.empty((len(self.rates), 1 if sample is None else len(sample), requests.width), dtype=kind)
+        found: np.ndarray = np.empty((len(self.rates), 1 if sample is None else len(sample), requests.width), kind)
         with self._turn:
             for rows, end, reading in zip(steps, ends.tolist(), timeline.readings(times).tolist(), strict=True):
                 tally = self._advanced(requests, int(starts[0]), end, reading - reading % self._period)

@@ -11,9 +11,11 @@ from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.model.graph import Graph
 from recbole_cdsr.model.item_encoder import ItemEncoder, ItemWeights
 
-# With so many rows for each target, the table takes about a fifth of the time. An edge costs a part of a row.
-_ROWS_FOR_EACH_TARGET, _EDGES_AS_A_ROW = 12, 8
+# With so many rows for each target, the table takes about a third of the time. An edge costs a part of a row.
+_ROWS_FOR_EACH_TARGET, _EDGES_AS_A_ROW = 20, 8
 _FEWEST_IN_AN_EPOCH = 8
+# Beyond this, Adam's moments would have next to no memory, and one decay could wipe out a row.
+_MOST_STOOD_FOR = 16
 
 
 def item_parameters(model: nn.Module) -> list[nn.Parameter]:
@@ -35,3 +37,8 @@ def item_update_spans(settings: RunSettings, model: Any, train_data: Any) -> lis
     ends, spans = np.arange(1, updates + 1) * steps // max(updates, 1), np.zeros(steps, dtype=int)
     spans[ends - 1] = np.diff(ends, prepend=0)
     return spans.tolist()
+
+
+def steps_stood_for(spans: list[int]) -> float:
+    """By each item update, as the optimiser is to take it."""
+    return min(len(spans) / max(sum(span > 0 for span in spans), 1), _MOST_STOOD_FOR)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.train import ControllerError, FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.training.failures import missing_module
@@ -47,7 +48,7 @@ def _fit(work: ray.ObjectRef, count: int, resources: dict[str, float]) -> Setbac
     # The caller starts again, since it has the checkpoint and may have to take fewer workers.
     once = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
     with tempfile.TemporaryDirectory() as scratch:
-        options = RunConfig(storage_path=scratch, failure_config=once)
+        options: Any = RunConfig(storage_path=scratch, failure_config=once)
         try:
             _Trainer(lambda: ray.get(work)(), scaling_config=scaling, run_config=options).fit()
         except (WorkerGroupError, ControllerError) as error:
@@ -71,7 +72,7 @@ class Launcher:
     async def run(self, work: list[ray.ObjectRef], count: int, resources: dict[str, float]) -> Any:
         """Call a function on each worker. It comes in a list, or Ray would unpickle it here. The last post is None."""
         try:
-            return await asyncio.to_thread(_fit, *work, count, resources)
+            return await asyncio.to_thread(_fit, work[0], count, resources)
         finally:
             await self.post(None)
 

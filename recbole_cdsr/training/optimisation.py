@@ -1,7 +1,9 @@
 """The optimiser, its rate schedule, and the moving average of the weights."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -26,6 +28,30 @@ def learning_rate_at(settings: RunSettings, step: int, epoch_steps: int, plateau
         "constant": 1.0,
     }[settings.lr_schedule]
     return settings.learning_rate * min(1.0, (step + 1) / max(warmup, 1)) * decay
+
+
+def _standing_for(steps: float, group: dict[str, Any]) -> dict[str, Any]:
+    """Adam's square-root rule, under which one move on the sum of some steps' gradients does about what they would."""
+    if "betas" not in group:
+        return group
+    scaled = {name: group[name] * steps**0.5 for name in ("lr", "weight_decay")}
+    return group | scaled | {"betas": tuple(beta**steps for beta in group["betas"])}
+
+
+@contextmanager
+def at_rate(optimizer: torch.optim.Optimizer, rate: float, steps: Mapping[Any, float]) -> Iterator[None]:
+    """The moves of some parameters stand for several `steps`. Those have groups only meanwhile, not in checkpoints."""
+    groups, apart = optimizer.param_groups, []
+    for group in groups:
+        group["lr"], by_steps = rate, defaultdict(list)
+        for parameter in group["params"]:
+            by_steps[steps.get(parameter, 1.0)].append(parameter)
+        apart += [_standing_for(count, group) | {"params": own} for count, own in by_steps.items()]
+    optimizer.param_groups = apart
+    try:
+        yield
+    finally:
+        optimizer.param_groups = groups
 
 
 class WeightAverage:

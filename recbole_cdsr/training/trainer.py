@@ -28,8 +28,8 @@ from recbole_cdsr.model.isolation import isolated, reseed
 from recbole_cdsr.storage import PathLike
 from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
 from recbole_cdsr.training.gradients import Gradients
-from recbole_cdsr.training.item_updates import item_update_spans
-from recbole_cdsr.training.optimisation import WeightAverage, build_adam, learning_rate_at
+from recbole_cdsr.training.item_updates import item_update_spans, steps_stood_for
+from recbole_cdsr.training.optimisation import WeightAverage, at_rate, build_adam, learning_rate_at
 from recbole_cdsr.training.runtime import release_freed_memory
 from recbole_cdsr.training.tracking import wandb_run
 
@@ -192,12 +192,12 @@ class CDSRTrainer(Trainer):
         self.model.train()
         spans = item_update_spans(self.settings, self.model, train_data)
         with self._gradients(loss_func) as gradients:
+            stand_for = dict.fromkeys(gradients.item_parameters, steps_stood_for(spans))
             batches = track(train_data, f"Epoch {epoch_idx + 1}", show_progress)
             for step, (batch, span) in enumerate(zip(batches, spans, strict=True), epoch_idx * steps):
                 losses = gradients.add(batch.to(self.device), with_items=span > 0)
-                for group in self.optimizer.param_groups:
-                    group["lr"] = learning_rate_at(self.settings, step, steps, plateaus)
-                with gradients.spent(with_items=span > 0):
+                rate = learning_rate_at(self.settings, step, steps, plateaus)
+                with gradients.spent(with_items=span > 0), at_rate(self.optimizer, rate, stand_for):
                     self._step(losses)
                 self.average.update(step, dict.fromkeys(gradients.item_parameters, span))
                 for name, loss in losses.items():

@@ -15,7 +15,7 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.host import worked_out_once
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token
+from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
 from recbole_cdsr.model.losses import Negatives, mean_per_user, sampled_softmax
@@ -126,8 +126,8 @@ class ABXI(VectorModel):
         return Footprint(
             item_weights=d,
             other_weights=d * d * (7 + 8 * n_domains + 13 * layers),
-            item_scratch=2 * d,
-            per_token=d * (30 + 37 * layers) + negatives_per_token(config),
+            item_scratch=table_gradients(config),
+            per_token=d * (26 + 32 * layers) + negatives_per_token(config),
             per_pair=attention_per_pair(config),
         )
 

@@ -45,7 +45,8 @@ class SmoothedABXI(ABXI):
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return replace(super().footprint(config, n_domains), item_cache=config["embedding_size"])
+        one, d = super().footprint(config, n_domains), config["embedding_size"]
+        return replace(one, item_scratch=3 * d, item_held=2 * d, item_cache=d, per_token=one.per_token + 6 * d)
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         graph = merged_graph(config, dataset, counted=True)

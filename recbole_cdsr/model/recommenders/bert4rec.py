@@ -11,6 +11,7 @@ from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
+from recbole_cdsr.model.rows import rows_of
 from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
@@ -27,6 +28,10 @@ def _appended(values: Tensor, packing: Packing, last_values: Tensor) -> tuple[Te
     return result, longer
 
 
+def _mask_vector(table: Tensor) -> Tensor:
+    return rows_of(table, table.new_zeros(1, dtype=torch.int64))
+
+
 class BERT4Rec(SingleStreamModel):
     """The mask token is item 0, which the packed path has no other use for."""
 
@@ -35,7 +40,7 @@ class BERT4Rec(SingleStreamModel):
 
     @classmethod
     def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return stream_footprint(config, 3 + 11 * config["n_layers"], attention_per_pair(config), config["mask_ratio"])
+        return stream_footprint(config, 3 + 10 * config["n_layers"], attention_per_pair(config), config["mask_ratio"])
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
@@ -43,7 +48,9 @@ class BERT4Rec(SingleStreamModel):
         self.register_buffer("target_types", torch.tensor(is_target, dtype=torch.bool), persistent=False)
 
     def _with_mask_at_end(self, histories: Histories, table: Tensor) -> tuple[Tensor, Packing]:
-        return _appended(self.events(histories, table), histories.packing, table[0].expand(len(histories), -1))
+        return _appended(
+            self.events(histories, table), histories.packing, _mask_vector(table).expand(len(histories), -1)
+        )
 
     def new_encoder(self) -> nn.Module:
         return SASEncoder(self.settings, self.max_seq_length + 1, causal=False)
@@ -57,7 +64,7 @@ class BERT4Rec(SingleStreamModel):
         if batch.types is not None:
             hidden &= _appended(self.target_types[batch.types], batch.packing, hidden.new_ones(len(batch)))[0]
         vectors = self._with_mask_at_end(batch, table)[0]
-        states = self(torch.where(hidden[:, None], table[0], vectors), packing, domains[packing.last])
+        states = self(torch.where(hidden[:, None], _mask_vector(table), vectors), packing, domains[packing.last])
         negatives = self.settings.train_neg_sample_args.draw(batch, last[packing.rows[hidden]], domains[hidden])
         return self.losses(states[hidden], table, items[hidden], negatives).mean()
 

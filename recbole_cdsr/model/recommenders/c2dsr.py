@@ -62,7 +62,7 @@ class C2DSR(DualStreamModel):
             other_weights=d * d * (2 + 18 * layers),
             item_scratch=d * (2 + 2 * config["graph_layers"]),
             item_cache=2 * d,
-            per_token=d * (16 + 50 * layers) + 2 * sampling_per_token(config),
+            per_token=d * (10 + 36 * layers) + sampling_per_token(config),
             per_pair=3 * attention_per_pair(config),
         )
 

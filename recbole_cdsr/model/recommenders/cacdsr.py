@@ -36,7 +36,7 @@ class CACDSR(DualStreamModel):
             other_weights=d * d * (10 * n_domains + 6 * (1 + n_domains) * layers),
             item_scratch=5 * d,
             item_cache=2 * d,
-            per_token=d * (26 + 25 * layers) + 2 * sampling_per_token(config),
+            per_token=d * (14 + 18 * layers) + sampling_per_token(config),
             per_pair=1.5 * attention_per_pair(config),
         )
 

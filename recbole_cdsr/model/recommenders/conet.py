@@ -40,7 +40,7 @@ class CoNet(PairNetworkModel):
 
     def _joined(self, domain: int, crossed: bool) -> Layers:
         """The two towers as one network, whose weights are the blocks [[W^A, H], [H, W^B]]."""
-        layers = []
+        layers: Layers = []
         for a, b, cross in zip(*self.networks, self.cross, strict=False):
             h = cross.weight * crossed
             blocks = torch.stack([torch.stack([a.weight, h], 1), torch.stack([h, b.weight], 1)])  # to, out, from, in

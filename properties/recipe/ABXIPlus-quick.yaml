@@ -1,0 +1,12 @@
+# The ABXI paper's accuracy on Food-Kitchen in the least time: two members without projectors or adapters, briefly.
+ensemble_size: 2
+domain_projectors: false
+invariant_projector: false
+domain_rank: 0
+invariant_rank: 0
+dropout_prob: 0.3
+
+epochs: 4
+eval_step: 4
+item_update_step: 2
+learning_rate: 0.008
