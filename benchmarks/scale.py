@@ -12,12 +12,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-import numpy as np
 import psutil
-import pyarrow as pa
-import pyarrow.compute
-import pyarrow.csv
 from common import apart, peak_gigabytes
+from synthetic import write_log
 
 import recbole_cdsr as api
 from recbole_cdsr.cli import printing
@@ -25,8 +22,7 @@ from recbole_cdsr.training import run
 from recbole_cdsr.training.runtime import keep_freed_memory
 from recbole_cdsr.training.trainer import CDSRTrainer
 
-EVENTS_PER_USER, EVENTS_PER_ITEM, ITEMS_PER_TOPIC = 100, 10, 1000
-START, SECONDS = 1_600_000_000, 3 * 365 * 86_400
+EVENTS_PER_USER, EVENTS_PER_ITEM = 100, 10
 REQUESTS = 1000
 STAGES_OF_TRAINING = {
     "load the data set": (run, "checked_dataset"),
@@ -37,34 +33,6 @@ STAGES_OF_TRAINING = {
     "validate and test with the blend": (run, "evaluate_splits"),
     "test the lists beside it": (run, "beside_baselines"),
 }
-
-
-def write_log(path, events):
-    """Each user has two topics, which give 70% of their events. Within a topic, the nth item has a share of 1 / n.
-
-    Half of an item's events fall in the months after a date of its own. Every item has an event, and users' activity
-    is log-normal.
-    """
-    random, users, items = np.random.default_rng(0), events // EVENTS_PER_USER, events // EVENTS_PER_ITEM
-    topics, activity = max(items // ITEMS_PER_TOPIC, 1), random.lognormal(0, 0.8, users)
-    who = random.permutation(np.arange(users).repeat(random.multinomial(events, activity / activity.sum())))
-    tastes = random.integers(topics, size=(users, 2))[who, random.integers(2, size=events)]
-    topic = np.where(random.random(events) < 0.7, tastes, (topics * random.random(events) ** 3).astype(int))
-    what = ((items // topics) ** random.random(events) - 1).astype(int) * topics + topic
-    what[:items] = np.arange(items)
-    bursts = (random.random(items)[what] + random.exponential(0.05, events)) % 1
-    when = np.where(random.random(events) < 0.5, bursts, random.random(events))
-
-    def named(prefix, numbers):
-        return pa.compute.binary_join_element_wise(prefix, pa.array(numbers + 10**8).cast(pa.string()), "")
-
-    columns = {
-        "user_id": named("user-", who),
-        "item_id": named("item-", random.permutation(items)[what]),
-        "domain": pa.array(["books", "films"]).take(random.integers(2, size=items)[what]),
-        "timestamp": START + (when * SECONDS).astype(int),
-    }
-    pyarrow.csv.write_csv(pa.table(columns), path)
 
 
 @contextmanager
@@ -124,10 +92,9 @@ def main():
     arguments = options.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, events = Path(scratch), arguments.events
-        print(
-            f"{events:,} events, {events // EVENTS_PER_USER:,} users, {events // EVENTS_PER_ITEM:,} items", flush=True
-        )
-        apart(write_log, folder / "log.csv", events)
+        users, items = events // EVENTS_PER_USER, events // EVENTS_PER_ITEM
+        print(f"{events:,} events, {users:,} users, {items:,} items", flush=True)
+        apart(write_log, folder / "log.csv", events, users, items)
         peaks = apart(build, folder), apart(train, folder, arguments.mode), apart(recommend, folder)
     print("Peak memory: {:.2f} GB to build, {:.2f} GB to train, {:.2f} GB to recommend".format(*peaks))
 
