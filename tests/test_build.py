@@ -376,5 +376,6 @@ def test_real_logs_as_one_data_set_of_four_domains(real_data):
 @given(st.lists(st.tuples(*[st.integers(0, 2)] * 4), max_size=30))
 def test_ties_kept_in_file_order_are_those_of_a_plain_sort(events):
     users, items, times, splits = np.array(events, dtype=np.int64).reshape(-1, 4).T
-    order = event_order({"order": "file"}, (users, []), (items, []), times - 1, splits)
+    columns = {"user": users, "item": items, "time": times - 1, "split": splits}
+    order = event_order(columns, [], [], {"ties": {"order": "file"}})
     assert order.tolist() == np.lexsort([splits, times, users]).tolist()

@@ -15,7 +15,7 @@ from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.catalogue import check_item_count
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
-from recbole_cdsr.datasets.ordering import event_order
+from recbole_cdsr.datasets.ordering import in_order
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.logs.cells import objects
 from recbole_cdsr.logs.columns import Wanted
@@ -165,16 +165,8 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
     items = pd.DataFrame({"domain": keys // len(item_ids), "item_id": item_ids.take(keys % len(item_ids))})
 
     ties = {"order": "hash", "seed": options.tie_seed} if options.ties == "hash" else {"order": "file"}
-    named_items = zip((domains[domain] for domain in items["domain"]), items["item_id"].tolist(), strict=True)
-    order = event_order(
-        ties,
-        (events["user"].to_numpy(), users.tolist()),
-        (events["item"].to_numpy(), named_items),
-        events["time"].to_numpy(),
-        events["split"].to_numpy() if "split" in events else None,
-        (events["event"].to_numpy(), types) if types else None,
-    )
-    events = apply_filters(events.take(order).reset_index(drop=True), options, len(domains), dropped)
+    events = in_order(events, users, items, domains, {"ties": ties, **types})
+    events = apply_filters(events, options, len(domains), dropped)
     counts = {"rows read": rows_read, **dropped, "events kept": len(events)}
     for domain, count in zip(domains, np.bincount(events["domain"], minlength=len(domains)), strict=True):
         if not count:

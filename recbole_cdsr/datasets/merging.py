@@ -14,7 +14,7 @@ from recbole_cdsr.datasets.assembly import BuildOptions, read_logs
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.catalogue import BLANKS, KEY, check_item_count, numbered, rows_in, with_items, with_vectors
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
-from recbole_cdsr.datasets.ordering import event_order
+from recbole_cdsr.datasets.ordering import in_order
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.logs.columns import MAX_EVENTS
 from recbole_cdsr.logs.ids import domain_numbers
@@ -83,8 +83,11 @@ def _with_events(tables: Tables, logs: Sources | None, options: BuildOptions, st
             dropped["duplicates"], new = int(new.duplicated().sum()), new.drop_duplicates()
         new = new[fresh := not_yet_stored(tables.events, new)]
         dropped["already stored"] = int((~fresh).sum())
-        tables = _in_order(tables, pd.concat([tables.events, new.assign(origin=-1)], ignore_index=True))
-        events = apply_filters(tables.events, FilterOptions(duplicates=options.duplicates), 0, dropped)
+        if (count := len(tables.events) + len(new)) > MAX_EVENTS:
+            raise CDSRError(f"With the new ones there are {count:,} events, and the limit is {MAX_EVENTS:,}.")
+        events = pd.concat([tables.events, new.assign(origin=-1)], ignore_index=True)
+        events = in_order(events, tables.users, tables.items, tables.domains, tables.manifest)
+        events = apply_filters(events, FilterOptions(duplicates=options.duplicates), 0, dropped)
         tables = replace(tables, events=events.reset_index(drop=True))
     origins = tables.events.pop("origin").to_numpy()
     latest_stored = tables.events["time"].where(origins >= 0, -(2**63)).groupby(tables.events["user"]).transform("max")
@@ -127,22 +130,6 @@ def _numbered_events(tables: Tables, columns: dict[str, Any]) -> tuple[Tables, p
         ]
         new["event"] = event_types.type_codes(columns["event"], manifest)
     return replace(tables, users=users, items=items, events=old, manifest=manifest, vectors=vectors), new
-
-
-def _in_order(tables: Tables, events: pd.DataFrame) -> Tables:
-    if len(events) > MAX_EVENTS:
-        raise CDSRError(f"With the new ones there are {len(events):,} events, and the limit is {MAX_EVENTS:,}.")
-    named = zip(
-        (tables.domains[domain] for domain in tables.items["domain"]), tables.items["item_id"].tolist(), strict=True
-    )
-    order = event_order(
-        tables.manifest["ties"],
-        (events["user"].to_numpy(), tables.users.tolist()),
-        (events["item"].to_numpy(), named),
-        events["time"].to_numpy(),
-        types=(events["event"].to_numpy(), tables.manifest) if "event" in events else None,
-    )
-    return replace(tables, events=events.take(order).reset_index(drop=True))
 
 
 def _with_listing(tables: Tables, listing: pd.DataFrame) -> Tables:

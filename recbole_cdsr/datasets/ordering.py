@@ -1,10 +1,11 @@
 """The order of a user's events, and of those that tie in time."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from recbole_cdsr.datasets.event_types import is_target
 from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
@@ -22,32 +23,40 @@ def _mix(x: np.ndarray) -> np.ndarray:
 
 
 def event_order(
-    ties: dict[str, Any],
-    users: tuple[np.ndarray, Iterable[str]],
-    items: tuple[np.ndarray, Iterable[tuple[str, str]]],
-    times: np.ndarray,
-    splits: np.ndarray | None = None,
-    types: tuple[np.ndarray, Mapping[str, Any]] | None = None,
+    events: Any, users: Iterable[str], items: Iterable[tuple[str, str]], manifest: Mapping[str, Any]
 ) -> np.ndarray:
     """The permutation that sorts events by user, time, ready-made split, and then the data set's rule for ties.
 
-    `users` is each event's code and the ids that the codes index. `items` is the same, with (domain, id) pairs.
+    `events` has columns as in `Tables`, whose codes index the ids in `users` and the (domain, id) pairs in `items`.
     A fixed order of ties, such as by item id, is one that a model can learn, and it decides which event is the
     target. So the hash differs between users, and depends on nothing but the events themselves and the seed.
-    `types` is each event's type and the manifest. Within a tie a target comes last, as a purchase follows its view.
+    Within a tie a target comes last, as a purchase follows its view.
     """
+    user_codes, item_codes, times = (np.asarray(events[name]) for name in ("user", "item", "time"))
     order = times.argsort()
-    order = order.take(stable_order(users[0].take(order)))
-    firsts = starts_of_runs(users[0].take(order)) | starts_of_runs(times.take(order))
+    order = order.take(stable_order(user_codes.take(order)))
+    firsts = starts_of_runs(user_codes.take(order)) | starts_of_runs(times.take(order))
     if firsts.all():
         return order
     places = np.flatnonzero(~firsts | np.append(~firsts[1:], False))
     tied = order[places]
-    keys = [tied]
+    keys, ties = [tied], manifest["ties"]
     if ties["order"] == "hash":
-        user_hashes = _hashes(f"{ties['seed']}\t{user}" for user in users[1])
-        item_hashes = _hashes(f"{domain}\t{item}" for domain, item in items[1])
-        hashes = _mix(_mix(user_hashes[users[0][tied]] ^ times[tied].view(np.uint64)) ^ item_hashes[items[0][tied]])
-        keys += [hashes] if types is None else [types[0][tied], hashes, is_target(types[0][tied], types[1])]
-    order[places] = tied[np.lexsort([*keys, *([] if splits is None else [splits[tied]]), firsts[places].cumsum()])]
+        user_hashes = _hashes(f"{ties['seed']}\t{user}" for user in users)[user_codes[tied]]
+        item_hashes = _hashes(f"{domain}\t{item}" for domain, item in items)[item_codes[tied]]
+        keys.append(hashes := _mix(_mix(user_hashes ^ times[tied].view(np.uint64)) ^ item_hashes))
+        if "event" in events:
+            types = np.asarray(events["event"])[tied]
+            keys = [tied, types, hashes, is_target(types, manifest)]
+    if "split" in events:
+        keys.append(np.asarray(events["split"])[tied])
+    order[places] = tied[np.lexsort([*keys, firsts[places].cumsum()])]
     return order
+
+
+def in_order(
+    events: pd.DataFrame, users: pd.Index, items: pd.DataFrame, domains: Sequence[str], manifest: Mapping[str, Any]
+) -> pd.DataFrame:
+    """The events in `event_order`, from the parts of `Tables`."""
+    named = zip((domains[domain] for domain in items["domain"]), items["item_id"].tolist(), strict=True)
+    return events.take(event_order(events, users.tolist(), named, manifest)).reset_index(drop=True)

@@ -87,16 +87,10 @@ def new_histories(
         events = {name: np.concatenate([stored[name], events[name]]) for name in events}
     codes, distinct = pd.factorize(events["item"])
     named = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in distinct)
-    types = (events["event"], manifest) if "event" in events else None
-    events = _taken(
-        events, event_order(manifest["ties"], (events["user"], user_ids), (codes, named), events["time"], types=types)
-    )
-    offsets, nobody = (
-        offsets_of(np.bincount(events["user"], minlength=len(user_ids))),
-        np.zeros(len(user_ids), np.int64),
-    )
-    typed = (dataset.type_numbers[events["event"]], is_target(events["event"], manifest)) if types else ()
-    sequences = Sequences(events["item"], events["time"], offsets, nobody, *typed)
+    events = _taken(events, event_order(events | {"item": codes}, user_ids, named, manifest))
+    offsets = offsets_of(np.bincount(events["user"], minlength=len(user_ids)))
+    typed = (dataset.type_numbers[events["event"]], is_target(events["event"], manifest)) if dataset.event_types else ()
+    sequences = Sequences(events["item"], events["time"], offsets, np.zeros(len(user_ids), np.int64), *typed)
     return Request(user_ids, sequences, np.arange(len(user_ids)), skipped, askers, at)
 
 
