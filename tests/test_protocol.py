@@ -51,6 +51,9 @@ def test_the_rule_is_printed_stored_and_never_derived_again(monkeypatch):
     assert "excluded in a (0.0% repeats in training), and candidates in b" in Path("run/train.log").read_text()
     monkeypatch.setattr(dataset_module, "REPEAT_THRESHOLD", 1)
     assert evaluate("run")["test"] == result["test"]
+    changed = evaluate("run", exclude_seen={"A": False})
+    assert changed["protocol"]["exclude_seen"] is False and changed["test"]["b"] == result["test"]["b"]
+    assert changed["test"]["a"]["mrr"] < result["test"]["a"]["mrr"]
     assert refit("run")["protocol"]["exclude_seen"] == {"a": True, "b": False}
     found = Recommender.load("run").recommend(top_k=1000).merge(log, on=["user_id", "domain", "item_id"])
     assert set(found["domain"]) == {"b"}

@@ -23,6 +23,7 @@ from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.logs.ids import domain_numbers
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin, name_in_settings
 from recbole_cdsr.runs.assembly import UnfitWeights, assembled
@@ -110,6 +111,15 @@ class RunFolder:
     def seen_rule(self) -> bool | dict[str, bool] | None:
         """As the run recorded it. Before format 3 that was only once it had finished."""
         return (self.result["protocol"] if self.finished else self.manifest).get("exclude_seen")
+
+    def _seen_rule_with(self, chosen: Any) -> Any:
+        """A choice for some domains leaves the others as the run recorded them."""
+        recorded, domains = self.seen_rule, self.manifest["domains"]
+        if not isinstance(chosen, dict) or recorded is None:
+            return chosen
+        named = (domains[number] for number in domain_numbers(map(str, chosen), domains))
+        rules = recorded if isinstance(recorded, dict) else dict.fromkeys(domains, recorded)
+        return rules | dict(zip(named, chosen.values(), strict=True))
 
     @cached_property
     def _stored_settings(self) -> dict[str, Any]:
@@ -285,7 +295,8 @@ class RunFolder:
     def load(self, model: ModelRef | None, overrides: Mapping[str, Any], serving: bool = False) -> Scorer:
         """The trained model with its data, ready to score."""
         checksum = self.result.get("weights_sha256")
-        config = self.config(model, {"use_gpu": True, "exclude_seen": self.seen_rule, **overrides})
+        rule = self._seen_rule_with(overrides.get("exclude_seen", self.seen_rule))
+        config = self.config(model, {"use_gpu": True, **overrides, "exclude_seen": rule})
         if isinstance(config["eval_args"]["split"], dict) and config["protocol"] != self.settings["protocol"]:
             raise CDSRError(
                 f"The run in {self.path} has a time split, where the two protocols give a model different items to "

@@ -92,7 +92,8 @@ def write_ranks(path: Path, scorer: Scorer, evaluations: list[Evaluation]) -> No
 def rescoring_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """Refuse the settings that a trained model cannot change."""
     for key, value in settings.items():
-        for name in [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]:
+        is_group = isinstance(value, dict) and key not in _RESCORING_SETTINGS  # exclude_seen may name domains
+        for name in [f"{key}.{inner}" for inner in value] if is_group else [key]:
             if name in setting_names(RunSettings) and name not in _RESCORING_SETTINGS:
                 raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:7])}.")
             if name not in _RESCORING_SETTINGS:
