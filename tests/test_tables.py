@@ -16,6 +16,8 @@ from helpers import cli, flags
 from recbole_cdsr import CDSRError, build, compare, train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
+from recbole_cdsr.experiments.comparison.execution import unpack
+from recbole_cdsr.experiments.comparison.studies import runs_under
 from recbole_cdsr.experiments.report.latex import latex
 from recbole_cdsr.experiments.report.markdown import markdown
 from recbole_cdsr.experiments.report.page import html_report
@@ -176,6 +178,14 @@ def test_every_table_marks_a_row_that_knows_the_time_or_is_reconstructed(run, qu
     assert marks.all().to_numpy().tolist() == [[True] * 3, [False] * 3]
     with pytest.raises(CDSRError, match="not a mean over targets"):
         compare(runs="in", columns="ItemCoverage@10")
+
+
+def test_what_an_interrupted_copy_leaves_is_no_run_and_joins_none(run):
+    for name in ("runs/.seed-0.partial", "runs/whole"):
+        shutil.copytree(run, name)
+    assert [found.path for found in runs_under("runs")] == [Path("runs/whole")]
+    unpack({"run.json": b"{}"}, Path("runs/seed-0"))
+    assert [path.name for path in Path("runs/seed-0").iterdir()] == ["run.json"]
 
 
 def test_existing_runs_are_grouped_by_their_settings(run, quick):

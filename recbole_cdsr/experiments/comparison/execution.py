@@ -42,6 +42,7 @@ def packed(path: Path) -> dict[str, bytes]:
 
 def unpack(files: dict[str, bytes], path: Path) -> None:
     staging = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
+    shutil.rmtree(staging, ignore_errors=True)
     for name, content in files.items():
         (staging / name).parent.mkdir(parents=True, exist_ok=True)
         (staging / name).write_bytes(content)

@@ -16,16 +16,17 @@ from recbole_cdsr.evaluation.ranking import evaluate_targets
 from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Study
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import RunFolder, differences
-from recbole_cdsr.storage import PathLike
+from recbole_cdsr.storage import PARTIAL_SUFFIX, PathLike
 
 NamedRuns = list[tuple[str, RunFolder]]
 
 
 def runs_under(paths: PathLike | Iterable[PathLike]) -> list[RunFolder]:
-    """The runs in or under these folders."""
+    """The runs in or under these folders, but for any whose copying was cut short."""
     found: dict[Path, RunFolder] = {}
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
-        if not (manifests := sorted(path.rglob("run.json"))):
+        manifests = sorted(file for file in path.rglob("run.json") if not file.parent.match(f".*{PARTIAL_SUFFIX}"))
+        if not manifests:
             raise CDSRError(f"{path} holds no run.")
         found |= {manifest.parent.resolve(): RunFolder(manifest.parent) for manifest in manifests}
     return list(found.values())
