@@ -193,7 +193,9 @@ def test_of_two_builds_at_once_the_later_is_refused(monkeypatch):
 
 
 def test_building_and_inspecting_import_no_torch():
-    code = "from recbole_cdsr import build, inspect; import sys; inspect('ml-100k'); sys.exit('torch' in sys.modules)"
+    FILTERED.to_csv("log.csv", index=False)
+    commands = [["build", "mine", "--log=log.csv"], *(["inspect", name] for name in ("mine", "demo", "ml-100k"))]
+    code = f"import sys, recbole_cdsr.cli as c; sys.exit(any(map(c.main, {commands})) or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
