@@ -15,7 +15,7 @@ from recbole_cdsr.signals.blend import Blend
 from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
 from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.signals.trend import DecayedCounts, sharing_counts
-from recbole_cdsr.signals.weights import SoftmaxFit, Weights
+from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
 
 FEWEST_TARGETS = 100
 _TREND_HALF_LIVES, _CELLS_AT_ONCE = 11, 2**20
@@ -37,6 +37,10 @@ def calibrate(scorer: Scorer, each_signal: bool = True) -> dict[str, Any]:
         state = calibration.with_repeat_half_life(state)
     scorer.model.signal_state, figures = calibration.with_weights(state, each_signal)
     return figures
+
+
+def _count(groups: list[list[Examples]]) -> int:
+    return sum(len(block.facts) for group in groups for block in group)
 
 
 class Calibration:
@@ -112,14 +116,14 @@ class Calibration:
         state, blend = self.live.state, self.live.blend
         assert blend and state.weights
         groups = examples_of(self.sample, blend)
-        if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
+        if (count := _count(groups)) < FEWEST_TARGETS:
             return state, 0
         return replace(state, weights=SoftmaxFit(groups, state.weights, _AROUND_FITTED).on_all()), count
 
     def _fits(self, blend: Blend, left_out: list[str]) -> tuple[Fits, dict[str, Fits], int]:
         """With all signals, without each of some, and the number of targets. Too few leave the defaults."""
         groups = examples_of(self.sample, blend)
-        if (count := sum(len(block.facts) for group in groups for block in group)) < FEWEST_TARGETS:
+        if (count := _count(groups)) < FEWEST_TARGETS:
             defaults = blend.default_weights
             return [defaults] * 3, {name: [defaults.without(blend.places[name])] * 3 for name in left_out}, 0
         if with_training := "repeats" in blend.signals and not self.dataset.in_time:

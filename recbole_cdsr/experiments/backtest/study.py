@@ -41,8 +41,8 @@ def study_of(replays: list[tuple[PlannedRun, ReplayFolder]], tables: Tables, sch
         pd.concat([_targets(tables, schedule, period) for period in schedule.ranked], ignore_index=True),
         {variant: np.stack(own) for variant, own in ranks.items()},
         dict(results),
-        frozenset(run.variant for run, _ in replays if not run.config.model_class.depends_on_seed),
-        schedule.moments[1:],
-        frozenset(run.variant for run, _ in replays if run.config.model_class.reconstructed),
-        {run.variant: run.config.run_settings.valid_metric for run, _ in replays},
+        seedless=frozenset(run.variant for run, _ in replays if not run.config.model_class.depends_on_seed),
+        edges=schedule.moments[1:],
+        reconstructed=frozenset(run.variant for run, _ in replays if run.config.model_class.reconstructed),
+        valid_metrics={run.variant: run.config.run_settings.valid_metric for run, _ in replays},
     )
