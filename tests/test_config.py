@@ -104,7 +104,7 @@ def test_numpy_values_are_stored_as_plain_ones():
 
 
 def model_of(file):
-    name = re.sub(r"-(paper|[\d.]+)$", "", file.stem)
+    name = re.sub(r"-(paper|quick|[\d.]+)$", "", file.stem)
     return find_model("ABXI" if name == "default" else name)
 
 

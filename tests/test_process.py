@@ -79,7 +79,7 @@ def test_what_a_models_import_changes_is_put_back(monkeypatch):
 
 def test_training_is_not_slowed_by_anomaly_detection(monkeypatch):
     found = set()
-    monkeypatch.setattr(CDSRTrainer, "_check_nan", lambda *_: found.add(torch.is_anomaly_enabled()))
+    monkeypatch.setattr(CDSRTrainer, "_step", lambda *_: found.add(torch.is_anomaly_enabled()))
     with torch.autograd.set_detect_anomaly(True):
         train(**TINY)
         assert torch.is_anomaly_enabled() and found == {False}

@@ -73,7 +73,7 @@ def test_every_key_that_cannot_be_used_is_refused_at_once_with_its_cure(data_pat
     with pytest.raises(CDSRError, match="11 settings") as refusal:
         CDSRConfig("SASRec", "planted", None, given | {"data_path": data_path})
     cures = ["--min_user_events", "in quotes", "--min_rating", "use leave_one_out", "use TO", "uni999", "uniformly"]
-    cures += ["of labels", "full precision", "RecBole-SASRec", "Did you mean 'gpu_id'"]
+    cures += ["of labels", "precision=bfloat16", "RecBole-SASRec", "Did you mean 'gpu_id'"]
     assert [cure for cure in cures if cure not in str(refusal.value)] == []
 
 

@@ -172,7 +172,7 @@ def test_the_weight_average_is_lent_and_taken_back():
     torch.nn.init.zeros_(layer.weight)
     average = WeightAverage(layer, 0.75)
     torch.nn.init.ones_(layer.weight)
-    average.update(step=100)
+    average.update(step=100, spans={})
     with average.applied():
         assert layer.weight.item() == 0.25
     assert layer.weight.item() == 1

@@ -12,7 +12,7 @@ from recbole_cdsr import Recommender, VectorModel, compare, evaluate, inspect, t
 from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.model.registry import find_model
-from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.folder import RunFolder, differences
 from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.storage import read_json, read_yaml
 
@@ -52,7 +52,7 @@ def test_comparison(version):
     )
 
 
-MEMBERS = {1: 1, 2: 6, 3: 6}  # ABXIPlus's default when each version was current
+MEMBERS = {1: 1, 2: 6, 3: 6, 4: 6}  # ABXIPlus's default when each version was current
 
 
 @pytest.mark.parametrize("command", [{}, {"model": "ABXIPlus", "dataset": "sample", "config_files": "settings.yaml"}])
@@ -86,9 +86,10 @@ def test_a_users_model_keeps_its_names_even_if_it_is_named_as_one_of_ours():
 def test_an_interrupted_sweep_goes_on_as_it_began(version, local_ray):
     sweep = tune("ABXIPlus", "sample", {"lookahead": [1, 2]}, "settings.yaml", run_dir="interrupted-sweep")
     assert sweep["trials"]["status"].tolist() == ["finished", "finished"]
-    again = train(config_files="interrupted-sweep/best.yaml")
-    assert again["test"] == sweep["result"]["test"]
-    assert RunFolder(again["run_dir"]).settings["ensemble_size"] == MEMBERS[version]
+    again = RunFolder(train(config_files="interrupted-sweep/best.yaml")["run_dir"]).settings
+    assert not differences(again, RunFolder("interrupted-sweep/best").settings)
+    assert again["ensemble_size"] == MEMBERS[version]
+    assert again["train_neg_sample_args"]["shared_by"] == (1 if version < 4 else 64)
 
 
 def test_a_comparison_takes_a_further_seed_with_the_settings_of_the_first(version, local_ray):
