@@ -1,17 +1,18 @@
 embedding_size: 64
 n_layers: 1
 n_heads: 1
-dropout_prob: 0.5
+dropout_prob: 0.3
 attn_dropout_prob: 0.2
 positions: from_end
 loss_type: softmax
 train_neg_sample_args: {sample_num: 128, shared_by: 64}
 graph_layers: 3
 source_until: request
-domain_contrast_weight: 0.05
-view_contrast_weight: 0.05
-norm_weight: 0.001
+domain_contrast_weight: 0.01
+view_contrast_weight: 0.01
+norm_weight: 0
 
-epochs: 16
-learning_rate: 0.005
-weight_decay: 0.7
+epochs: 20
+eval_step: 4
+learning_rate: 0.008
+weight_decay: 0.9

@@ -4,9 +4,9 @@ domain_projectors: false
 invariant_projector: false
 domain_rank: 0
 invariant_rank: 0
-dropout_prob: 0.3
+dropout_prob: 0.35
 
-epochs: 4
-eval_step: 4
+epochs: 6
+eval_step: 6
 item_update_step: 2
-learning_rate: 0.008
+learning_rate: 0.007
