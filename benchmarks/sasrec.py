@@ -28,7 +28,9 @@ def main():
     options = parser(__doc__)
     options.add_argument("--rectools_python", help="the Python of RecTools' environment, to time that too")
     arguments = options.parse_args()
-    trainer, train_data, _ = prepared("SASRec", "food_kitchen", arguments.data_path, **SIZE)
+    trainer, train_data, _ = prepared(
+        "SASRec", "food_kitchen", arguments.data_path, **SIZE, train_neg_sample_args={"shared_by": 1}
+    )
     train = train_data.dataset.train
     targets = len(train.items) - len(train)
     ours = targets / min(timed(lambda: trainer._train_epoch(train_data, 0)) for _ in range(3))

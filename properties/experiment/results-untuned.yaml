@@ -1,4 +1,4 @@
-# The same defaults on data that neither was tuned on. docs/results.md shows how to build these data sets.
+# The same defaults on data that neither was tuned on. Name yours with --dataset.
 datasets: [food_kitchen_shuffled, movie_book_logs]
 modes: [uni999, full]
 variants:

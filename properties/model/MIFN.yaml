@@ -8,6 +8,7 @@ graph_share: 0.02
 train_neg_sample_args: {sample_num: 128, shared_by: 64}
 
 epochs: 10
+eval_step: 5
 learning_rate: 0.02
 weight_decay: 0.3
 clip_grad_value: 5
