@@ -7,6 +7,7 @@ positions: from_end
 loss_type: softmax
 train_neg_sample_args: {sample_num: 128, shared_by: 64}
 
-epochs: 16
-learning_rate: 0.005
+epochs: 24
+eval_step: 4
+learning_rate: 0.007
 weight_decay: 0.7
