@@ -175,6 +175,11 @@ def test_refusals_leave_no_folder(local_ray, data_path, model, options, message)
     assert not Path("run").exists()
 
 
+def test_recboles_worker_is_not_silently_taken_for_workers(quick, caplog):
+    assert "workers" not in train("Pop", "planted", worker=2, data_path=quick["data_path"])["history"][0]
+    assert "give workers" in caplog.text
+
+
 MORTAL = """
 import json, os, signal
 from pathlib import Path

@@ -12,7 +12,7 @@ variants:
   GRU4Rec: {model: GRU4Rec}
   SASRec: {model: SASRec}
   SR-GNN: {model: SRGNN}
-  π-Net: {model: PiNet}
+  PiNet: {model: PiNet}
   MIFN: {model: MIFN}
   C2DSR: {model: C2DSR}
   Tri-CDR: {model: Tri-CDR}

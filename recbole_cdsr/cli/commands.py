@@ -99,7 +99,7 @@ def train(**given: Any) -> None:
 @config_files
 @own_model
 def evaluate(**given: Any) -> None:
-    """Score a saved run again, as with --eval_args.mode=full."""
+    """Score a saved run again, as with --eval_args.mode=full, --topk=20 or --exclude_seen=false."""
     printing.metrics(api.evaluate(**given))
 
 

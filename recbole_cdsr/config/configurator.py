@@ -12,7 +12,7 @@ from recbole.utils import EvaluatorType
 
 from recbole_cdsr.config.compatibility import restore_numpy_aliases
 from recbole_cdsr.config.properties import find_yaml, recbole_yaml, shipped
-from recbole_cdsr.config.recbole_keys import RECBOLE_KEYS, RecBoleSettings, objection_to, recbole_defaults
+from recbole_cdsr.config.recbole_keys import ADVICE, RECBOLE_KEYS, RecBoleSettings, objection_to, recbole_defaults
 from recbole_cdsr.config.settings import RANK_METRICS, BadSettings, RunSettings, setting_names, validated
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.storage import PathLike, read_yaml
@@ -142,7 +142,8 @@ class LayeredConfig(Config):
             return f"{key} is a setting of RecBole's {model.name}, which is {theirs} here."
         names = [name for schema in (*_SHARED, model.Settings) for name in setting_names(schema)]
         advice = "The model does not read it." if model.reads_config else ""
-        return str(unknown(f"setting for {model.name}", key, [*names, *RECBOLE_KEYS, *model.seen_keys], advice))
+        usable = [name for name in (*names, *RECBOLE_KEYS, *model.seen_keys) if name not in ADVICE]
+        return str(unknown(f"setting for {model.name}", key, usable, advice))
 
     def _resolve(self, own: dict[str, Any]) -> None:
         self.own_settings = own

@@ -20,7 +20,7 @@ from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import NAMED
-from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
+from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
 from recbole_cdsr.evaluation.calibration import calibrate
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
@@ -93,6 +93,8 @@ def refit(
 
 def _take_worker_options(values: dict[str, Any]) -> dict[str, Any]:
     """They are no settings: a run does not store them, and may resume with others."""
+    if values.get("worker"):
+        logger.warning("RecBole's `worker` has no effect. To train in several processes, give %s.", option("workers"))
     given = {key: values.pop(key, None) for key in ("workers", "address", "cpus_per_worker")}
     return {key: value for key, value in given.items() if value is not None}
 

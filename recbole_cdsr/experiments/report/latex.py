@@ -31,7 +31,7 @@ _FLOAT = r"""\begin{table*}
 \centering
 \caption{%(caption)s}
 \label{tab:%(label)s}
-\smallskip\%(size)s\setlength{\tabcolsep}{%(padding).1fpt}\renewcommand{\arraystretch}{1.05}
+\medskip\%(size)s\setlength{\tabcolsep}{%(padding).1fpt}\renewcommand{\arraystretch}{1.05}
 %% With booktabs the table gets proper rules. With graphicx it shrinks to a page that is narrower than usual.
 \providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
 \ifdefined\cmidrule\else\def\cmidrule(#1)#2{\cline{#2}}\fi

@@ -20,7 +20,7 @@ _DAGGER_NOTE = (
 )
 _UNTESTED_NOTE = (
     "Where either model has one seed, it is unknown whether a difference is more than the choice of seed, and no test "
-    "is made: use three seeds or more."
+    "is made."
 )
 _WORTH_NOTE = (
     "What the blend loses on validation targets when it is fitted without the signal. Each half of the users is scored "
