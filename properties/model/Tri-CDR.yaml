@@ -6,7 +6,7 @@ attn_dropout_prob: 0.2
 positions: from_end
 pretrain_share: 0.5
 loss_type: softmax
-train_neg_sample_args: {sample_num: 128, shared_by: 64}
+train_neg_sample_args: {sample_num: 128, shared_by: 1}
 score_scale: 12
 contrast_weight: 0.02
 pair_weights: [1, 1, 1]
