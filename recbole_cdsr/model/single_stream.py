@@ -26,7 +26,8 @@ def stream_footprint(config: LayeredConfig, states: int, per_pair: float, share_
     """Of a model that keeps so many `states` of width d for each token."""
     d = config["embedding_size"]
     per_token = d * states + share_predicted * negatives_per_token(config)
-    return Footprint(d, 6 * d * d * config["n_layers"], table_gradients(config), per_token=per_token, per_pair=per_pair)
+    scratch = table_gradients(config) * (config["item_update_step"] != 1)  # or the one loss's becomes the gradient
+    return Footprint(d, 6 * d * d * config["n_layers"], scratch, per_token=per_token, per_pair=per_pair)
 
 
 class SingleStreamModel(VectorModel):
