@@ -45,7 +45,8 @@ class SequenceNoise(nn.Module):
 
     def forward(self, vectors: Tensor, stream: Stream, chosen: Tensor) -> Tensor:
         states = self.encoder(vectors, stream.packing).index_select(0, chosen)
-        return self.mean(states) + torch.randn_like(vectors[chosen]) * F.softplus(self.spread(states))
+        noise = torch.randn_like(states, dtype=vectors.dtype)  # in bfloat16, one seed would give other draws
+        return self.mean(states) + noise * F.softplus(self.spread(states))
 
 
 class GaussianNoise(nn.Module):

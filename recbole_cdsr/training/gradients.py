@@ -1,7 +1,7 @@
 """The forward and backward passes of a step. An ensemble's members, or a batch's halves, take theirs side by side."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import Context, copy_context
@@ -32,6 +32,11 @@ def _encoders(model: nn.Module) -> list[ItemEncoder]:
 
 def _sum(terms: Terms) -> Tensor:
     return torch.stack(list(terms.values())).sum()
+
+
+def scaled_terms(terms: Terms, sums: Container[str], of_a_mean: float, of_a_sum: float = 1.0) -> Terms:
+    """The terms of some of a batch's rows, as their part of the whole batch's."""
+    return {name: term * (of_a_sum if name in sums else of_a_mean) for name, term in terms.items()}
 
 
 def _detached(terms: Terms) -> Terms:
@@ -134,7 +139,7 @@ class Gradients:
 
         def passes(half: TrainBatch, share: float) -> tuple[Terms, RowGradients, tuple[Tensor, ...]]:
             terms, owed = self._forward(part, half)
-            terms = {name: term if name in part.summed_terms else term * share for name, term in terms.items()}
+            terms = scaled_terms(terms, part.summed_terms, share)
             return _detached(terms), owed, torch.autograd.grad(_sum(terms), leaves, allow_unused=True)
 
         tasks = [partial(passes, half, own / sum(divisors)) for half, own in zip(halves, divisors, strict=True)]

@@ -18,7 +18,7 @@ from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets, metric
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.isolation import reseed
-from recbole_cdsr.training.gradients import Gradients
+from recbole_cdsr.training.gradients import Gradients, scaled_terms
 from recbole_cdsr.training.team import Team
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord
 
@@ -56,8 +56,7 @@ class SharedGradients(Gradients):
         return super().add(batch.batch, with_items)
 
     def weighed(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-        sums = self.model.summed_terms
-        return {name: term * (self._of_a_sum if name in sums else self._of_a_mean) for name, term in terms.items()}
+        return scaled_terms(terms, self.model.summed_terms, self._of_a_mean, self._of_a_sum)
 
     @contextmanager
     def spent(self, with_items: bool) -> Iterator[None]:
