@@ -86,7 +86,10 @@ def test_a_users_model_keeps_its_names_even_if_it_is_named_as_one_of_ours():
 def test_an_interrupted_sweep_goes_on_as_it_began(version, local_ray):
     sweep = tune("ABXIPlus", "sample", {"lookahead": [1, 2]}, "settings.yaml", run_dir="interrupted-sweep")
     assert sweep["trials"]["status"].tolist() == ["finished", "finished"]
-    again = RunFolder(train(config_files="interrupted-sweep/best.yaml")["run_dir"]).settings
+    result = train(config_files="interrupted-sweep/best.yaml")
+    if version >= 4:  # an older sample's finished trial drew other dropout masks from its seed
+        assert result["test"] == sweep["result"]["test"]
+    again = RunFolder(result["run_dir"]).settings
     assert not differences(again, RunFolder("interrupted-sweep/best").settings)
     assert again["ensemble_size"] == MEMBERS[version]
     assert again["train_neg_sample_args"]["shared_by"] == (1 if version < 4 else 64)
