@@ -14,9 +14,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from common import parser, timed
+from common import log_of, parser, timed
 
 from recbole_cdsr import Recommender
 from recbole_cdsr.datasets.named import open_dataset
@@ -34,17 +33,6 @@ print(json.dumps([time.perf_counter() - started, "torch" in sys.modules]))
 sys.exit(status)
 """
 NEW_SHARE, REPEATS = 0.01, 30
-
-
-def log_of(tables):
-    items = tables.items.take(tables.events["item"])
-    columns = {
-        "user_id": tables.users.take(tables.events["user"]),
-        "item_id": items["item_id"].array,
-        "domain": np.array(tables.domains)[items["domain"]],
-        "timestamp": tables.events["time"].to_numpy() // 10**9,
-    }
-    return pd.DataFrame(columns)
 
 
 def prepared_commands(log, folder, arguments):

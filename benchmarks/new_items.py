@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import parser
+from common import log_of, parser
 
 from recbole_cdsr import build, train
 from recbole_cdsr.data.dataloader import EvalDataLoader
@@ -22,13 +22,7 @@ HIDDEN_SHARE = 0.05
 def without_training_events(data_path, hidden):
     """Food-Kitchen's events with the paper's split as a column."""
     split = SplitEvents(tables := open_dataset("food_kitchen", Path(data_path)), "leave_one_out")
-    items = tables.items.take(tables.events["item"]).reset_index(drop=True)
-    log = items.assign(
-        domain=np.array(tables.domains)[items["domain"]],
-        user_id=tables.users[tables.events["user"]],
-        timestamp=pd.to_datetime(tables.events["time"]),
-        split=np.array(SPLITS)[split.roles],
-    )
+    log = log_of(tables).assign(split=np.array(SPLITS)[split.roles])
     return log[~(log["item_id"].isin(hidden) & (split.roles == TRAIN))]
 
 

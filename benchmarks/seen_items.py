@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import parser, prepared
+from common import log_of, parser, prepared
 
 from recbole_cdsr import CDSRConfig, build, create_dataset
 from recbole_cdsr.evaluation.ranking import evaluate_targets
@@ -19,9 +19,7 @@ SMALL = {"embedding_size": 32, "n_layers": 1, "epochs": 8, "learning_rate": 0.01
 
 
 def events_of(name, data_path):
-    tables = create_dataset(CDSRConfig("Pop", name, config_dict={"data_path": data_path})).tables
-    domains = np.array(tables.domains)[tables.items["domain"].to_numpy()[tables.events["item"]]]
-    return pd.DataFrame({"user_id": tables.events["user"], "item_id": tables.events["item"], "domain": domains})
+    return log_of(create_dataset(CDSRConfig("Pop", name, config_dict={"data_path": data_path})).tables)
 
 
 def with_added_repeats(events, share, random):
