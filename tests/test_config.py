@@ -44,6 +44,7 @@ def test_recboles_spelling_of_leave_one_out():
     [
         ("--learning_rat=1", "Did you mean 'learning_rate'"),
         ("--eval_args.mod=full", "Did you mean 'eval_args.mode'"),
+        ("--config_files=CA-CDSR-paper", "ABXI 'graph_layers'. It is for other models, such as ABXIPlus."),
         ("--model=ABXY", "Did you mean 'ABXI'"),
         ("--model=ca-cdsr", "Did you mean 'CA-CDSR'"),
         ("--dataset=food_kitchn", "Did you mean 'food_kitchen'"),

@@ -11,7 +11,7 @@ from recbole.config import Config
 from recbole.utils import EvaluatorType
 
 from recbole_cdsr.config.compatibility import restore_numpy_aliases
-from recbole_cdsr.config.properties import find_yaml, recbole_yaml, shipped
+from recbole_cdsr.config.properties import find_yaml, models_with_setting, recbole_yaml, shipped
 from recbole_cdsr.config.recbole_keys import ADVICE, RECBOLE_KEYS, RecBoleSettings, objection_to, recbole_defaults
 from recbole_cdsr.config.settings import RANK_METRICS, BadSettings, RunSettings, setting_names, validated
 from recbole_cdsr.errors import CDSRError, option, unknown
@@ -140,10 +140,12 @@ class LayeredConfig(Config):
         if not model.reads_config and key in recbole_yaml("model", f"{model.name}.yaml"):
             theirs = option("model", f"RecBole-{model.name}")
             return f"{key} is a setting of RecBole's {model.name}, which is {theirs} here."
+        kind = f"setting for {model.name}"
+        if not model.reads_config and (owners := models_with_setting(key)):
+            return str(unknown(kind, key, (), f"It is for other models, such as {owners[0]}."))
         names = [name for schema in (*_SHARED, model.Settings) for name in setting_names(schema)]
-        advice = "The model does not read it." if model.reads_config else ""
-        usable = [name for name in (*names, *RECBOLE_KEYS, *model.seen_keys) if name not in ADVICE]
-        return str(unknown(f"setting for {model.name}", key, usable, advice))
+        usable = [*names, *(name for name in model.seen_keys if name not in ADVICE)]
+        return str(unknown(kind, key, usable, "The model does not read it." if model.reads_config else ""))
 
     def _resolve(self, own: dict[str, Any]) -> None:
         self.own_settings = own

@@ -27,6 +27,11 @@ def shipped(*parts: str) -> dict[str, Any]:
     return deepcopy(_parsed(PROPERTIES.joinpath(*parts)))
 
 
+def models_with_setting(key: str) -> list[str]:
+    """The shipped models whose defaults name it."""
+    return sorted(file.stem for file in (PROPERTIES / "model").glob("*.yaml") if key in _parsed(file))
+
+
 def recbole_yaml(*parts: str) -> dict[str, Any]:
     """The same, under RecBole's own `properties/`."""
     return deepcopy(_parsed(RECBOLE.joinpath("properties", *parts)))
