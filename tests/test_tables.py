@@ -145,7 +145,9 @@ def test_equal_runs_are_reused_and_an_optional_variant_may_be_refused(run, quick
     assert Path("out/runs/planted/mine/seed-0/result.json").read_bytes() == (run / "result.json").read_bytes()
     table = Path("out/results.md").read_text(encoding="utf-8")
     assert "| needy | – | – | – | – |" in table and "books Hit@7 | films Hit@7 |" in table and "dashes" in table
-    assert "needy is left out on planted. SASRec takes exactly 3" in capsys.readouterr().err
+    printed = capsys.readouterr()
+    assert "needy is left out on planted. SASRec takes exactly 3" in printed.err
+    assert "is bold" in table and "is bold" not in printed.out  # a pipe shows no bold
 
     atomic.write(generate_demo(users=30), Path("elsewhere/planted"))
     for change in ({"epochs": 3}, {"seeds": 1}, {"data_path": "elsewhere"}):

@@ -1,5 +1,6 @@
 """What each command prints of its function's result."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -120,11 +121,13 @@ def sweep(outcome: dict[str, Any]) -> None:
 
 
 def comparison(outcome: dict[str, Any]) -> None:
+    from recbole_cdsr.experiments.report.tables import PLACES_NOTE  # too slow to import for --help
+
     for table in outcome["tables"]:
         styles = {1: "bold", 2: "underline"}
         rows = [[Text(cell.text, styles.get(cell.place, "")) for cell in row] for row in table.rows]
         print_table(table.title, ["\n".join(column).strip() for column in table.columns], rows, table.labels)
-        print(table.note)
+        print(table.note if sys.stdout.isatty() else table.note.replace(f" {PLACES_NOTE}", ""))
     print(f"\nThe tables and report.html are in {outcome['run_dir']}")
 
 

@@ -27,6 +27,8 @@ _PAGE_WIDTH = _SIZES["scriptsize"][0]
 _GAP, _SPREAD, _BOLD = 1.0, 5.3, 1.14
 _NAME_WIDTHS = (40, 27, 14)
 
+# \cline's rules would run into each other, and \cmidrule needs booktabs.
+_GROUP_RULE = r"\kern\tabcolsep\hrulefill\kern\tabcolsep"
 _FLOAT = r"""\begin{table*}
 \centering
 \caption{%(caption)s}
@@ -34,7 +36,6 @@ _FLOAT = r"""\begin{table*}
 \medskip\%(size)s\setlength{\tabcolsep}{%(padding).1fpt}\renewcommand{\arraystretch}{1.05}
 %% With booktabs the table gets proper rules. With graphicx it shrinks to a page that is narrower than usual.
 \providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
-\ifdefined\cmidrule\else\def\cmidrule(#1)#2{\cline{#2}}\fi
 \providecommand{\resizebox}[3]{#3}
 \resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
 \begin{tabular}{@{}%(columns)s@{}}
@@ -133,18 +134,17 @@ class _Layout:
         return blocks
 
     def _groups(self, block: Block) -> Lines:
-        cells, rules, height, start = [], "", 0, 1
+        cells, rules, height = [], [], 0
         for group, own in groupby(block, lambda column: self.table.columns[column][0]):
             widths = [self.widths[column] for column in own]
             if group:
                 lines = _lines(group, sum(widths) - _GAP)
                 cells.append(rf"\multicolumn{{{len(widths)}}}{{c}}{{{_stacked(lines, 'c', 'b')}}}")
-                rules += rf"\cmidrule(lr){{{start}-{start + len(widths) - 1}}}"
                 height = max(height, len(lines))
             else:
                 cells += [""] * len(widths)
-            start += len(widths)
-        return Lines(f"{' & '.join(cells)}\\\\\n{rules}\n" if rules else "", height)
+            rules.append(rf"\multispan{{{len(widths)}}}" + _GROUP_RULE * bool(group))
+        return Lines(f"{' & '.join(cells)}\\\\\n{' & '.join(rules)}\\cr\n" if height else "", height)
 
     def _head(self, block: Block) -> Lines:
         groups, names = self._groups(block), [self._name(Cell(self.table.columns[column][1])) for column in block]

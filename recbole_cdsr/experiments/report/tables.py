@@ -13,7 +13,7 @@ KNOWS_TIME_NOTE = f"{KNOWS_TIME_MARK} marks a model that knows the time of the r
 _RECONSTRUCTED_NOTE = "A reconstructed model was built from a description, without its authors' code or equations."
 _LEFT_OUT = "–"
 _LEFT_OUT_NOTE = "A row of dashes is a model that cannot run on this data set."
-_PLACES_NOTE = "The best is bold and the runner-up underlined."
+PLACES_NOTE = "The best is bold and the runner-up underlined."
 _DAGGER_NOTE = (
     f"† marks a difference from the best at p < {SIGNIFICANCE}, over the choice of users and of seeds, with Holm's "
     "correction."
@@ -79,7 +79,7 @@ def _results_note(results: pd.DataFrame, has_gaps: bool) -> str:
     seeds = f"{fewest} to " * int(fewest < most) + f"{most} seeds"
     kind = f"as mean ± standard deviation over {seeds}" if most > 1 else "from one seed"
     marks = [_DAGGER_NOTE] * bool(results["p_value"].notna().any()) + [_LEFT_OUT_NOTE] * has_gaps
-    return _note(results, f"Test metrics, {kind}.", _PLACES_NOTE, *marks)
+    return _note(results, f"Test metrics, {kind}.", PLACES_NOTE, *marks)
 
 
 def results_cells(title: str, results: pd.DataFrame, left_out: Iterable[Cell] = ()) -> Table:
