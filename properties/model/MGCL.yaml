@@ -1,7 +1,7 @@
-embedding_size: 64
+embedding_size: 128
 n_layers: 1
 n_heads: 1
-dropout_prob: 0.3
+dropout_prob: 0.25
 attn_dropout_prob: 0.2
 positions: from_end
 loss_type: softmax
@@ -12,7 +12,7 @@ domain_contrast_weight: 0.01
 view_contrast_weight: 0.01
 norm_weight: 0
 
-epochs: 20
-eval_step: 4
+epochs: 10
+eval_step: 2
 learning_rate: 0.008
-weight_decay: 0.9
+weight_decay: 1.5

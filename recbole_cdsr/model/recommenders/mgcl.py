@@ -63,6 +63,11 @@ class SequenceView(nn.Module):
         self.cell = nn.GRUCell(2 * width, width)
         for bias in (self.incoming.bias, self.outgoing.bias, self.cell.bias_ih, self.cell.bias_hh):
             nn.init.zeros_(bias)
+        # The update gate starts nearly shut, so that a view is its item's vector, which is what scores are made with.
+        with torch.no_grad():
+            self.cell.bias_hh[width : 2 * width] = 3
+            self.cell.weight_ih.mul_(0.1)
+            self.cell.weight_hh.mul_(0.1)
 
     def forward(self, vectors: Tensor, items: Tensor, packing: Packing) -> Tensor:
         if not len(items):
@@ -96,6 +101,8 @@ class MultiView(Tower):
         self.sequence_views = nn.ModuleList(SequenceView(width) for _ in range(2))
         self.gates = nn.ModuleList(Linear(2 * width, 2) for _ in range(2))
         self.input_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        for norm in self.input_norms:  # about the size of SASRec's first inputs, beside which positions can be heard
+            nn.init.constant_(norm.get_parameter("weight"), 0.2)
         self.source_encoder.attends_to_inputs = True
         self.source_encoder.norm = self.target_encoder.norm = nn.Identity()
         source_output, fuse = Linear(width, width), Linear(2 * width, width)
