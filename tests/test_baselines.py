@@ -13,7 +13,7 @@ from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.contrast import supervised_contrast
-from recbole_cdsr.model.recommenders.mgcl import shuffled_contrast
+from recbole_cdsr.model.recommenders.mgcl import SequenceView, shuffled_contrast
 from recbole_cdsr.model.recommenders.tricdr import symmetric_info_nce
 from recbole_cdsr.model.single_target import before_event_of
 from recbole_cdsr.training.update import check_updatable
@@ -197,6 +197,13 @@ def test_mgcl_renews_its_global_view_once_an_epoch():
     assert torch.equal(tower.tables()[1], before)
     for mode in (True, False):
         torch.testing.assert_close(model.train(mode).towers[0].tables()[1], 2 * before)
+
+
+def test_mgcl_starts_with_sequence_views_that_are_the_items_own_vectors():
+    config, dataset = setup(REPEATING, SIZES, "MGCL")
+    batch, view = whole_batch(config, dataset), SequenceView(32)
+    vectors = torch.randn(len(batch.items), 32, generator=torch.Generator().manual_seed(0))
+    assert F.cosine_similarity(view(vectors, batch.items, batch.packing), vectors).min() > 0.99
 
 
 def test_shuffled_contrast():

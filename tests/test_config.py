@@ -134,3 +134,11 @@ def test_shipped_experiments_are_valid(file):
 def test_no_model_or_preset_touches_the_protocol():
     files = [*PROPERTIES.glob("model/*.yaml"), *PROPERTIES.glob("preset/*/*.yaml")]
     assert files and not any({"eval_args", "exclude_seen", "MAX_ITEM_LIST_LENGTH"} & read_yaml(f).keys() for f in files)
+
+
+def test_no_preset_changes_the_quick_recipe():
+    def settings(dataset):
+        found = CDSRConfig("ABXIPlus", dataset, "ABXIPlus-quick").settings
+        return {key: found[key] for key in shipped("model", "ABXIPlus.yaml")}
+
+    assert settings("beauty_electronics") == settings("food_kitchen")
