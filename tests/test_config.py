@@ -139,6 +139,6 @@ def test_no_model_or_preset_touches_the_protocol():
 def test_no_preset_changes_the_quick_recipe():
     def settings(dataset):
         found = CDSRConfig("ABXIPlus", dataset, "ABXIPlus-quick").settings
-        return {key: found[key] for key in shipped("model", "ABXIPlus.yaml")}
+        return {key: found[key] for key in user_settings(PROPERTIES / "model/ABXIPlus.yaml", {})}
 
     assert settings("beauty_electronics") == settings("food_kitchen")

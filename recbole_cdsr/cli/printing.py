@@ -43,15 +43,16 @@ def metrics(result: dict[str, Any]) -> None:
         print_table(title, ["", *domains], [*rows, ["all together", *domains.values()]])
         print("The first table's validation figures are of the targets that the blend was fitted on, and so run high.")
     title = "Beside lists that need no model, in the test"
-    if "baselines" in result and _beside_baselines(result, result["baselines"], title):
-        print("Serve the list there, or try `tune`." if blend else "Try --model=ABXILive, which adds these signals.")
+    if "baselines" in result and (better := _beside_baselines(result, result["baselines"], title)):
+        lists = " and ".join(f"{name} in {domain}" for domain, name in better.items())
+        print(f"Serve {lists}, or try `tune`." if blend else "Try --model=ABXILive, which adds these signals.")
 
 
-def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str) -> bool:
-    """Whether the model is behind a list in some domain."""
+def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str) -> dict[str, str]:
+    """The best list of each domain in which the model is behind it."""
     model = result["model"] + " with the blend" * ("blend" in result and result["model"] in found["lists"])
     own, lists = found["model"], {name: figures for name, figures in found["lists"].items() if name != model}
-    rows, behind = [[name, *figures.values()] for name, figures in [(model, own), *lists.items()]], False
+    rows, better = [[name, *figures.values()] for name, figures in [(model, own), *lists.items()]], {}
     print_table(f"{title}: {found['metric']} on {found['targets']:,} targets", ["", *own], rows)
     for domain, value in own.items() if lists else ():
         best, rival = max(((name, figures[domain]) for name, figures in lists.items()), key=lambda pair: pair[1])
@@ -59,10 +60,11 @@ def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str)
         verdict = "level with" if is_level else "ahead of" if value > rival else "BEHIND"
         margin = f" ({value / rival - 1:+.0%})" if rival and not is_level else ""
         print(f"In {domain}, {model} is {verdict} {'the best list, ' * (len(lists) > 1)}{best}{margin}.")
-        behind |= verdict == "BEHIND"
+        if verdict == "BEHIND":
+            better[domain] = best
     if found["targets"] < _FEW_TARGETS * len(own):
         print("With so few targets, chance decides much of this.")
-    return behind
+    return better
 
 
 def update(result: dict[str, Any]) -> None:
