@@ -38,7 +38,7 @@ def metrics(result: dict[str, Any]) -> None:
     blend = result.get("blend", {})
     if blend.get("fitted_on") and blend["worth"]:
         domains = blend["cross_validated"]
-        rows = [[signal, *(f"{gain:+.4f}" for gain in gains.values())] for signal, gains in blend["worth"].items()]
+        rows = [[signal, *(f"{gain:+z.4f}" for gain in gains.values())] for signal, gains in blend["worth"].items()]
         title = f"What each signal adds to all the others: validation {blend['metric']}, cross-validated"
         print_table(title, ["", *domains], [*rows, ["all together", *domains.values()]])
         print("The first table's validation figures are of the targets that the blend was fitted on, and so run high.")

@@ -101,7 +101,7 @@ def worth_cells(title: str, worth: pd.DataFrame) -> Table:
     """`worth` has a row for each blended variant, signal and domain."""
     rows, domains = [], list(worth["domain"].unique())
     for (model, signal), own in worth.groupby(["model", "signal"], sort=False):
-        figures = [Cell(f"{row.mean:+.4f}", spread=f"{row.std:.4f}" * (row.seeds > 1)) for row in own.itertuples()]
+        figures = [Cell(f"{row.mean:+z.4f}", spread=f"{row.std:.4f}" * (row.seeds > 1)) for row in own.itertuples()]
         rows.append([name_cell(str(model), own.iloc[0]), Cell(str(signal)), Cell(own["metric"].iloc[0]), *figures])
     columns = [("", name) for name in ("Model", "Signal", "Metric", *domains)]
     note = _note(worth, _WORTH_NOTE, tested=False)
@@ -111,8 +111,8 @@ def worth_cells(title: str, worth: pd.DataFrame) -> Table:
 def transfer_cells(title: str, transfer: pd.DataFrame) -> Table:
     rows = []
     for row in transfer.itertuples():
-        interval = "n/a" if pd.isna(row.low) else f"{row.low:+.4f} to {row.high:+.4f}"
-        texts = row.domain, f"{row.all_domains:.4f}", f"{row.own_domain:.4f}", f"{row.gain:+.4f}", interval, row.answer
+        interval = "n/a" if pd.isna(row.low) else f"{row.low:+z.4f} to {row.high:+z.4f}"
+        texts = row.domain, f"{row.all_domains:.4f}", f"{row.own_domain:.4f}", f"{row.gain:+z.4f}", interval, row.answer
         rows.append([name_cell(row.model, row._asdict()), *map(Cell, texts)])
     metric = transfer["metric"].iloc[0]
     names = ["Model", "Domain", f"{metric}, all domains", f"{metric}, own domain", "Gain", "95% interval", "Answer"]
