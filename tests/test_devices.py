@@ -43,7 +43,7 @@ def watched_step(name, **settings):
     config, dataset = setup(random_histories(0, 60, SIZES, 30), SIZES, name, embedding_size=64, **settings)
     config["device"] = META
     trainer, loader = CDSRTrainer(config, config.model_class(config, dataset)), TrainDataLoader(config, dataset)
-    with patch("torch.optim.adam._device_dtype_check_for_fused"):
+    with patch("torch.optim.optimizer._get_fused_kernels_supported_devices", return_value=["meta"]):
         for epoch in range(2):  # the first sends what stays on the device
             batch = loader.collate_fn(list(range(loader.sample_size)))
             with Watch() as watch:
