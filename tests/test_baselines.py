@@ -13,9 +13,9 @@ from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.contrast import supervised_contrast
+from recbole_cdsr.model.families.single_target import before_event_of
 from recbole_cdsr.model.recommenders.mgcl import SequenceView, shuffled_contrast
 from recbole_cdsr.model.recommenders.tricdr import symmetric_info_nce
-from recbole_cdsr.model.single_target import before_event_of
 from recbole_cdsr.training.update import check_updatable
 
 SIZES = [6, 5]
@@ -273,7 +273,7 @@ def test_dream_equals_its_equations_on_each_prefix_alone(monkeypatch):
 @pytest.mark.parametrize("hidden", [[5], [6, 4, 3]])
 @pytest.mark.parametrize("name", ["NCF", "CoNet"])
 def test_a_pair_network_equals_its_towers(name, hidden, monkeypatch):
-    monkeypatch.setattr("recbole_cdsr.model.pair_network._PAIRS_PER_CHUNK", 5 if len(hidden) > 1 else 13)
+    monkeypatch.setattr("recbole_cdsr.model.families.pair_network._PAIRS_PER_CHUNK", 5 if len(hidden) > 1 else 13)
     config, dataset = setup(ROWS, SIZES, name, mlp_hidden_size=hidden, **with_fixed_negatives(monkeypatch))
     model, batch = random_model(config, dataset), whole_batch(config, dataset)
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.graphs import item_graph
-from recbole_cdsr.data.negatives import evaluation_negatives
-from recbole_cdsr.data.sampling import TrainingSampler
+from recbole_cdsr.data.negatives.evaluation import evaluation_negatives
+from recbole_cdsr.data.negatives.training import TrainingSampler
 from recbole_cdsr.evaluation.scorer import Scorer
 
 histories = st.lists(st.lists(st.integers(1, 9), min_size=2, max_size=14), min_size=1, max_size=5)

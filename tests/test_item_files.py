@@ -12,7 +12,7 @@ from helpers import cli, events_of
 from recbole_cdsr import CDSRError, build, inspect
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.named import dataset_settings, open_dataset
-from recbole_cdsr.logs.item_files import NO_LAUNCH
+from recbole_cdsr.ingest.item_files import NO_LAUNCH
 
 DAY = 1_704_067_200  # 2024-01-01
 LOG = pd.DataFrame(

@@ -17,9 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recbole_cdsr import CDSRError
-from recbole_cdsr.logs import files, formats
-from recbole_cdsr.logs.reading import LogOptions, read_log
-from recbole_cdsr.logs.times import TimeOptions, parse_moment
+from recbole_cdsr.ingest import files, formats
+from recbole_cdsr.ingest.reading import LogOptions, read_log
+from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 
 T = 1_700_000_000
 CLEAN = f'user_id,item_id,timestamp\nNA,007,{T}\nu2,"12"" pan",{T + 1}\nu2,"a,b",{T + 2}\n'
@@ -403,7 +403,7 @@ def test_what_is_no_log_at_all():
 
 
 def test_a_log_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr("recbole_cdsr.logs.columns.MAX_EVENTS", 2)
+    monkeypatch.setattr("recbole_cdsr.ingest.columns.MAX_EVENTS", 2)
     for log in (CLEAN, FRAME):
         with pytest.raises(CDSRError, match="limit of 2 events"):
             read(log)

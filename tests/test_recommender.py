@@ -7,7 +7,7 @@ import pytest
 from helpers import cli, events_of, random_log
 
 from recbole_cdsr import CDSRError, Recommender, build, train
-from recbole_cdsr.logs.reading import LogOptions
+from recbole_cdsr.ingest.reading import LogOptions
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.histories import StoredUsers, new_histories
 

@@ -18,8 +18,8 @@ from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.randomness import new_seed
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.model.isolation import new_model
-from recbole_cdsr.training.shares import MemberTrainer, dealt
-from recbole_cdsr.training.team import Team, interface_of
+from recbole_cdsr.training.distributed.shares import MemberTrainer, dealt
+from recbole_cdsr.training.distributed.team import Team, interface_of
 from recbole_cdsr.training.trainer import CDSRTrainer
 
 RAY_RESOURCES = {"CPU": 2}

@@ -9,6 +9,7 @@ from click import Choice, argument, option
 import recbole_cdsr as api
 from recbole_cdsr.cli import printing
 from recbole_cdsr.cli.parsing import Flag, Group, by_domain, item_sources, split_file_names, together
+from recbole_cdsr.cli.reading_options import reading
 
 _WITH_SETTINGS: dict[str, Any] = {
     "takes_settings": True,
@@ -49,20 +50,6 @@ side_by_side = together(
     option("--seeds", metavar="0,1,2", help="a test of differences needs two, and does better with three or more"),
     option("--transfer", cls=Flag, help="also ask whether the other domains help"),
     option("--columns", metavar="M1,M2", help="the table's metrics, such as MRR,Hit@20"),
-)
-reading = together(
-    *(
-        option(f"--{role}_column", metavar="NAME", help=f"the {role} column, if its name is unusual")
-        for role in ("user", "item", "time", "domain", "event")
-    ),
-    option("--columns", metavar="A,B,C", help="the columns of a file without a header, such as user,item,rating,time"),
-    option("--layout", metavar="NAME", help="or its layout: amazon2014, amazon2018 or amazon2023"),
-    option("--time_unit", type=Choice(["s", "ms", "us", "ns"]), help="of numeric times, if their size does not tell"),
-    option("--time_format", metavar="FORMAT", help="of dates, such as '%d/%m/%Y %H:%M'"),
-    option("--timezone", metavar="ZONE", help="of dates that name none, if not UTC: such as Europe/Paris"),
-    option("--encoding", metavar="NAME", help="of text files that are not UTF-8"),
-    option("--missing_ids", metavar="A,B", help="ids that stand for no user or item, in place of NULL and its like"),
-    option("--drop_incomplete", cls=Flag, help="leave out rows with a missing value, and count them"),
 )
 request = together(
     option("--domain", metavar="NAME", help="only this domain"),

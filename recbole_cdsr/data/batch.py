@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.host import OnHost, moved, worked_out_once
-from recbole_cdsr.data.sampling import TrainingSampler
+from recbole_cdsr.data.negatives.shared import Groups, SharedNegatives, drawn_for, grouped
+from recbole_cdsr.data.negatives.training import TrainingSampler
 from recbole_cdsr.data.sequences import Catalogue, Sequences
-from recbole_cdsr.data.shared_negatives import Groups, SharedNegatives, drawn_for, grouped
 
 
 @dataclass(frozen=True)

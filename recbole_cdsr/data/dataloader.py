@@ -11,8 +11,8 @@ from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.negatives import SampledCandidates
-from recbole_cdsr.data.sampling import TrainingSampler
+from recbole_cdsr.data.negatives.evaluation import SampledCandidates
+from recbole_cdsr.data.negatives.training import TrainingSampler
 from recbole_cdsr.data.sequences import Sequences, ranges
 from recbole_cdsr.data.splits import Targets
 

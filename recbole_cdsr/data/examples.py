@@ -14,7 +14,7 @@ from recbole.utils import InputType, ModelType
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.sampling import TrainingSampler
+from recbole_cdsr.data.negatives.training import TrainingSampler
 from recbole_cdsr.datasets.atomic import NANOSECONDS
 
 _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST = 64, 16, 2048

@@ -9,7 +9,7 @@ from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.named import dataset_settings, open_dataset
-from recbole_cdsr.logs.item_files import NO_LAUNCH
+from recbole_cdsr.ingest.item_files import NO_LAUNCH
 from recbole_cdsr.storage import PathLike
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
-from recbole_cdsr.logs.ids import domain_numbers
+from recbole_cdsr.ingest.ids import domain_numbers
 
 
 def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:

@@ -12,8 +12,8 @@ from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Ta
 from recbole_cdsr.datasets.event_types import is_target
 from recbole_cdsr.datasets.sorting import distinct
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.item_files import NO_LAUNCH
-from recbole_cdsr.logs.times import parse_moment
+from recbole_cdsr.ingest.item_files import NO_LAUNCH
+from recbole_cdsr.ingest.times import parse_moment
 
 _YEAR, _FEW_STRAYS, _EVENTS_FOR_EACH_STRAY = 366 * 86_400 * 10**9, 3, 1000
 

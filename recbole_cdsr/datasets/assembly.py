@@ -13,17 +13,17 @@ from pydantic import BeforeValidator, Field
 from recbole_cdsr.config.settings import ListOf, Seed
 from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
-from recbole_cdsr.datasets.catalogue import check_item_count
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
+from recbole_cdsr.datasets.item_table import check_item_count
 from recbole_cdsr.datasets.ordering import in_order
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.logs.cells import objects
-from recbole_cdsr.logs.columns import Wanted
-from recbole_cdsr.logs.ids import Ids, folded
-from recbole_cdsr.logs.item_files import ItemOptions
-from recbole_cdsr.logs.reading import INCOMPLETE, Name, Sources, each_source, read_log, too_frequent
-from recbole_cdsr.logs.tables import NoContent, table_name
-from recbole_cdsr.logs.times import are_calendar_times, parse_moment
+from recbole_cdsr.ingest.cells import objects
+from recbole_cdsr.ingest.columns import Wanted
+from recbole_cdsr.ingest.ids import Ids, folded
+from recbole_cdsr.ingest.item_files import ItemOptions
+from recbole_cdsr.ingest.reading import INCOMPLETE, Name, Sources, each_source, read_log, too_frequent
+from recbole_cdsr.ingest.tables import NoContent, table_name
+from recbole_cdsr.ingest.times import are_calendar_times, parse_moment
 
 MAX_DOMAINS = 64
 

@@ -21,7 +21,7 @@ import safetensors.numpy
 from filelock import FileLock
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.reading import SPLIT_NAMES
+from recbole_cdsr.ingest.reading import SPLIT_NAMES
 from recbole_cdsr.storage import LOCK_FILE, PARTIAL_SUFFIX, naming_a_full_disk, read_versioned, write_json
 
 FORMAT_VERSION = 2  # with an item file, vectors or event types. Any other data set is stored as version 1

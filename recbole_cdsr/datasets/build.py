@@ -11,11 +11,11 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.assembly import BuildOptions, from_logs
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.c2dsr import read_c2dsr
-from recbole_cdsr.datasets.catalogue import with_items, with_vectors
+from recbole_cdsr.datasets.item_table import with_items, with_vectors
 from recbole_cdsr.datasets.named import NAMED, dataset_settings, open_dataset
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option, unknown
-from recbole_cdsr.logs.item_files import read_items, read_vectors
-from recbole_cdsr.logs.reading import Logs, Sources
+from recbole_cdsr.ingest.item_files import read_items, read_vectors
+from recbole_cdsr.ingest.reading import Logs, Sources
 from recbole_cdsr.storage import PathLike, read_yaml
 
 _FOR_ITEM_FILES = {

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.logs.ids import Ids, folded
+from recbole_cdsr.ingest.ids import Ids, folded
 
 MAX_EVENT_TYPES = 100
 

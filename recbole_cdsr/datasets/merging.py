@@ -12,15 +12,15 @@ from recbole_cdsr.config.settings import validated
 from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.assembly import BuildOptions, read_logs
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
-from recbole_cdsr.datasets.catalogue import BLANKS, KEY, check_item_count, numbered, rows_in, with_items, with_vectors
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
+from recbole_cdsr.datasets.item_table import BLANKS, KEY, check_item_count, numbered, rows_in, with_items, with_vectors
 from recbole_cdsr.datasets.ordering import in_order
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.logs.columns import MAX_EVENTS
-from recbole_cdsr.logs.ids import domain_numbers
-from recbole_cdsr.logs.item_files import ItemOptions, read_items, read_vectors
-from recbole_cdsr.logs.reading import Sources
-from recbole_cdsr.logs.times import TimeOptions, are_calendar_times
+from recbole_cdsr.ingest.columns import MAX_EVENTS
+from recbole_cdsr.ingest.ids import domain_numbers
+from recbole_cdsr.ingest.item_files import ItemOptions, read_items, read_vectors
+from recbole_cdsr.ingest.reading import Sources
+from recbole_cdsr.ingest.times import TimeOptions, are_calendar_times
 
 _SAME_EVENT = ["user", "item", "time", "event"]
 

@@ -9,12 +9,12 @@ import pandas as pd
 
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.datasets.atomic import Relations, Tables, atomic_file
-from recbole_cdsr.datasets.catalogue import KEY, numbered
 from recbole_cdsr.datasets.demo import generate_demo
+from recbole_cdsr.datasets.item_table import KEY, numbered
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.columns import Wanted, plain
-from recbole_cdsr.logs.ids import read_ids
-from recbole_cdsr.logs.tables import TableOptions, read_table
+from recbole_cdsr.ingest.columns import Wanted, plain
+from recbole_cdsr.ingest.ids import read_ids
+from recbole_cdsr.ingest.tables import TableOptions, read_table
 
 MAX_ROWS = 30_000_000
 _COLUMNS = {".kg": (("head_id", "relation_id", "tail_id"), ()), ".link": (("item_id", "entity_id"), ("domain",))}

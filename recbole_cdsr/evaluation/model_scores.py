@@ -7,8 +7,8 @@ from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel, VectorModel
+from recbole_cdsr.model.families.pair_network import PairNetworkModel
 from recbole_cdsr.model.kernels import linear
-from recbole_cdsr.model.pair_network import PairNetworkModel
 from recbole_cdsr.model.rows import sampled_scores
 from recbole_cdsr.signals.model_score import StandardVectors, standard_scores
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from recbole_cdsr.config.settings import Positive, Settings, Weight
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.training.cluster import Resources, connected, has_usable_gpu, nodes_in_words, room_for
+from recbole_cdsr.training.distributed.cluster import Resources, connected, has_usable_gpu, nodes_in_words, room_for
 
 
 class ClusterOptions(Settings):

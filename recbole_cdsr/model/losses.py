@@ -8,7 +8,7 @@ from torch import Tensor
 
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.host import worked_out_once
-from recbole_cdsr.data.shared_negatives import SharedNegatives
+from recbole_cdsr.data.negatives.shared import SharedNegatives
 from recbole_cdsr.model.kernels import in_full_precision, is_plain, product
 from recbole_cdsr.model.rows import rows_of, sampled_scores
 

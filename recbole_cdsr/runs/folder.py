@@ -23,7 +23,7 @@ from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.logs.ids import domain_numbers
+from recbole_cdsr.ingest.ids import domain_numbers
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin, name_in_settings
 from recbole_cdsr.runs.assembly import UnfitWeights, assembled

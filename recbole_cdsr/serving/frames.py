@@ -10,7 +10,7 @@ from torch import Tensor
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.evaluation.top import top
-from recbole_cdsr.logs.columns import COLUMN
+from recbole_cdsr.ingest.columns import COLUMN
 
 
 def text(values: np.ndarray) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.data.sequences import Catalogue
-from recbole_cdsr.logs.cells import objects
-from recbole_cdsr.logs.ids import IdIndex
-from recbole_cdsr.logs.item_lists import read_item_list
-from recbole_cdsr.logs.reading import LogOptions
+from recbole_cdsr.ingest.cells import objects
+from recbole_cdsr.ingest.ids import IdIndex
+from recbole_cdsr.ingest.item_lists import read_item_list
+from recbole_cdsr.ingest.reading import LogOptions
 
 Items: TypeAlias = Iterable[Any] | os.PathLike[str] | pd.DataFrame
 

@@ -16,8 +16,8 @@ from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
 from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.logs.reading import Log, LogOptions
-from recbole_cdsr.logs.times import parse_moment
+from recbole_cdsr.ingest.reading import Log, LogOptions
+from recbole_cdsr.ingest.times import parse_moment
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
 from recbole_cdsr.runs.assembly import assembled

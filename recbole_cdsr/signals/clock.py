@@ -6,7 +6,7 @@ import numpy as np
 
 from recbole_cdsr.datasets.atomic import NANOSECONDS
 from recbole_cdsr.datasets.sorting import distinct
-from recbole_cdsr.logs.times import CALENDAR_FROM_SECONDS
+from recbole_cdsr.ingest.times import CALENDAR_FROM_SECONDS
 
 _STEP_SECONDS = (1, 10, 60, 300, 900, 3600, 6 * 3600, 86_400)
 _UNITS = {"day": 86_400, "hour": 3600, "minute": 60, "second": 1}

@@ -102,7 +102,7 @@ def _take_worker_options(values: dict[str, Any]) -> dict[str, Any]:
 def _trainer_kind(config: LayeredConfig, on_workers: Mapping[str, Any] | None) -> AbstractContextManager[TrainerKind]:
     if not on_workers:
         return nullcontext(CDSRTrainer)
-    from recbole_cdsr.training.workers import trainer_on_workers  # Ray takes seconds to import
+    from recbole_cdsr.training.distributed.workers import trainer_on_workers  # Ray takes seconds to import
 
     return trainer_on_workers(config, on_workers)
 

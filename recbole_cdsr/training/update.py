@@ -18,13 +18,13 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.graphs import item_graph
 from recbole_cdsr.data.text import OWN_VECTORS
 from recbole_cdsr.datasets.atomic import CONTEXT, TRAIN, VALID
-from recbole_cdsr.datasets.catalogue import rows_in
+from recbole_cdsr.datasets.item_table import rows_in
 from recbole_cdsr.datasets.merging import Merged, merged
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
 from recbole_cdsr.evaluation.calibration import Calibration
 from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.scorer import Scorer
-from recbole_cdsr.logs.reading import Logs, Sources
+from recbole_cdsr.ingest.reading import Logs, Sources
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.growth import carried_over
 from recbole_cdsr.model.isolation import isolated

@@ -9,7 +9,7 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.logs.times import TimeOptions, parse_moment
+from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 
 MAX_PERIODS = 1000
 _DAY = pd.Timedelta(days=1)

@@ -13,7 +13,7 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.storage import PARTIAL_SUFFIX
-from recbole_cdsr.training.cluster import RETRIES, Job
+from recbole_cdsr.training.distributed.cluster import RETRIES, Job
 from recbole_cdsr.training.failures import worker_failure
 from recbole_cdsr.training.run import run
 

@@ -22,7 +22,7 @@ from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.configuration import named_in
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.storage import PathLike, csv_text, exclusive, read_yaml, write_text, write_yaml
-from recbole_cdsr.training.cluster import Job
+from recbole_cdsr.training.distributed.cluster import Job
 from recbole_cdsr.training.run import checked_dataset, finish_from_weights, new_run_dir
 
 _DEFAULT_SAMPLES = 16

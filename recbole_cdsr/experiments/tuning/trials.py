@@ -21,7 +21,7 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import Point, Space
 from recbole_cdsr.runs.weights import serialised
-from recbole_cdsr.training.cluster import RETRIES, Job, beside_the_driver, room_for
+from recbole_cdsr.training.distributed.cluster import RETRIES, Job, beside_the_driver, room_for
 from recbole_cdsr.training.failures import missing_module, worker_failure
 from recbole_cdsr.training.run import checked_dataset, new_trainer
 from recbole_cdsr.training.trainer import EpochRecord

@@ -10,9 +10,9 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.rows import rows_of
-from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
 class BERT4RecSettings(SASSettings, SampledLossSettings):

@@ -10,8 +10,8 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Share
 from recbole_cdsr.data.batch import Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.families.dual_stream import DualStreamModel
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.graph import Graph, GraphSettings, item_graphs
 from recbole_cdsr.model.heads import SoftmaxSettings, sampling_per_token

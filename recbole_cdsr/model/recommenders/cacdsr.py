@@ -8,8 +8,8 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.dual_stream import DualStreamModel
 from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
+from recbole_cdsr.model.families.dual_stream import DualStreamModel
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.graph import item_graphs
 from recbole_cdsr.model.heads import SoftmaxSettings, sampling_per_token

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.model.families.single_target import SingleTargetModel, SingleTargetSettings, Tower, towers_footprint
 from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.kernels import Dropout, Linear
-from recbole_cdsr.model.single_target import SingleTargetModel, SingleTargetSettings, Tower, towers_footprint
 from recbole_cdsr.model.streams import encode_domain
 
 

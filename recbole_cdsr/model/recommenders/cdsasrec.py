@@ -4,8 +4,8 @@ from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing
+from recbole_cdsr.model.families.single_target import SingleTargetModel, Tower, before_event_of, towers_footprint
 from recbole_cdsr.model.footprint import Footprint
-from recbole_cdsr.model.single_target import SingleTargetModel, Tower, before_event_of, towers_footprint
 from recbole_cdsr.model.streams import encode_domain
 
 

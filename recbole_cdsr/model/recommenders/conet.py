@@ -11,7 +11,7 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Weight
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.pair_network import Layers, PairNetworkModel, PairNetworkSettings, linear_layers
+from recbole_cdsr.model.families.pair_network import Layers, PairNetworkModel, PairNetworkSettings, linear_layers
 
 
 class CoNetSettings(PairNetworkSettings):

@@ -10,11 +10,11 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.contrast import supervised_contrast
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.families.single_stream import SampledLossSettings
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear
 from recbole_cdsr.model.losses import sampled_softmax
-from recbole_cdsr.model.single_stream import SampledLossSettings
 from recbole_cdsr.model.streams import Encoded, encode_domain
 
 

@@ -6,8 +6,8 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count
 from recbole_cdsr.model.base import EmbeddingSettings
 from recbole_cdsr.model.encoders import GRUEncoder
+from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 from recbole_cdsr.model.footprint import Footprint
-from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
 class GRU4RecSettings(EmbeddingSettings, SampledLossSettings):

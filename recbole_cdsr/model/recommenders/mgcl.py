@@ -14,16 +14,16 @@ from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import rows_or_zero
-from recbole_cdsr.model.footprint import Footprint
-from recbole_cdsr.model.graph import Graph
-from recbole_cdsr.model.kernels import Dropout, Linear
-from recbole_cdsr.model.single_target import (
+from recbole_cdsr.model.families.single_target import (
     SingleTargetModel,
     SingleTargetSettings,
     Tower,
     next_item_loss,
     towers_footprint,
 )
+from recbole_cdsr.model.footprint import Footprint
+from recbole_cdsr.model.graph import Graph
+from recbole_cdsr.model.kernels import Dropout, Linear
 from recbole_cdsr.model.streams import Encoded
 
 Views = tuple[Tensor, Tensor]  # the global one and the sequence's

@@ -16,10 +16,10 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.knowledge import KnowledgeGraph
 from recbole_cdsr.data.sequences import ranges
 from recbole_cdsr.model.base import NegativeSampling, embedding_table
-from recbole_cdsr.model.behaviour_flow import BehaviourFlowModel, BehaviourFlowSettings
+from recbole_cdsr.model.families.behaviour_flow import BehaviourFlowModel, BehaviourFlowSettings
+from recbole_cdsr.model.families.knowledge_flow import AdditiveAttention, KnowledgeFlow
 from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.kernels import Linear, linear
-from recbole_cdsr.model.knowledge_flow import AdditiveAttention, KnowledgeFlow
 from recbole_cdsr.model.losses import sampled_softmax
 
 

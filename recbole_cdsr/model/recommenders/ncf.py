@@ -1,6 +1,6 @@
 """NCF: Neural Collaborative Filtering (WWW 2017), as the CA-CDSR paper adapts it to several domains."""
 
-from recbole_cdsr.model.pair_network import PairNetworkModel
+from recbole_cdsr.model.families.pair_network import PairNetworkModel
 
 
 class NCF(PairNetworkModel):

@@ -7,7 +7,7 @@ from recbole_cdsr.config.settings import Count
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
-from recbole_cdsr.model.behaviour_flow import BehaviourFlowModel, BehaviourFlowSettings
+from recbole_cdsr.model.families.behaviour_flow import BehaviourFlowModel, BehaviourFlowSettings
 from recbole_cdsr.model.footprint import Footprint
 
 

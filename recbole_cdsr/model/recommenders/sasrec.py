@@ -4,8 +4,8 @@ from torch import nn
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
+from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 from recbole_cdsr.model.footprint import Footprint, attention_per_pair
-from recbole_cdsr.model.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
 
 
 class SASRecSettings(SASSettings, SampledLossSettings):

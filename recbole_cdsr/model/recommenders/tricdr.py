@@ -17,10 +17,10 @@ from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.contrast import supervised_contrast
 from recbole_cdsr.model.encoders import SASEncoder
+from recbole_cdsr.model.families.single_target import SingleTargetModel, SingleTargetSettings, next_item_loss
 from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Linear
-from recbole_cdsr.model.single_target import SingleTargetModel, SingleTargetSettings, next_item_loss
 from recbole_cdsr.model.streams import Encoded, encode_domain, softmax_within
 
 _CONTRAST_TEMPERATURE = 0.1

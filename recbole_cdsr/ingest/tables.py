@@ -14,9 +14,9 @@ import pyarrow as pa
 from pydantic import Field, field_validator
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.cells import Cells, joined, values_of
-from recbole_cdsr.logs.columns import COLUMN, ColumnOptions, Wanted
-from recbole_cdsr.logs.formats import Part, read_file
+from recbole_cdsr.ingest.cells import Cells, joined, values_of
+from recbole_cdsr.ingest.columns import COLUMN, ColumnOptions, Wanted
+from recbole_cdsr.ingest.formats import Part, read_file
 from recbole_cdsr.storage import PathLike
 
 Table: TypeAlias = PathLike | pd.DataFrame
@@ -52,7 +52,7 @@ def read_table(table: Table, wanted: Wanted, options: TableOptions, skipped: Cou
         parts.append(part)
         wanted.check_count(count := count + len(part.numbers), table_name(table))
         for role in parts[0].columns.keys() ^ part.columns.keys():
-            if not role.startswith((COLUMN, "available_from")):
+            if not role.startswith((COLUMN, "available_from", "available_until")):
                 raise CDSRError(f"Only one of {parts[0].source} and {part.source} has a {role} column.")
 
     def locate(position: int) -> str:

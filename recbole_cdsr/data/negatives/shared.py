@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.host import moved
+from recbole_cdsr.data.negatives.training import TrainingSampler
 from recbole_cdsr.data.randomness import seeded_words
-from recbole_cdsr.data.sampling import TrainingSampler
 from recbole_cdsr.data.sequences import Catalogue, members, offsets_of
 
 # Finite, so that a position with no negative left has a loss of zero and not NaN.

@@ -12,8 +12,8 @@ from pydantic import PrivateAttr, field_validator
 
 from recbole_cdsr.config.settings import Settings
 from recbole_cdsr.errors import option
-from recbole_cdsr.logs.cells import NUMBER, Cells, mask, objects
-from recbole_cdsr.logs.dates import FIRST_YEAR, LAST_YEAR, OUT_OF_RANGE, DayOrder, read_dates
+from recbole_cdsr.ingest.cells import NUMBER, Cells, mask, objects
+from recbole_cdsr.ingest.dates import FIRST_YEAR, LAST_YEAR, OUT_OF_RANGE, DayOrder, read_dates
 
 # Seconds since 1970 have been above this since 1973. Smaller numbers are counters, not calendar times.
 CALENDAR_FROM_SECONDS = 10**8

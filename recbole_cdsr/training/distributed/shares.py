@@ -18,8 +18,8 @@ from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets, metric
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.isolation import reseed
+from recbole_cdsr.training.distributed.team import Team
 from recbole_cdsr.training.gradients import Gradients, scaled_terms
-from recbole_cdsr.training.team import Team
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord
 
 # Batch normalisation fails on one row, and several of RecBole's models squeeze it away.

@@ -18,9 +18,9 @@ import pyarrow.parquet
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.cells import Values, joined, objects, values_of
-from recbole_cdsr.logs.columns import Wanted, plain
-from recbole_cdsr.logs.files import MAX_LINE_LENGTH, WORKBOOKS, blocks_of_lines, opened
+from recbole_cdsr.ingest.cells import Values, joined, objects, values_of
+from recbole_cdsr.ingest.columns import Wanted, plain
+from recbole_cdsr.ingest.files import MAX_LINE_LENGTH, WORKBOOKS, blocks_of_lines, opened
 
 _MAX_EMPTY_ROWS = 2_000_000  # more than a spreadsheet can have
 _HEAD_ROWS = 100

@@ -24,7 +24,9 @@ _USUAL_NAMES = {
     "rating": ("rating overall", "stars score"),
     "split": ("split", ""),
     "event": ("event eventtype", "eventname action behavior behaviortype type"),
+    "quantity": ("quantity qty", "units itemquantity productquantity orderquantity"),
     "available_from": ("availablefrom", ""),
+    "available_until": ("availableuntil", ""),
 }
 COLUMN = "column:"  # before the name of an item file's further column
 MAX_EVENTS, MAX_ITEMS = 30_000_000, 5_000_000
@@ -51,6 +53,7 @@ class ColumnOptions(Settings):
     rating_column: ListOf[str] | None = None
     split_column: ListOf[str] | None = None
     event_column: ListOf[str] | None = None
+    quantity_column: ListOf[str] | None = None
     columns: ListOf[str] | None = None
     layout: str | None = None
     _choices_of_the_build: Mapping[str, Any] = PrivateAttr(default={})

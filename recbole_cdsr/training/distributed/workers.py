@@ -27,13 +27,13 @@ from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.model.isolation import new_model
 from recbole_cdsr.storage import replacing
-from recbole_cdsr.training import cluster
 from recbole_cdsr.training.checkpoint import load_checkpoint
+from recbole_cdsr.training.distributed import cluster
+from recbole_cdsr.training.distributed.launcher import Launcher, Setback
+from recbole_cdsr.training.distributed.shares import MemberTrainer
+from recbole_cdsr.training.distributed.team import LostWorker, Team, joined, meeting_by_network
 from recbole_cdsr.training.failures import worker_failure
-from recbole_cdsr.training.launcher import Launcher, Setback
 from recbole_cdsr.training.memory import refuse_unless_it_fits
-from recbole_cdsr.training.shares import MemberTrainer
-from recbole_cdsr.training.team import LostWorker, Team, joined, meeting_by_network
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord
 
 _SECONDS_TO_LEAVE = 10

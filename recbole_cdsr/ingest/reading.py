@@ -12,11 +12,11 @@ from pydantic import BeforeValidator
 
 from recbole_cdsr.config.settings import ListOf
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.logs.cells import NUMBER, Cells, mask
-from recbole_cdsr.logs.columns import Wanted
-from recbole_cdsr.logs.ids import as_id, read_ids
-from recbole_cdsr.logs.tables import Table, TableOptions, read_table
-from recbole_cdsr.logs.times import TimeOptions, parse_times
+from recbole_cdsr.ingest.cells import NUMBER, Cells, mask
+from recbole_cdsr.ingest.columns import Wanted
+from recbole_cdsr.ingest.ids import as_id, read_ids
+from recbole_cdsr.ingest.tables import Table, TableOptions, read_table
+from recbole_cdsr.ingest.times import TimeOptions, parse_times
 
 Log: TypeAlias = Table
 Logs: TypeAlias = Log | list[Log]

@@ -8,10 +8,10 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.logs.columns import MAX_ITEMS
-from recbole_cdsr.logs.ids import domain_numbers
-from recbole_cdsr.logs.item_files import NO_LAUNCH
-from recbole_cdsr.logs.times import are_calendar_times
+from recbole_cdsr.ingest.columns import MAX_ITEMS
+from recbole_cdsr.ingest.ids import domain_numbers
+from recbole_cdsr.ingest.item_files import NO_LAUNCH
+from recbole_cdsr.ingest.times import are_calendar_times
 
 KEY = ["domain", "item_id"]
 BLANKS = {"listed": False, "available_from": NO_LAUNCH}

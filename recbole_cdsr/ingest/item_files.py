@@ -15,12 +15,12 @@ import pyarrow.compute as pc
 
 from recbole_cdsr.config.settings import MAX_WIDTH, ListOf
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.logs.cells import NULLS, NUMBER, Cells, joined, mask
-from recbole_cdsr.logs.columns import COLUMN, Wanted, plain
-from recbole_cdsr.logs.ids import folded, read_ids
-from recbole_cdsr.logs.reading import LogOptions, Sources, each_source
-from recbole_cdsr.logs.tables import read_table, table_name
-from recbole_cdsr.logs.times import parse_times
+from recbole_cdsr.ingest.cells import NULLS, NUMBER, Cells, joined, mask
+from recbole_cdsr.ingest.columns import COLUMN, Wanted, plain
+from recbole_cdsr.ingest.ids import folded, read_ids
+from recbole_cdsr.ingest.reading import LogOptions, Sources, each_source
+from recbole_cdsr.ingest.tables import read_table, table_name
+from recbole_cdsr.ingest.times import parse_times
 
 NO_LAUNCH = np.iinfo(np.int64).max
 _FEW = 7  # so many items may really be called "None"

@@ -9,10 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.logs.cells import Cells, objects, values_of
-from recbole_cdsr.logs.columns import Wanted
-from recbole_cdsr.logs.ids import Ids, read_ids
-from recbole_cdsr.logs.tables import NoContent, TableOptions, read_table
+from recbole_cdsr.ingest.cells import Cells, objects, values_of
+from recbole_cdsr.ingest.columns import Wanted
+from recbole_cdsr.ingest.ids import Ids, read_ids
+from recbole_cdsr.ingest.tables import NoContent, TableOptions, read_table
 
 
 def _entries(given: Any) -> list[Any]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.logs.cells import Cells, mask
+from recbole_cdsr.ingest.cells import Cells, mask
 
 FIRST_YEAR, LAST_YEAR = 1678, 2261  # what 64 bits of nanoseconds hold
 OUT_OF_RANGE = f"is outside the years {FIRST_YEAR} to {LAST_YEAR}."

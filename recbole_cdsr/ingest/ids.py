@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.errors import CDSRError, unknown
-from recbole_cdsr.logs.cells import NULLS, Cells, objects
+from recbole_cdsr.ingest.cells import NULLS, Cells, objects
 from recbole_cdsr.storage import FORMULA
 
 MAX_ID_LENGTH = 1000
