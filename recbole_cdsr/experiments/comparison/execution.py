@@ -1,7 +1,6 @@
 """Training the runs of a comparison or a backtest as Ray tasks."""
 
 import logging
-import shutil
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -12,7 +11,7 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
-from recbole_cdsr.storage import PARTIAL_SUFFIX
+from recbole_cdsr.storage import staged_folder
 from recbole_cdsr.training.distributed.cluster import RETRIES, Job
 from recbole_cdsr.training.failures import worker_failure
 from recbole_cdsr.training.run import run
@@ -41,13 +40,12 @@ def packed(path: Path) -> dict[str, bytes]:
 
 
 def unpack(files: dict[str, bytes], path: Path) -> None:
-    staging = path.with_name(f".{path.name}{PARTIAL_SUFFIX}")
-    shutil.rmtree(staging, ignore_errors=True)
-    for name, content in files.items():
-        (staging / name).parent.mkdir(parents=True, exist_ok=True)
-        (staging / name).write_bytes(content)
-    shutil.rmtree(path, ignore_errors=True)  # at most an interrupted start of this same run
-    staging.rename(path)
+    marker = "replay.json" if "replay.json" in files else "result.json"
+    # What is replaced is at most an interrupted start of this same run.
+    with staged_folder(path, marker, replace=True) as scratch:
+        for name, content in files.items():
+            (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / name).write_bytes(content)
 
 
 def train_all(
