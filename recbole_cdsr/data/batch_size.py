@@ -11,6 +11,7 @@ from recbole_cdsr.errors import CDSRError
 
 # `auto` and the papers' recipes go up to this many sequences. RecBole's users go far beyond it.
 _LARGEST_USUAL = 256
+_LARGEST_WITHOUT_WARNING = 16
 _FEW_IN_AN_EPOCH, _FEW_IN_A_RUN = 10, 500
 
 logger = logging.getLogger(__name__)
@@ -25,13 +26,15 @@ def check_sequence_batches(config: Config, dataset: CDSRDataset) -> None:
     steps = math.ceil(sequences / size)
     if steps >= _FEW_IN_AN_EPOCH or steps * config["epochs"] >= _FEW_IN_A_RUN:
         return
-    like_recbole = max(1, round(size * sequences / (ends - starts).sum()))
+    targets = (ends - starts).sum()
+    like_recbole = max(1, round(size * sequences / targets))
+    steps_in_words = "1 step" if steps == 1 else f"{steps} steps"
     cause = (
-        f"train_batch_size={size} leaves {steps} step{'s' * (steps > 1)} in an epoch, too few to train well. "
+        f"train_batch_size={size} leaves {steps_in_words} in an epoch, too few to train well. "
         f"It counts sequences here, where RecBole counts targets, and this data set has {sequences:,} sequences. "
         f"Remove it, or use {like_recbole} for about {size} targets."
     )
     if size > _LARGEST_USUAL and config["protocol"] > 1:  # a run that an earlier release began must resume
         raise CDSRError(cause)
-    if size > 16:
+    if size > _LARGEST_WITHOUT_WARNING:
         logger.warning("%s", cause)

@@ -33,35 +33,48 @@ def usual_negatives(config: Config) -> Negatives:
 def example_batch_size(config: Config, dataset: CDSRDataset) -> int:
     if config["train_batch_size"] != "auto":
         return int(config["train_batch_size"])
-    lengths = training_sequences(config, dataset).of_target_types().lengths
-    count = np.maximum(lengths - (config["MODEL_TYPE"] == ModelType.SEQUENTIAL), 0).sum()
-    return int(np.clip(count // _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST))
+    counts = training_sequences(config, dataset).of_target_types().lengths
+    if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:  # a first event has no history, and so is no example
+        counts = np.maximum(counts - 1, 0)
+    return int(np.clip(counts.sum() // _AUTO_STEPS, _AUTO_SMALLEST, _AUTO_LARGEST))
 
 
 def _padded(histories: Histories, config: Config) -> dict[str, torch.Tensor]:
+    """RecBole's fields of a history. Its lists are filled up with zeros to MAX_ITEM_LIST_LENGTH."""
     tokens, real = histories.packing.padded()
-    columns = {config["ITEM_ID_FIELD"]: histories.items, config["TIME_FIELD"]: histories.times / NANOSECONDS}
-    padding = (0, config["MAX_ITEM_LIST_LENGTH"] - real.shape[1])
-    lists = {name + config["LIST_SUFFIX"]: F.pad(column[tokens] * real, padding) for name, column in columns.items()}
-    return {config["USER_ID_FIELD"]: histories.users, config["ITEM_LIST_LENGTH_FIELD"]: histories.lengths, **lists}
+    missing = config["MAX_ITEM_LIST_LENGTH"] - real.shape[1]
+
+    def as_lists(column: torch.Tensor) -> torch.Tensor:
+        return F.pad(column[tokens] * real, (0, missing))
+
+    return {
+        config["USER_ID_FIELD"]: histories.users,
+        config["ITEM_LIST_LENGTH_FIELD"]: histories.lengths,
+        config["ITEM_ID_FIELD"] + config["LIST_SUFFIX"]: as_lists(histories.items),
+        config["TIME_FIELD"] + config["LIST_SUFFIX"]: as_lists(histories.times / NANOSECONDS),
+    }
 
 
 def requests(histories: Histories, config: Config, dataset: CDSRDataset) -> Interaction:
     """Histories to be scored. The padding id stands where RecBole would show the target."""
     batch = Interaction({config["ITEM_ID_FIELD"]: torch.zeros_like(histories.users), **_padded(histories, config)})
     # This transform shapes a model's input. The others only make training harder.
-    return InverseItemSequence(config)(dataset, batch) if config["transform"] == "inverse_itemseq" else batch
+    if config["transform"] == "inverse_itemseq":
+        return InverseItemSequence(config)(dataset, batch)
+    return batch
 
 
 class ExampleDataLoader(AbstractDataLoader):
     """A sequential model gets each event that has a history, and any other model each event."""
 
     def __init__(self, config: Config, dataset: CDSRDataset, negatives: Negatives) -> None:
-        self.sequences, self.negatives = training_sequences(config, dataset), negatives
+        self.sequences = training_sequences(config, dataset)
+        self.negatives = negatives
         self.rows = self.sequences.rows
         self.events = np.flatnonzero(self.sequences.can_be_target)
         if config["MODEL_TYPE"] == ModelType.SEQUENTIAL:
-            self.events = self.events[self.events > self.sequences.offsets[self.rows[self.events]]]
+            first_events = self.sequences.offsets[self.rows[self.events]]
+            self.events = self.events[self.events > first_events]
         self.sample_size = len(self.events)
         super().__init__(config, dataset, TrainingSampler(dataset.train, dataset.catalogue), shuffle=True)
 
@@ -70,13 +83,16 @@ class ExampleDataLoader(AbstractDataLoader):
         self.set_batch_size(self.step)
 
     def collate_fn(self, indices: list[int]) -> Interaction:
-        dataset, events = self._dataset, self.events[indices]
-        rows, items = self.rows[events], self.sequences.items[events]
+        dataset = self._dataset
+        events = self.events[indices]
+        rows = self.rows[events]
+        items = self.sequences.items[events]
         users = self.sequences.users[rows]
         fields = {dataset.uid_field: torch.from_numpy(users), dataset.iid_field: torch.from_numpy(items)}
         if self.is_sequential:
             starts = np.maximum(self.sequences.offsets[rows], events - self.config["MAX_ITEM_LIST_LENGTH"])
-            fields |= _padded(Histories.of(self.sequences.cut(rows, starts, events), dataset.catalogue), self.config)
+            histories = Histories.of(self.sequences.cut(rows, starts, events), dataset.catalogue)
+            fields |= _padded(histories, self.config)
         batch = Interaction(fields)
         if self.negatives != "none":
             count = self.config["train_neg_sample_args"]["sample_num"]
@@ -90,7 +106,8 @@ class ExampleDataLoader(AbstractDataLoader):
             batch = batch.repeat(count)
             batch[self.config["NEG_PREFIX"] + item_field] = negatives
             return batch
-        positives, batch = len(batch), batch.repeat(1 + count)
+        positives = len(batch)
+        batch = batch.repeat(1 + count)
         batch[item_field][positives:] = negatives
         batch[self.config["LABEL_FIELD"]] = (torch.arange(len(batch)) < positives).float()
         return batch

@@ -13,39 +13,43 @@ Derivation = TypeVar("Derivation", bound=Callable[..., Any])
 
 
 class OnHost:
-    """A frozen dataclass of tensors that keeps its original when it is moved."""
+    """A frozen dataclass of tensors. A copy on another device keeps the original, from which it derives its indices."""
 
     host: Any = None
+    """In such a copy, the original."""
     _device: torch.device
 
     @cached_property
     def derived(self) -> dict[Any, Any]:
+        """The results of the functions that are `worked_out_once`."""
         return {}
 
     def to(self, device: torch.device) -> Self:
-        if self.host is None and torch.device(device).type == "cpu":
-            return self
         original = self if self.host is None else self.host
         if torch.device(device).type == "cpu":
             return original
         copy = _with_fields_moved(original, device)
-        vars(copy).update(host=original, _device=device)
+        vars(copy).update(host=original, _device=device)  # a frozen dataclass refuses assignment
         return copy
 
 
 def moved(value: T, device: torch.device) -> T:
     """With all of its tensors on the device. The host does not wait for the copies."""
-    found: Any = value
     if isinstance(value, Tensor):
-        pinned = value.pin_memory() if value.is_cpu and torch.device(device).type == "cuda" else value
-        found = pinned.to(device, non_blocking=value.is_cpu)
-    elif isinstance(value, OnHost):
-        found = value.to(device)
-    elif isinstance(value, tuple | list):
-        found = type(value)(moved(part, device) for part in value)
-    elif is_dataclass(value):
-        found = _with_fields_moved(value, device)
-    return found
+        return cast(T, _tensor_moved(value, device))
+    if isinstance(value, OnHost):
+        return cast(T, value.to(device))
+    if isinstance(value, tuple | list):
+        return cast(T, type(value)(moved(part, device) for part in value))
+    if is_dataclass(value):
+        return _with_fields_moved(value, device)
+    return value
+
+
+def _tensor_moved(tensor: Tensor, device: torch.device) -> Tensor:
+    if tensor.is_cpu and torch.device(device).type == "cuda":
+        tensor = tensor.pin_memory()
+    return tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 def _with_fields_moved(value: Any, device: torch.device) -> Any:
@@ -59,9 +63,11 @@ def worked_out_once(derive: Derivation) -> Derivation:
     def shared(owner: OnHost, *arguments: Any, **keywords: Any) -> Any:
         key = derive, arguments, tuple(keywords.items())
         if key not in owner.derived:
-            on_host = owner.host is None
-            found = derive(owner, *arguments, **keywords) if on_host else shared(owner.host, *arguments, **keywords)
-            owner.derived[key] = found if on_host else moved(found, owner._device)
+            if owner.host is None:
+                owner.derived[key] = derive(owner, *arguments, **keywords)
+            else:
+                on_host = shared(owner.host, *arguments, **keywords)
+                owner.derived[key] = moved(on_host, owner._device)
         return owner.derived[key]
 
     return cast(Derivation, shared)

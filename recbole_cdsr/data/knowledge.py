@@ -8,6 +8,7 @@ from scipy.sparse import csr_array
 
 from recbole_cdsr.data.sequences import members, offsets_of
 from recbole_cdsr.data.splits import SplitEvents
+from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.datasets.relations import linked_items
 
 
@@ -20,10 +21,41 @@ class Subgraphs:
     adjacency: list[csr_array]  # [N, N] of 0 and 1, for each relation
 
 
-def _firsts(groups: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:
-    """The places of each group's `count` highest. The groups ascend, and of equals the earlier wins."""
+def _highest(groups: np.ndarray, priority: np.ndarray, count: int) -> np.ndarray:
+    """The places of each group's `count` highest. The groups ascend, and of equals the earlier wins.
+
+    >>> _highest(np.array([0, 0, 0, 1]), np.array([5, 9, 5, 1]), count=2).tolist()
+    [0, 1, 3]
+    """
     order = np.lexsort((-priority, groups))
-    return np.sort(order[np.arange(len(order)) - offsets_of(np.bincount(groups))[groups] < count])
+    group_starts = offsets_of(np.bincount(groups))
+    rank_in_group = np.arange(len(order)) - group_starts[groups]
+    return np.sort(order[rank_in_group < count])
+
+
+def _frequent_triples(relations: Relations, kinds: int) -> pd.DataFrame:
+    """The triples of the so many most frequent relations, with the relation's number as `kind`."""
+    relation_ids = relations.triples["relation_id"]
+    frequent = relation_ids.value_counts().sort_index().nlargest(kinds).index
+    return relations.triples.assign(kind=frequent.get_indexer(relation_ids)).query("kind >= 0")
+
+
+def _nodes(relations: Relations, tables: Tables, others: pd.Index) -> pd.Series:
+    """The node of each entity, by its id. The `others`, which are no item, follow the item ids."""
+    linked = linked_items(relations, tables)
+    item_nodes = linked["item"] + 1
+    other_nodes = len(tables.items) + 1 + np.arange(len(others))
+    return pd.Series(np.concatenate([item_nodes, other_nodes]), [*linked["entity_id"], *others])
+
+
+def _edges(triples: pd.DataFrame, nodes: pd.Series) -> np.ndarray:
+    """Sorted, distinct rows of head, tail and kind, in both directions and without loops."""
+    for end in ("head", "tail"):
+        triples = triples.join(nodes.rename(end), on=f"{end}_id", how="inner")
+    forward = triples.query("head != tail")[["head", "tail", "kind"]].to_numpy()
+    backward = forward[:, [1, 0, 2]]
+    edges = pd.DataFrame(np.concatenate([forward, backward]))
+    return edges.drop_duplicates().sort_values([0, 1, 2]).to_numpy()
 
 
 class KnowledgeGraph:
@@ -33,65 +65,82 @@ class KnowledgeGraph:
     """
 
     def __init__(self, events: SplitEvents, kinds: int, size: int) -> None:
-        relations, n_items = events.tables.relations, events.catalogue.n_items
+        relations = events.tables.relations
         assert relations
-        names = relations.triples["relation_id"].value_counts().sort_index().nlargest(kinds).index
-        triples = relations.triples.assign(kind=names.get_indexer(relations.triples["relation_id"])).query("kind >= 0")
+        triples = _frequent_triples(relations, kinds)
+        entities = pd.Index(pd.concat([triples["head_id"], triples["tail_id"]]))
         # These do not depend on the catalogue, so they keep their weights when it grows.
-        others = pd.Index(pd.concat([triples["head_id"], triples["tail_id"]])).difference(relations.links["entity_id"])
-        nodes = linked_items(relations, events.tables)
-        nodes = pd.Series(np.r_[nodes["item"] + 1, n_items + np.arange(len(others))], [*nodes["entity_id"], *others])
-        for end in ("head", "tail"):
-            triples = triples.join(nodes.rename(end), on=f"{end}_id", how="inner")
-        edges = triples.query("head != tail")[["head", "tail", "kind"]].to_numpy()
-        edges = pd.DataFrame(np.r_[edges, edges[:, [1, 0, 2]]]).drop_duplicates().sort_values([0, 1, 2]).to_numpy()
+        others = entities.difference(relations.links["entity_id"])
+        edges = _edges(triples, _nodes(relations, events.tables, others))
 
-        self.size, self.n_kinds, self.n_others = size, len(names), len(others)
+        self.size = size
+        self.n_kinds = triples["kind"].nunique()
+        self.n_others = len(others)
         self.domains = np.append(events.catalogue.item_domains, np.full(len(others), -1))
         """Of each node, or -1."""
         priority = np.append(events.popularity, np.full(len(others), np.inf))
-        heads, self.tails, self.kinds = edges[_firsts(edges[:, 0], priority[edges[:, 1]], size)].T.copy()
-        degrees = np.bincount(heads, minlength=len(self.domains))
+        kept = _highest(edges[:, 0], priority[edges[:, 1]], size)
+        heads, self.tails, self.kinds = edges[kept].T.copy()
+        n_nodes = len(self.domains)
+        degrees = np.bincount(heads, minlength=n_nodes)
         self.offsets = offsets_of(degrees)
-        self.walk = csr_array((1 / degrees[heads], (heads, self.tails)), shape=(len(degrees),) * 2)
+        """Where each node's edges start in `tails` and `kinds`."""
+        self.walk = csr_array((1 / degrees[heads], (heads, self.tails)), shape=(n_nodes, n_nodes))
+        """The chances of one step of a random walk."""
 
     def around(self, items: np.ndarray, lengths: np.ndarray) -> Subgraphs:
         """A subgraph for each of these packed histories of two domains."""
-        rows, ends = np.repeat(np.arange(len(lengths)), lengths), lengths.cumsum()
-        recency, shape = 1 / (ends[rows] - np.arange(len(items))), (len(lengths), len(self.domains))
-        own = [
-            csr_array((recency[inside], (rows[inside], items[inside])), shape)
-            for inside in (self.domains[items] == 0, self.domains[items] == 1)
-        ]
-        owners, nodes = self._chosen(*own)
-        keys = owners * shape[1] + nodes
+        n_nodes = len(self.domains)
+        rows = np.repeat(np.arange(len(lengths)), lengths)
+        recency = 1 / (lengths.cumsum()[rows] - np.arange(len(items)))
 
-        def places(graphs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-            return pd.Index(keys).get_indexer(graphs * shape[1] + wanted)
+        def events_in(domain: int) -> csr_array:
+            inside = self.domains[items] == domain
+            return csr_array((recency[inside], (rows[inside], items[inside])), (len(lengths), n_nodes))
 
+        owners, nodes = self._chosen(events_in(0), events_in(1))
+        keys = pd.Index(owners * n_nodes + nodes)
+
+        def places(subgraphs: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+            """Of these nodes of these subgraphs among the packed ones, or -1."""
+            return keys.get_indexer(subgraphs * n_nodes + wanted)
+
+        # Each of these is [2, edges], with the receivers above the senders.
         receivers, edges = members(self.offsets[nodes], self.offsets[nodes + 1])
         related = np.stack([receivers, places(owners[receivers], self.tails[edges])])
         history = places(rows, items)
         steps = np.stack([history[:-1], history[1:]])[:, rows[:-1] == rows[1:]]
-        always = np.hstack([steps, steps[::-1], np.tile(np.arange(len(nodes)), (2, 1))])
+        loops = np.tile(np.arange(len(nodes)), (2, 1))
+        in_every_relation = np.hstack([steps, steps[::-1], loops])
+
         adjacency = []
         for kind in range(self.n_kinds):
-            pairs = np.hstack([related[:, self.kinds[edges] == kind], always])
+            pairs = np.hstack([related[:, self.kinds[edges] == kind], in_every_relation])
             pairs = pairs[:, pairs.min(0) >= 0]
-            adjacency.append(csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(nodes),) * 2))
+            adjacency.append(csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (len(nodes), len(nodes))))
         return Subgraphs(nodes, np.bincount(owners), adjacency)
 
     def _chosen(self, first: csr_array, second: csr_array) -> tuple[np.ndarray, np.ndarray]:
-        """The history, then the nodes that join its two domains, then nearer hops. Within each, a walk's likeliest."""
-        beside_first, beside_second = first @ self.walk, second @ self.walk
-        history, near = first + second, beside_first + beside_second
-        reached = history + near
-        have_met = (beside_first * second + beside_second * first).sum(1) > 0
-        goes_on = ~have_met & (np.diff(reached.indptr) < self.size)
-        chances = reached + (near * goes_on[:, None]).tocsr() @ self.walk
-        chances.data /= 1 + chances.data
-        ranks = chances + 4 * history.sign() + 2 * (beside_first * beside_second).sign() + near.sign()
-        ranks.sort_indices()
-        owners, nodes = (part.astype(np.int64) for part in ranks.tocoo().coords)
-        kept = _firsts(owners, ranks.data, self.size)
+        """Each chosen node's history, and the node. The arguments are [histories, nodes], one for each domain.
+
+        First comes the history, then the nodes that join its two domains, then nearer hops. Within each of those, a
+        walk's likeliest nodes come first.
+        """
+        beside_first = first @ self.walk
+        beside_second = second @ self.walk
+        history = first + second
+        one_hop = beside_first + beside_second
+        reached = history + one_hop
+
+        domains_touch = (beside_first * second + beside_second * first).sum(1) > 0
+        has_room = np.diff(reached.indptr) < self.size
+        takes_second_hop = ~domains_touch & has_room
+        chances = reached + (one_hop * takes_second_hop[:, None]).tocsr() @ self.walk
+        chances.data /= 1 + chances.data  # below 1, so that they only break the ties of the terms below
+
+        joining = beside_first * beside_second
+        priority = chances + 4 * history.sign() + 2 * joining.sign() + one_hop.sign()
+        priority.sort_indices()
+        owners, nodes = (part.astype(np.int64) for part in priority.tocoo().coords)
+        kept = _highest(owners, priority.data, self.size)
         return owners[kept], nodes[kept]

@@ -26,11 +26,15 @@ def own_randomness(seed: int) -> Iterator[None]:
 
 def seeded_words(count: int) -> np.ndarray:
     """Random 64-bit words. They follow torch's seed, unless the thread has its `own_randomness`."""
-    return (_OWN.get(None) or np.random.SFC64(new_seed())).random_raw(count)
+    generator = _OWN.get(None)
+    if generator is None:
+        generator = np.random.SFC64(new_seed())
+    return generator.random_raw(count)
 
 
 def uniform_like(x: torch.Tensor) -> torch.Tensor:
     """`torch.rand_like`, from `seeded_words` on a CPU."""
     if not x.is_cpu:
         return torch.rand_like(x)
-    return torch.rand(x.shape, dtype=x.dtype, generator=torch.Generator().manual_seed(int(seeded_words(1)[0])))
+    generator = torch.Generator().manual_seed(int(seeded_words(1)[0]))
+    return torch.rand(x.shape, dtype=x.dtype, generator=generator)

@@ -35,21 +35,26 @@ class RecBoleFields(Dataset):
         ):
             self.set_field_property(field, FeatureType.TOKEN, source, 1)
             self.field2id_token[field] = tokens
-        histories, limit = self.iid_field + self.config["LIST_SUFFIX"], self.config["MAX_ITEM_LIST_LENGTH"]
-        self.set_field_property(histories, FeatureType.TOKEN_SEQ, FeatureSource.INTERACTION, limit)
+        history_field = self.iid_field + self.config["LIST_SUFFIX"]
+        longest = self.config["MAX_ITEM_LIST_LENGTH"]
+        self.set_field_property(history_field, FeatureType.TOKEN_SEQ, FeatureSource.INTERACTION, longest)
         self.set_field_property(self.time_field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
 
     @cached_property
     def field2token_id(self) -> dict[str, dict[Any, int]]:
         """An id that two domains share names no one item, and is left out."""
-        return {
-            field: {tokens[index]: int(index) for index in np.flatnonzero(~pd.Index(tokens).duplicated(keep=False))}
-            for field, tokens in self.field2id_token.items()
-        }
+        ids_by_field = {}
+        for field, tokens in self.field2id_token.items():
+            is_shared = pd.Index(tokens).duplicated(keep=False)
+            ids_by_field[field] = {tokens[index]: int(index) for index in np.flatnonzero(~is_shared)}
+        return ids_by_field
 
     @cached_property
     def inter_feat(self) -> Interaction:
         train = self.train
-        columns = train.users[train.rows], train.items, (train.times / NANOSECONDS).astype(np.float32)
-        names = self.uid_field, self.iid_field, self.time_field
-        return Interaction({name: torch.from_numpy(column) for name, column in zip(names, columns, strict=True)})
+        columns = {
+            self.uid_field: train.users[train.rows],
+            self.iid_field: train.items,
+            self.time_field: (train.times / NANOSECONDS).astype(np.float32),
+        }
+        return Interaction({name: torch.from_numpy(column) for name, column in columns.items()})

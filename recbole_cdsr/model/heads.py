@@ -63,8 +63,8 @@ class Heads(nn.Module):
         table, first = self.item_vectors(domain), self.first_items[domain]
         drawn = batch.shared_negatives(min(sampling.sample_num, len(table)), sampling.shared_by, slots)
         # Each negative stands for its share of the domain, so that the loss keeps its weight beside a model's others.
-        handicaps = drawn.segment_handicaps + math.log(len(table) / drawn.items.shape[1])
-        negatives = replace(drawn, items=drawn.items - first, segment_handicaps=handicaps)
+        masks = drawn.segment_masks + math.log(len(table) / drawn.items.shape[1])
+        negatives = replace(drawn, items=drawn.items - first, segment_masks=masks)
         return sampled_softmax(self.queries(states), table, batch.targets[slots] - first, negatives, 1.0).sum()
 
     def next_event_loss(self, states: Tensor, batch: TrainBatch, counted: Tensor | None = None) -> Tensor:

@@ -18,11 +18,11 @@ _MIN_CHUNK_ROWS = 32
 
 
 class _SharedLogSumExp(torch.autograd.Function):
-    """[G, S] of each query [G, S, d] over its group's rows [G, K, d]. It overwrites the handicaps [G, S, K]."""
+    """[G, S] of each query [G, S, d] over its group's rows [G, K, d]. It overwrites the masks [G, S, K]."""
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, rows: Tensor, handicaps: Tensor) -> Tensor:
-        logits = handicaps.baddbmm_(queries, rows.mT)
+    def forward(ctx: Any, queries: Tensor, rows: Tensor, masks: Tensor) -> Tensor:
+        logits = masks.baddbmm_(queries, rows.mT)
         best = logits.amax(2)
         shares = torch.softmax(logits, 2, out=logits)
         ctx.save_for_backward(queries, shares, shares.bmm(rows))
@@ -36,12 +36,14 @@ class _SharedLogSumExp(torch.autograd.Function):
 
 def _shared_rivals(queries: Tensor, table: Tensor, negatives: SharedNegatives) -> Tensor:
     """[T] the log of the sum of the exponentials of each query's scores."""
-    queries, rows = F.embedding(negatives.groups.positions, queries), rows_of(table, negatives.items)
-    handicaps = negatives.handicaps().to(queries.dtype)
+    grouped_queries = F.embedding(negatives.groups.positions, queries)
+    rows = rows_of(table, negatives.items)
+    masks = negatives.masks().to(queries.dtype)
     if is_plain():
-        rivals = (queries @ rows.mT + handicaps).logsumexp(2)
+        logits = grouped_queries @ rows.mT + masks
+        rivals = logits.logsumexp(2)
     else:
-        rivals = _SharedLogSumExp.apply(queries, rows, handicaps)
+        rivals = _SharedLogSumExp.apply(grouped_queries, rows, masks)
     return rivals.flatten().index_select(0, negatives.groups.places)
 
 

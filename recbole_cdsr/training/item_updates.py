@@ -26,19 +26,37 @@ def item_parameters(model: nn.Module) -> list[nn.Parameter]:
 
 def item_update_spans(settings: RunSettings, model: Any, train_data: Any) -> list[int]:
     """For each step of an epoch, how many steps' gradients the items' weights take in it. The last takes some."""
-    steps, updates = len(train_data), len(train_data)
+    steps = len(train_data)
     if settings.item_update_step != "auto":
         updates = math.ceil(steps / settings.item_update_step)
     elif isinstance(train_data, TrainDataLoader):
-        edges = max((len(part.weights) for part in model.modules() if isinstance(part, Graph)), default=0)
-        targets = int((train_data.ends - train_data.starts).sum())
-        affordable = _ROWS_FOR_EACH_TARGET * targets / (model.catalogue.n_items + edges / _EDGES_AS_A_ROW)
-        updates = min(steps, max(round(affordable), _FEWEST_IN_AN_EPOCH))
-    ends, spans = np.arange(1, updates + 1) * steps // max(updates, 1), np.zeros(steps, dtype=int)
+        updates = min(steps, max(_affordable_updates(model, train_data), _FEWEST_IN_AN_EPOCH))
+    else:
+        updates = steps
+    return _spread(updates, steps)
+
+
+def _affordable_updates(model: Any, train_data: TrainDataLoader) -> int:
+    """In an epoch."""
+    edges = max((len(part.weights) for part in model.modules() if isinstance(part, Graph)), default=0)
+    rows = model.catalogue.n_items + edges / _EDGES_AS_A_ROW
+    targets = int((train_data.ends - train_data.starts).sum())
+    return round(_ROWS_FOR_EACH_TARGET * targets / rows)
+
+
+def _spread(updates: int, steps: int) -> list[int]:
+    """The spans of so many updates at even distances.
+
+    >>> _spread(updates=3, steps=7)
+    [0, 2, 0, 2, 0, 0, 3]
+    """
+    ends = np.arange(1, updates + 1) * steps // max(updates, 1)
+    spans = np.zeros(steps, dtype=int)
     spans[ends - 1] = np.diff(ends, prepend=0)
     return spans.tolist()
 
 
 def steps_stood_for(spans: list[int]) -> float:
     """By each item update, as the optimiser is to take it."""
-    return min(len(spans) / max(sum(span > 0 for span in spans), 1), _MOST_STOOD_FOR)
+    updates = sum(span > 0 for span in spans)
+    return min(len(spans) / max(updates, 1), _MOST_STOOD_FOR)

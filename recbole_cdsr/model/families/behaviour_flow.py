@@ -31,8 +31,10 @@ class SharedAccountFilter(nn.Module):
         self.width = width = settings.embedding_size
         self.members = nn.Parameter(nn.init.xavier_normal_(torch.empty(members, width)))
         # Each of these feeds the gate f and then the candidate c, except that c does not read the target's state.
-        self.from_source, self.from_state = Linear(width, 2 * width, bias=False), Linear(width, 2 * width, bias=False)
-        self.from_target, self.from_member = Linear(width, width, bias=False), Linear(width, 2 * width)
+        self.from_source = Linear(width, 2 * width, bias=False)
+        self.from_state = Linear(width, 2 * width, bias=False)
+        self.from_target = Linear(width, width, bias=False)
+        self.from_member = Linear(width, 2 * width)
         nn.init.ones_(self.from_member.bias)
         self.dropout = Dropout(settings.state_dropout_prob)
 
@@ -41,8 +43,10 @@ class SharedAccountFilter(nn.Module):
 
         def cell(projected: Tensor, state: Tensor) -> Tensor:
             state = self.dropout(state)
-            gate, candidate = ((projected + self.from_state(state))[:, None] + members).chunk(2, dim=2)
-            return candidate.tanh().lerp(state[:, None], gate.sigmoid()).mean(1)
+            by_member = (projected + self.from_state(state))[:, None] + members
+            gate, candidate = by_member.chunk(2, dim=2)
+            member_states = candidate.tanh().lerp(state[:, None], gate.sigmoid())
+            return member_states.mean(1)
 
         inputs = self.from_source(source) + F.pad(self.from_target(target), (0, self.width))
         return scan(cell, inputs, packing, self.width)
@@ -50,16 +54,18 @@ class SharedAccountFilter(nn.Module):
 
 class BehaviourFlowModel(CDSRModel):
     filters: Any  # a ModuleList, whose type cannot say what it holds
-    domain_count, takes_text = 2, True
+    domain_count = 2
+    takes_text = True
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, members: int) -> None:
         super().__init__(config, dataset)
-        settings, width = self.settings, self.settings.embedding_size
-        self.item_encoder, self.dropout = ItemEncoder(dataset, width), Dropout(settings.dropout_prob)
+        settings = self.settings
+        width = settings.embedding_size
+        self.item_encoder = ItemEncoder(dataset, width)
+        self.dropout = Dropout(settings.dropout_prob)
         self.events = EventEncoder(dataset, width)
-        self.encoders, self.transfers = (
-            nn.ModuleList(GRU(width, settings.state_dropout_prob) for _ in range(2)) for _ in range(2)
-        )
+        self.encoders = nn.ModuleList(GRU(width, settings.state_dropout_prob) for _ in range(2))
+        self.transfers = nn.ModuleList(GRU(width, settings.state_dropout_prob) for _ in range(2))
         self.filters = nn.ModuleList(SharedAccountFilter(settings, members) for _ in range(2))
         self.heads = Heads(self.catalogue, 2 * width, bias=True)
 
@@ -70,9 +76,12 @@ class BehaviourFlowModel(CDSRModel):
         encoded = [each._replace(states=self.dropout(each.states)) for each in encoded]
         result = {}
         for target, positions in wanted.items():
-            source, own = encoded[1 - target], encoded[target]
-            beside = own.at((batch.domains != target).nonzero().squeeze(1))
-            filtered = self.filters[target](source.states, beside, source.packing)
+            source = encoded[1 - target]
+            own = encoded[target]
+            source_events = (batch.domains != target).nonzero().squeeze(1)
+            filtered = self.filters[target](source.states, own.at(source_events), source.packing)
             carried = self.dropout(self.transfers[target](self.dropout(filtered), source.packing))
-            result[target] = torch.cat([source._replace(states=carried).at(positions), own.at(positions)], dim=1)
+            z = source._replace(states=carried).at(positions)
+            h = own.at(positions)
+            result[target] = torch.cat([z, h], dim=1)
         return result

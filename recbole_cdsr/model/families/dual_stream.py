@@ -38,10 +38,12 @@ class DualStreamModel(VectorModel):
         That successor is the target at the stream's slot.
         """
         merged = self.merged_encoder(self.events(batch, merged_table), batch.packing)
-        vectors, local = self.events(batch, local_table), []
+        vectors = self.events(batch, local_table)
+        local = []
         for domain, encoder in enumerate(self.domain_encoders):
             stream = batch.task_stream(domain)
-            local.append((stream, encoder(vectors.index_select(0, stream.tokens), stream.packing)))
+            states = encoder(vectors.index_select(0, stream.tokens), stream.packing)
+            local.append((stream, states))
         return merged, local
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:

@@ -13,47 +13,64 @@ from recbole_cdsr.model.streams import softmax_within
 class AdditiveAttention(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.query, self.key = Linear(width, width), Linear(width, width, bias=False)
+        self.query = Linear(width, width)
+        self.key = Linear(width, width, bias=False)
         self.score = Linear(width, 1, bias=False)
 
     def forward(self, queries: Tensor, nodes: Tensor, owners: Tensor) -> Tensor:
         """[N] each node's share of the attention of its owner's query."""
-        scores = self.score((self.query(queries).index_select(0, owners) + self.key(nodes)).tanh())
+        hidden = self.query(queries).index_select(0, owners) + self.key(nodes)
+        scores = self.score(hidden.tanh())
         return softmax_within(scores[:, 0], owners, len(queries))
 
 
 class KnowledgeFlow(nn.Module):
     def __init__(self, width: int, kinds: int) -> None:
         super().__init__()
-        self.within, self.across = AdditiveAttention(width), AdditiveAttention(width)
-        self.gate_from_flow, self.gate_from_node = Linear(2 * width, width), Linear(width, width, bias=False)
+        self.within = AdditiveAttention(width)
+        self.across = AdditiveAttention(width)
+        self.gate_from_flow = Linear(2 * width, width)
+        self.gate_from_node = Linear(width, width, bias=False)
         self.affinity = nn.Parameter(torch.randn(width) * 0.02)
         self.sends = nn.ModuleList(Linear(width, width) for _ in range(2))
         self.relations = nn.ModuleList(Linear(width, width, bias=False) for _ in range(2 * kinds))
         self.cell = nn.GRUCell(2 * kinds * width, width)
 
     def messages(self, h: Tensor, z: Tensor, nodes: Tensor, packing: Packing, is_in: Tensor) -> Tensor:
-        """[N, 2d] each node's [x; y]."""
-        owners, inside, outside = packing.rows, is_in.nonzero()[:, 0], (~is_in).nonzero()[:, 0]
-        gate = (
-            self.gate_from_flow(torch.cat([h, z], 1)).index_select(0, owners) + self.gate_from_node(nodes)
-        ).sigmoid()
-        sent = []
-        for attention, query, own, share, send in zip(
-            (self.within, self.across), (h, z), (inside, outside), (gate, 1 - gate), self.sends, strict=True
-        ):
-            weights = attention(query, nodes.index_select(0, own), owners[own])
-            sent.append(send(share * nodes * weights.new_zeros(len(nodes)).index_copy(0, own, weights)[:, None]))
+        """[N, 2d] each node's [x; y]. `is_in` marks the nodes of the domain of the history's latest event."""
+        owners = packing.rows
+        from_flow = self.gate_from_flow(torch.cat([h, z], 1)).index_select(0, owners)
+        gate = (from_flow + self.gate_from_node(nodes)).sigmoid()
+        other_gate = 1 - gate
+
+        def weights(attention: AdditiveAttention, queries: Tensor, mask: Tensor) -> Tensor:
+            """[N, 1] the attention to the marked nodes, and zero for the others."""
+            marked = mask.nonzero()[:, 0]
+            shares = attention(queries, nodes.index_select(0, marked), owners[marked])
+            return shares.new_zeros(len(nodes)).index_copy(0, marked, shares)[:, None]
+
+        weights_within = weights(self.within, h, is_in)
+        x = self.sends[0](gate * nodes * weights_within)
+        weights_across = weights(self.across, z, ~is_in)
+        y = self.sends[1](other_gate * nodes * weights_across)
+        return torch.cat([x, y + self._from_the_domain(nodes, packing, is_in)], 1)
+
+    def _from_the_domain(self, nodes: Tensor, packing: Packing, is_in: Tensor) -> Tensor:
+        """[N, d] for a node outside the domain, the sum of its subgraph's nodes inside it, weighed by affinity."""
         tokens, real = packing.padded()
-        padded, sides = F.embedding(tokens, nodes), is_in[tokens]
-        likeness = (padded * self.affinity) @ padded.mT * (~sides[:, :, None] & (sides & real)[:, None])
-        return torch.cat([sent[0], sent[1] + (likeness @ padded)[real]], 1)
+        padded = F.embedding(tokens, nodes)
+        inside = is_in[tokens]
+        outside_to_inside = ~inside[:, :, None] & (inside & real)[:, None]
+        affinities = (padded * self.affinity) @ padded.mT * outside_to_inside
+        return (affinities @ padded)[real]
 
     def forward(self, messages: Tensor, nodes: Tensor, adjacency: list[scipy.sparse.csr_array]) -> Tensor:
         """The new vectors of some nodes, of which each has a row in `adjacency`."""
         received = []
         for kind, matrix in enumerate(adjacency):
-            senders, starts = (torch.as_tensor(x, device=nodes.device) for x in (matrix.indices, matrix.indptr[:-1]))
-            for side, sums in enumerate(F.embedding_bag(senders, messages, starts, mode="sum").chunk(2, 1)):
-                received.append(self.relations[2 * kind + side](sums.contiguous()).relu())
+            senders = torch.as_tensor(matrix.indices, device=nodes.device)
+            starts = torch.as_tensor(matrix.indptr[:-1], device=nodes.device)
+            sums = F.embedding_bag(senders, messages, starts, mode="sum")
+            for side, half in enumerate(sums.chunk(2, 1)):  # x, then y
+                received.append(self.relations[2 * kind + side](half.contiguous()).relu())
         return self.cell(torch.cat(received, 1), nodes)

@@ -42,6 +42,7 @@ def linear_layers(widths: list[int], bias: bool = True) -> nn.ModuleList:
 
 
 def _scores(first_layer: Tensor, layers: Layers) -> Tensor:
+    """[B, K] from the first layer's output [B, K, width]."""
     hidden = first_layer.flatten(0, 1)
     for weight, bias in layers[1:]:
         hidden = linear(hidden.relu(), weight, bias)
@@ -73,8 +74,10 @@ class PairNetworkModel(CDSRModel):
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
-        settings, width = self.settings, self.tables_side_by_side * self.settings.embedding_size
-        self.users, self.item_encoder = embedding_table(dataset.user_num, width), ItemEncoder(dataset, width)
+        settings = self.settings
+        width = self.tables_side_by_side * settings.embedding_size
+        self.users = embedding_table(dataset.user_num, width)
+        self.item_encoder = ItemEncoder(dataset, width)
         self.widths = [2 * settings.embedding_size, *settings.mlp_hidden_size]
         self.networks = nn.ModuleList(linear_layers([*self.widths, 1]) for _ in range(self.n_domains))
         # At the odds of a positive. Hidden units that had to learn those would turn linear, and rank by popularity.
@@ -84,11 +87,16 @@ class PairNetworkModel(CDSRModel):
 
     def networks_for(self, users: Tensor, domain: int) -> Iterator[tuple[Tensor, Layers]]:
         """Groups of places among these users, each with the network that maps [user; item] to the domain's scores."""
-        yield torch.arange(len(users), device=users.device), [(one.weight, one.bias) for one in self.networks[domain]]
+        layers = [(layer.weight, layer.bias) for layer in self.networks[domain]]
+        yield torch.arange(len(users), device=users.device), layers
 
     def _first_layer(self, users: Tensor, items: Tensor, layers: Layers) -> tuple[Tensor, Tensor]:
-        (from_user, from_item), bias = layers[0][0].chunk(2, dim=1), layers[0][1]
-        return linear(self.dropout(self.users(users)), from_user, bias), linear(self.dropout(items), from_item)
+        """The part of each of these user ids, and that of each of these item vectors."""
+        weight, bias = layers[0]
+        user_weight, item_weight = weight.chunk(2, dim=1)
+        user_parts = linear(self.dropout(self.users(users)), user_weight, bias)
+        item_parts = linear(self.dropout(items), item_weight)
+        return user_parts, item_parts
 
     def scores_of(self, users: Tensor, items: Tensor, domain: int) -> Tensor:
         """[B, K] each user's scores for their own K item ids of the domain."""
@@ -96,30 +104,43 @@ class PairNetworkModel(CDSRModel):
         scores = table.new_zeros(items.shape)
         for group, layers in self.networks_for(users, domain):
             distinct, places = items[group].unique(return_inverse=True)
-            of_users, of_items = self._first_layer(users[group], rows_of(table, distinct), layers)
-            rows = len(group) if self.training else max(1, _PAIRS_PER_CHUNK // items.shape[1])
-            chunks = zip(of_users.split(rows), places.split(rows), strict=True)
-            parts = [_scores(own[:, None] + F.embedding(wanted, of_items), layers) for own, wanted in chunks]
-            scores = scores.index_copy(0, group, torch.cat(parts).to(scores.dtype))
+            user_parts, item_parts = self._first_layer(users[group], rows_of(table, distinct), layers)
+            chunk_rows = len(group) if self.training else max(1, _PAIRS_PER_CHUNK // items.shape[1])
+            chunks = []
+            for chunk_users, chunk_places in zip(user_parts.split(chunk_rows), places.split(chunk_rows), strict=True):
+                first_layer = chunk_users[:, None] + F.embedding(chunk_places, item_parts)
+                chunks.append(_scores(first_layer, layers))
+            scores = scores.index_copy(0, group, torch.cat(chunks).to(scores.dtype))
         return scores
 
     def calculate_loss(self, batch: TrainBatch) -> dict[str, Tensor]:
         """The mean binary cross-entropy of each domain's targets and negatives, summed over the domains."""
-        negatives, users = self.settings.train_neg_sample_args.draw(batch), batch.users[batch.packing.rows]
-        negatives = negatives if isinstance(negatives, Tensor) else negatives.of_each_position()
-        items, means = torch.cat([batch.targets[:, None], negatives], 1), []
+        negatives = self.settings.train_neg_sample_args.draw(batch)
+        if not isinstance(negatives, Tensor):
+            negatives = negatives.of_each_position()
+        users = batch.users[batch.packing.rows]
+        items = torch.cat([batch.targets[:, None], negatives], 1)
+        means = []
         for domain in batch.target_domains.unique().tolist():
             slots = batch.aimed_at(domain)
             scores = self.scores_of(users[slots], items[slots], domain)
-            means.append(F.softplus(torch.cat([-scores[:, :1], scores[:, 1:]], 1))[items[slots] > 0].mean())
+            losses = F.softplus(torch.cat([-scores[:, :1], scores[:, 1:]], 1))
+            is_real = items[slots] > 0
+            means.append(losses[is_real].mean())
         return {"interaction": torch.stack(means).sum()}
+
+    def sample_predict(self, histories: Histories, domain: int, columns: Tensor) -> Tensor:
+        """[B, K] the scores of each history's own K items, which are numbered within the domain."""
+        return self.scores_of(histories.users, columns + self.catalogue.span(domain).start, domain)
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         table = self.item_encoder()[self.catalogue.span(domain)]
         scores = table.new_empty(len(histories), len(table))
+        chunk_rows = max(1, _PAIRS_PER_CHUNK // len(table))
         for group, layers in self.networks_for(histories.users, domain):
-            of_users, of_items = self._first_layer(histories.users[group], table, layers)
-            for rows in torch.arange(len(group), device=group.device).split(max(1, _PAIRS_PER_CHUNK // len(table))):
-                parts = [_scores(of_users[rows, None] + part, layers) for part in of_items.split(_PAIRS_PER_CHUNK)]
-                scores[group[rows]] = torch.cat(parts, 1)
+            user_parts, item_parts = self._first_layer(histories.users[group], table, layers)
+            item_chunks = item_parts.split(_PAIRS_PER_CHUNK)
+            for rows in torch.arange(len(group), device=group.device).split(chunk_rows):
+                chunks = [_scores(user_parts[rows, None] + chunk, layers) for chunk in item_chunks]
+                scores[group[rows]] = torch.cat(chunks, 1)
         return scores

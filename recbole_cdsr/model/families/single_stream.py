@@ -51,7 +51,8 @@ class SingleStreamModel(VectorModel):
         for domain, encoder in enumerate(self.encoders):
             rows = row_domains == domain
             tokens = rows[packing.rows].nonzero().squeeze(1)
-            states = states.index_add(0, tokens, encoder(vectors[tokens], Packing(packing.lengths[rows])))
+            encoded = encoder(vectors[tokens], Packing(packing.lengths[rows]))
+            states = states.index_add(0, tokens, encoded)
         return states
 
     def losses(self, states: Tensor, table: Tensor, targets: Tensor, negatives: Negatives) -> Tensor:
@@ -59,12 +60,14 @@ class SingleStreamModel(VectorModel):
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor:
         table = self.item_encoder()
-        states = self(self.events(batch, table), batch.packing, batch.domains[batch.packing.last])
+        row_domains = batch.domains[batch.packing.last]
+        states = self(self.events(batch, table), batch.packing, row_domains)
         negatives = self.settings.train_neg_sample_args.draw(batch)
         return self.losses(states, table, batch.targets, negatives).mean()
 
     def last_states(self, vectors: Tensor, packing: Packing, domain: int) -> Tensor:
-        return self.encoders[domain % len(self.encoders)](vectors, packing, last_only=True)
+        encoder = self.encoders[0] if len(self.encoders) == 1 else self.encoders[domain]
+        return encoder(vectors, packing, last_only=True)
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
         vectors = self.events(histories, self.once_per_evaluation("table", self.item_encoder))

@@ -27,7 +27,8 @@ def next_item_loss(
 ) -> Tensor:
     """The mean over these positions, of which each has a query."""
     loss = {"pair": pair_loss, "softmax": sampled_softmax}[settings.loss_type]
-    return loss(queries, table, batch.targets[slots], settings.train_neg_sample_args.draw(batch, slots), 1.0).mean()
+    negatives = settings.train_neg_sample_args.draw(batch, slots)
+    return loss(queries, table, batch.targets[slots], negatives, temperature=1.0).mean()
 
 
 @worked_out_once
@@ -41,10 +42,13 @@ class Tower(nn.Module):
 
     def __init__(self, settings: Any, dataset: CDSRDataset, max_length: int, target: int) -> None:
         super().__init__()
-        self.settings, self.source, self.target = settings, 1 - target, target
+        self.settings = settings
+        self.source = 1 - target
+        self.target = target
         self.item_encoder = ItemEncoder(dataset, settings.embedding_size)
         self.events = EventEncoder(dataset, settings.embedding_size)
-        self.source_encoder, self.target_encoder = (SASEncoder(settings, max_length) for _ in range(2))
+        self.source_encoder = SASEncoder(settings, max_length)
+        self.target_encoder = SASEncoder(settings, max_length)
         self.source_encoder.position_embedding = self.target_encoder.position_embedding
         # The source has no loss of its own, so at first it is noise. It starts silent, and the tower as a SASRec.
         nn.init.zeros_(self.source_encoder.norm.get_parameter("weight"))
@@ -68,8 +72,10 @@ class Tower(nn.Module):
         return ((batch.target_domains == self.target) & before_event_of(batch, self.target)).nonzero().squeeze(1)
 
     def losses(self, batch: TrainBatch) -> dict[str, Tensor]:
-        table, slots = self.tables(), self.slots(batch)
-        return {"next_item": next_item_loss(self.settings, self(batch, table, slots), table, batch, slots)}
+        table = self.tables()
+        slots = self.slots(batch)
+        queries = self(batch, table, slots)
+        return {"next_item": next_item_loss(self.settings, queries, table, batch, slots)}
 
 
 def towers_footprint(
