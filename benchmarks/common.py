@@ -13,7 +13,6 @@ import torch
 
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.training.run import checked_dataset, new_trainer
-from recbole_cdsr.training.runtime import keep_freed_memory
 
 
 def parser(description):
@@ -40,7 +39,6 @@ def peak_gigabytes():
 
 def prepared(model, dataset, data_path, **settings):
     """A trainer on the CPU, and its training and validation data."""
-    keep_freed_memory()  # as the command line does
     config = CDSRConfig(model, dataset, config_dict={"data_path": data_path, "use_gpu": False, **settings})
     return new_trainer(config, checked_dataset(config, None))
 

@@ -21,7 +21,7 @@ SAMPLED_STEPS = 2
 def counted_flop(trainer, train_data):
     """Torch's count for a few steps, scaled to an epoch by their share of the tokens."""
     batches = list(islice(train_data, SAMPLED_STEPS))
-    with patch.object(kernels, "_onednn_pays", lambda: False), FlopCounterMode(display=False) as counter:
+    with patch.object(kernels.products, "_ONEDNN_PAYS", False), FlopCounterMode(display=False) as counter:
         for batch in batches:
             loss = trainer.model.calculate_loss(batch)
             (sum(loss.values()) if isinstance(loss, dict) else loss).backward()

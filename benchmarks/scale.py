@@ -19,7 +19,6 @@ from synthetic import write_log
 import recbole_cdsr as api
 from recbole_cdsr.cli import printing
 from recbole_cdsr.training import run
-from recbole_cdsr.training.runtime import keep_freed_memory
 from recbole_cdsr.training.trainer import CDSRTrainer
 
 EVENTS_PER_USER, EVENTS_PER_ITEM = 100, 10
@@ -60,7 +59,6 @@ def build(folder):
 
 
 def train(folder, mode):
-    keep_freed_memory()  # as the command line does
     settings = {"epochs": 1, "eval_args.mode": mode, "use_gpu": False, "show_progress": False}
     with stage("train, in all"), ExitStack() as patches:
         for name, (owner, function) in STAGES_OF_TRAINING.items():
@@ -71,7 +69,6 @@ def train(folder, mode):
 
 
 def recommend(folder):
-    keep_freed_memory()
     users = [f"user-{10**8 + number}" for number in range(REQUESTS)]
     with stage("load the run"):
         recommender = api.Recommender.load(folder / "run", use_gpu=False)

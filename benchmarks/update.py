@@ -8,7 +8,6 @@ import pandas as pd
 from common import timed
 
 from recbole_cdsr import build, train, update
-from recbole_cdsr.training.runtime import keep_freed_memory
 
 
 def main():
@@ -17,7 +16,6 @@ def main():
     options.add_argument("--items", help="their titles")
     options.add_argument("--last_week", required=True, help="its first day")
     arguments = options.parse_args()
-    keep_freed_memory()  # as the command line does
     log, start = pd.read_parquet(arguments.log), pd.Timestamp(arguments.last_week)
     weeks = (pd.to_datetime(log["timestamp"], unit="s") - start).dt.days // 7
     with tempfile.TemporaryDirectory() as scratch:

@@ -52,20 +52,6 @@ def test_linear(rows, width):
     assert_onednn_equals_plain(lambda: kernels.linear(x, weight, bias).square().mean(), inputs, rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize(("rows", "width"), [(3001, 48), (700, 200)])
-def test_numpys_products(rows, width):
-    x, weight, bias = inputs = leaves((rows, 96), (width, 96), (width,), dtype=torch.float32)
-
-    def loss():
-        return kernels.linear(x, weight, bias).square().mean() + losses.full_softmax(x, weight, torch.arange(rows) % 7)
-
-    with kernels.use_kernels("numpy"):
-        fast, used = operations(loss)
-    with kernels.use_kernels("plain"):
-        assert_same_gradients(fast, loss(), inputs, rtol=1e-3, atol=1e-3)
-    assert "aten::addmm" not in used
-
-
 @needs_onednn
 @pytest.mark.parametrize("name", OUR_MODELS)
 def test_each_model_has_the_same_loss_and_gradients_on_plain_kernels(name):
@@ -93,7 +79,6 @@ def test_plain_dropout_is_torchs_and_the_choice_ends_with_its_block():
 
 
 def test_the_environment_chooses_the_kernels_outside_a_block(monkeypatch):
-    monkeypatch.setattr(kernels, "_default_kernels", kernels._default_kernels.__wrapped__)
     monkeypatch.setenv("RECBOLE_CDSR_KERNELS", "plain")
     assert kernels.is_plain()
     with kernels.use_kernels("auto"):

@@ -26,7 +26,7 @@ class PeakOfTensors(TorchDispatchMode):
         self.live = {id(own.untyped_storage()): 0 for own in [*model.parameters(), *model.buffers()]}
         self.peak = 0
         for dropout in (part for part in model.modules() if isinstance(part, kernels.Dropout)):
-            self.live[id(kernels._masks(dropout.p, torch.float32).untyped_storage())] = 0  # one for the process
+            self.live[id(kernels.dropout._long_mask(dropout.p, torch.float32).untyped_storage())] = 0
 
     def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
         result = operation(*arguments, **(keywords or {}))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import cli, flags, random_histories, random_model, setup, tables_of
+from helpers import random_histories, random_model, setup, tables_of
 from test_runs import interrupt_at, outcome
 
 from recbole_cdsr import CDSRError, Recommender, evaluate, refit, train
@@ -22,7 +22,6 @@ from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.weights import serialised
 from recbole_cdsr.storage import read_yaml, write_yaml
-from recbole_cdsr.training import run as run_module
 from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
 from recbole_cdsr.training.trainer import CDSRTrainer
 
@@ -94,14 +93,6 @@ def test_the_callers_torch_settings_do_not_change_the_run():
         assert torch.get_default_dtype() == torch.float64
     finally:
         torch.set_default_dtype(torch.float32)
-
-
-def test_only_the_command_line_changes_the_allocator(monkeypatch):
-    calls = []
-    monkeypatch.setattr(run_module, "keep_freed_memory", lambda: calls.append(1))
-    train(**TINY)
-    assert not calls
-    assert cli("train", *flags(TINY)) == 0 and calls
 
 
 def test_threads_give_the_same_weights_as_alone_and_logs_of_their_own():

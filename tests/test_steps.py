@@ -27,8 +27,8 @@ def test_shared_negatives_are_distinct_unseen_items_of_the_domain(rows, count, s
     batch, slots = whole_batch(config, dataset), slice(None, None, 2 if for_some else None)
     negatives = batch.shared_negatives(count, shared_by, slots)
     offered = negatives.items[negatives.groups.places // shared_by]
-    askers = batch.packing.rows[slots], batch.target_domains[slots]
-    for own, kept, row, domain in zip(offered.tolist(), negatives.of_each_position(), *askers, strict=True):
+    wanted = batch.packing.rows[slots], batch.target_domains[slots]
+    for own, kept, row, domain in zip(offered.tolist(), negatives.of_each_position(), *wanted, strict=True):
         span = dataset.catalogue.span(int(domain))
         assert set(own) <= set(range(span.start, span.stop)) and len(set(own)) == min(count, SIZES[domain])
         assert sorted(kept[kept > 0].tolist()) == sorted(set(own) - set(rows[row]))
@@ -62,7 +62,8 @@ def test_the_shared_softmax_is_each_positions_own(rows):
 
 def test_a_dropout_mask_longer_than_a_stretch_does_not_repeat():
     torch.manual_seed(0)
-    first, second, _ = kernels.Dropout(0.5)(torch.ones(2 * kernels._STRETCH + 5)).split(kernels._STRETCH)
+    stretch = kernels.dropout._STRETCH
+    first, second, _ = kernels.Dropout(0.5)(torch.ones(2 * stretch + 5)).split(stretch)
     assert (first == second).float().mean() == pytest.approx(0.5, abs=0.01)
 
 

@@ -59,8 +59,7 @@ class ItemEncoder(nn.Module):
         super().__init__()
         self.ids, self.smoothing = ItemWeights(slice(0, dataset.catalogue.n_items), width), smoothing
         self.text = TextPart(dataset, width) if dataset.model_reads_text else None
-        self.holding = False
-        """While it is set, one table serves all steps up to `pass_on_gradient`, and gathers their gradients."""
+        self._holding = False
         self._held: tuple[dict[str, Tensor], dict[str, Tensor]] | None = None
 
     def forward(self) -> Tensor:
@@ -71,12 +70,16 @@ class ItemEncoder(nn.Module):
 
     def derived(self, derive: Callable[[Tensor], dict[str, Tensor]]) -> dict[str, Tensor]:
         """For a model that makes several tensors of the whole table: in place of `forward`, and held as it is."""
-        if not (self.holding and torch.is_grad_enabled()):
+        if not (self._holding and torch.is_grad_enabled()):
             return derive(self._table())
         if self._held is None:
             made = in_full_precision(derive)(self._table())
             self._held = made, {name: each.detach().requires_grad_(each.requires_grad) for name, each in made.items()}
         return self._held[1]
+
+    def hold(self) -> None:
+        """Until `let_go`, one table serves all steps up to `pass_on_gradient`, and gathers their gradients."""
+        self._holding = True
 
     def pass_on_gradient(self) -> None:
         """From the held tensors to the weights that made them."""
@@ -85,7 +88,8 @@ class ItemEncoder(nn.Module):
             torch.autograd.backward([*gradients], [*gradients.values()])
 
     def let_go(self) -> None:
-        self.holding, self._held = False, None
+        self._holding = False
+        self._held = None
 
     @in_full_precision
     def _table(self) -> Tensor:

@@ -16,7 +16,7 @@ from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.randomness import new_seed, own_randomness
 from recbole_cdsr.model.ensemble import Ensemble
 from recbole_cdsr.model.item_encoder import ItemEncoder
-from recbole_cdsr.model.kernels import is_plain, kernels_for
+from recbole_cdsr.model.kernels import is_plain
 from recbole_cdsr.model.rows import RowGradients, row_gradients
 from recbole_cdsr.training.item_updates import item_parameters
 
@@ -36,7 +36,11 @@ def _sum(terms: Terms) -> Tensor:
 
 def scaled_terms(terms: Terms, sums: Container[str], of_a_mean: float, of_a_sum: float = 1.0) -> Terms:
     """The terms of some of a batch's rows, as their part of the whole batch's."""
-    return {name: term * (of_a_sum if name in sums else of_a_mean) for name, term in terms.items()}
+    scaled = {}
+    for name, term in terms.items():
+        share = of_a_sum if name in sums else of_a_mean
+        scaled[name] = term * share
+    return scaled
 
 
 def _detached(terms: Terms) -> Terms:
@@ -44,11 +48,33 @@ def _detached(terms: Terms) -> Terms:
     return {name: term.detach().float() for name, term in terms.items()}
 
 
-def _settle(part: nn.Module, owed: Iterable[RowGradients], with_items: bool) -> None:
-    for rows in owed:
+def _totals(parts: list[Terms]) -> dict[str, float]:
+    """Each term's sum over the parts. All values are fetched at once, so that the host waits for a GPU only once."""
+    names = [name for terms in parts for name in terms]
+    values = torch.stack([term for terms in parts for term in terms.values()]).tolist()
+    totals: dict[str, float] = defaultdict(float)
+    for name, value in zip(names, values, strict=True):
+        totals[name] += value
+    return totals
+
+
+def _add_gradient(leaf: Tensor, gradient: Tensor | None) -> None:
+    if gradient is None:
+        return
+    if leaf.grad is None:
+        # The fused optimiser takes a gradient to be laid out as its weight is.
+        leaf.grad = torch.empty_like(leaf).copy_(gradient)
+    else:
+        leaf.grad.add_(gradient)
+
+
+def _finish_backward(part: nn.Module, looked_up: Iterable[RowGradients], with_items: bool) -> None:
+    """Give the item tables the gradients of their looked-up rows and, `with_items`, pass those on to the weights."""
+    for rows in looked_up:
         rows.add_to_leaves()
-    for encoder in _encoders(part) if with_items else ():
-        encoder.pass_on_gradient()
+    if with_items:
+        for encoder in _encoders(part):
+            encoder.pass_on_gradient()
 
 
 def _use_threads(count: int) -> None:
@@ -57,32 +83,44 @@ def _use_threads(count: int) -> None:
 
 
 class Gradients:
-    """For one epoch. The items' weights gather theirs until a step is taken `with_items`."""
+    """For one epoch. The items' weights gather theirs until a step is taken `with_items`.
+
+    A part is what takes passes of its own: each member of an ensemble, or else the whole model.
+    """
 
     def __init__(
         self, model: Any, settings: RunSettings, device: torch.device, loss: Callable[[Any], Any] | None = None
     ) -> None:
-        self.model, self.device, self.loss, self.bfloat16 = model, device, loss, settings.precision == "bfloat16"
-        separable = loss is None and type(model).calculate_loss is Ensemble.calculate_loss
-        self.parts = list(model.members) if separable else [model]
+        """A `loss` replaces the model's own, and keeps all passes on the caller's thread."""
+        self.model = model
+        self.device = device
+        self.loss = loss
+        self.bfloat16 = settings.precision == "bfloat16"
+        is_sum_of_members = loss is None and type(model).calculate_loss is Ensemble.calculate_loss
+        self.parts = list(model.members) if is_sum_of_members else [model]
         self.item_parameters = item_parameters(model)
         self._pool: ThreadPoolExecutor | None = None
 
     def __enter__(self) -> Self:
-        self._undo, threads = ExitStack(), torch.get_num_threads()
+        self._undo = ExitStack()
         self._undo.callback(self._forget)
         self.model.zero_grad()
         for encoder in _encoders(self.model):
-            encoder.holding = True
-        may_share = self.device.type == "cpu" and self.parts[0].thread_safe and not (self.loss or is_plain())
-        lanes = min(threads, max(len(self.parts), 2)) if may_share else 1
-        self._undo.enter_context(kernels_for(threads // lanes))
-        if lanes > 1:
+            encoder.hold()
+        threads = torch.get_num_threads()
+        passes = self._passes_at_once(threads)
+        if passes > 1:
             self._undo.callback(torch.set_num_threads, threads)  # for threads that start later
-            self._pool = self._undo.enter_context(
-                ThreadPoolExecutor(lanes, "passes", _use_threads, (threads // lanes,))
-            )
+            pool = ThreadPoolExecutor(passes, "passes", initializer=_use_threads, initargs=(threads // passes,))
+            self._pool = self._undo.enter_context(pool)
         return self
+
+    def _passes_at_once(self, threads: int) -> int:
+        if self.device.type != "cpu" or not self.parts[0].thread_safe:
+            return 1
+        if self.loss or is_plain():
+            return 1
+        return min(threads, max(len(self.parts), 2))  # a single part takes two halves
 
     def __exit__(self, *_: object) -> None:
         self._undo.close()
@@ -94,17 +132,15 @@ class Gradients:
 
     def add(self, batch: Any, with_items: bool) -> dict[str, float]:
         """Add the batch's gradients to the weights', and give the terms of its loss."""
-        can_halve = isinstance(batch, TrainBatch) and len(batch) > 1 and len(batch.items) >= _FEWEST_TOKENS_TO_HALVE
-        if self._pool and len(self.parts) == 1 and can_halve:
-            found = self._in_halves(self.parts[0], batch, with_items)
-        else:
-            found = self._side_by_side([partial(self._passes, part, batch, with_items) for part in self.parts])
-        names = [name for terms in found for name in terms]
-        totals: dict[str, float] = defaultdict(float)
-        values = torch.stack([term for terms in found for term in terms.values()]).tolist()
-        for name, value in zip(names, values, strict=True):
-            totals[name] += value
-        return totals
+        if self._is_halved(batch):
+            return _totals(self._in_halves(self.parts[0], batch, with_items))
+        tasks: list[Callable[[], Terms]] = [partial(self._passes, part, batch, with_items) for part in self.parts]
+        return _totals(self._side_by_side(tasks))
+
+    def _is_halved(self, batch: Any) -> bool:
+        if self._pool is None or len(self.parts) > 1 or not isinstance(batch, TrainBatch):
+            return False
+        return len(batch) > 1 and len(batch.items) >= _FEWEST_TOKENS_TO_HALVE
 
     def _side_by_side(self, tasks: list[Callable[[], T]]) -> list[T]:
         """Each draws from a seed of its own, so that the threads' timing changes nothing."""
@@ -114,41 +150,49 @@ class Gradients:
         def run(task: Callable[[], T], seed: int, context: Context) -> T:
             return context.run(own_randomness(seed)(task))
 
-        each = self._pool.map if self._pool else map
-        return list(each(run, tasks, [new_seed() for _ in tasks], [copy_context() for _ in tasks]))
+        seeds = [new_seed() for _ in tasks]
+        contexts = [copy_context() for _ in tasks]  # a new thread would not see the choice of kernels
+        if self._pool is None:
+            return list(map(run, tasks, seeds, contexts))
+        return list(self._pool.map(run, tasks, seeds, contexts))
 
     def _forward(self, part: Any, batch: Any) -> tuple[Terms, RowGradients]:
-        in_bfloat16 = torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
-        with row_gradients() as owed, in_bfloat16:
-            terms = (self.loss or part.calculate_loss)(batch)
-        return self.weighed(terms if isinstance(terms, dict) else {"loss": terms}), owed
+        calculate_loss = self.loss or part.calculate_loss
+        precision = torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else nullcontext()
+        with row_gradients() as looked_up, precision:
+            loss = calculate_loss(batch)
+        terms = loss if isinstance(loss, dict) else {"loss": loss}
+        return self.weighed(terms), looked_up
 
     def _passes(self, part: Any, batch: Any, with_items: bool) -> Terms:
-        terms, owed = self._forward(part, batch)
+        terms, looked_up = self._forward(part, batch)
+        total = _sum(terms)
         # A batch that the model has no use for gives no gradient, and so no step.
-        if (total := _sum(terms)).requires_grad:
+        if total.requires_grad:
             total.backward()
-        _settle(part, [owed], with_items)
+        _finish_backward(part, [looked_up], with_items)
         return _detached(terms)
 
     def _in_halves(self, part: Any, batch: TrainBatch, with_items: bool) -> list[Terms]:
         """The threads only read the model. Their gradients are added afterwards, in a fixed order."""
-        tables, halves = [encoder() for encoder in _encoders(part)], batch.halves()
+        tables = [encoder() for encoder in _encoders(part)]  # a table may be a parameter itself
         leaves = [leaf for leaf in dict.fromkeys([*part.parameters(), *tables]) if leaf.requires_grad]
-        divisors = [part.loss_divisor(half) for half in halves]
 
         def passes(half: TrainBatch, share: float) -> tuple[Terms, RowGradients, tuple[Tensor, ...]]:
-            terms, owed = self._forward(part, half)
+            terms, looked_up = self._forward(part, half)
             terms = scaled_terms(terms, part.summed_terms, share)
-            return _detached(terms), owed, torch.autograd.grad(_sum(terms), leaves, allow_unused=True)
+            gradients = torch.autograd.grad(_sum(terms), leaves, allow_unused=True)
+            return _detached(terms), looked_up, gradients
 
-        tasks = [partial(passes, half, own / sum(divisors)) for half, own in zip(halves, divisors, strict=True)]
-        terms, owed, gradients = zip(*self._side_by_side([*tasks]), strict=True)
-        for leaf, *own in zip(leaves, *gradients, strict=True):
-            for gradient in (gradient for gradient in own if gradient is not None):
-                # The fused optimiser takes a gradient to be laid out as its weight is.
-                leaf.grad = torch.empty_like(leaf).copy_(gradient) if leaf.grad is None else leaf.grad.add_(gradient)
-        _settle(part, owed, with_items)
+        halves = batch.halves()
+        divisors = [part.loss_divisor(half) for half in halves]
+        shares = [divisor / sum(divisors) for divisor in divisors]
+        results = self._side_by_side([partial(passes, half, share) for half, share in zip(halves, shares, strict=True)])
+        terms, looked_up, gradients = zip(*results, strict=True)
+        for of_a_half in gradients:
+            for leaf, gradient in zip(leaves, of_a_half, strict=True):
+                _add_gradient(leaf, gradient)
+        _finish_backward(part, looked_up, with_items)
         return list(terms)
 
     def weighed(self, terms: Terms) -> Terms:

@@ -1,7 +1,7 @@
 """The optimiser, its rate schedule, and the moving average of the weights."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -27,38 +27,57 @@ def learning_rate_at(settings: RunSettings, step: int, epoch_steps: int, plateau
         "exponential": settings.lr_decay ** (step // epoch_steps),
         "constant": 1.0,
     }[settings.lr_schedule]
-    return settings.learning_rate * min(1.0, (step + 1) / max(warmup, 1)) * decay
+    warmed_up = min(1.0, (step + 1) / max(warmup, 1))
+    return settings.learning_rate * warmed_up * decay
 
 
-def _standing_for(steps: float, group: dict[str, Any]) -> dict[str, Any]:
-    """Adam's square-root rule, under which one move on the sum of some steps' gradients does about what they would."""
-    if "betas" not in group:
-        return group
-    scaled = {name: group[name] * steps**0.5 for name in ("lr", "weight_decay")}
-    return group | scaled | {"betas": tuple(beta**steps for beta in group["betas"])}
+def _standing_for(steps: float, group: dict[str, Any]) -> tuple[dict[str, Any], float]:
+    """A copy of the group, and the factor on its rate, under Adam's square-root rule.
+
+    One move on the sum of some steps' gradients then does about what those steps would.
+    """
+    if "betas" not in group:  # it is no Adam
+        return dict(group), 1.0
+    factor = steps**0.5
+    betas = tuple(beta**steps for beta in group["betas"])
+    return group | {"betas": betas, "weight_decay": group["weight_decay"] * factor}, factor
 
 
 @contextmanager
-def at_rate(optimizer: torch.optim.Optimizer, rate: float, steps: Mapping[Any, float]) -> Iterator[None]:
-    """The moves of some parameters stand for several `steps`. Those have groups only meanwhile, not in checkpoints."""
-    groups, apart = optimizer.param_groups, []
-    for group in groups:
-        group["lr"], by_steps = rate, defaultdict(list)
-        for parameter in group["params"]:
+def regrouped(optimizer: torch.optim.Optimizer, steps: Mapping[Any, float]) -> Iterator[Callable[[float], None]]:
+    """Within it, a move of each of some parameters stands for several `steps`. It gives a function that sets the rate.
+
+    Those parameters have groups of their own only meanwhile, and so not in checkpoints.
+    """
+    usual_groups = optimizer.param_groups
+    groups, factors = [], []
+    for usual in usual_groups:
+        by_steps = defaultdict(list)
+        for parameter in usual["params"]:
             by_steps[steps.get(parameter, 1.0)].append(parameter)
-        apart += [_standing_for(count, group) | {"params": own} for count, own in by_steps.items()]
-    optimizer.param_groups = apart
+        for count, parameters in by_steps.items():
+            group, factor = _standing_for(count, usual)
+            groups.append(group | {"params": parameters})
+            factors.append(factor)
+
+    def set_rate(rate: float) -> None:
+        for usual in usual_groups:
+            usual["lr"] = rate
+        for group, factor in zip(groups, factors, strict=True):
+            group["lr"] = rate * factor
+
+    optimizer.param_groups = groups
     try:
-        yield
+        yield set_rate
     finally:
-        optimizer.param_groups = groups
+        optimizer.param_groups = usual_groups
 
 
 class WeightAverage:
     """An exponential moving average of a model's parameters. With decay 0 it holds nothing and changes nothing."""
 
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self.model, self.decay = model, decay
+        self.decay = decay
         self.parameters = list(model.parameters()) if decay else []
         self.values: list[Tensor] = [parameter.detach().clone() for parameter in self.parameters]
 

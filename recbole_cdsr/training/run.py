@@ -20,7 +20,7 @@ from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import NAMED
-from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.calibration import calibrate
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.evaluation.scorer import Scorer
@@ -37,7 +37,6 @@ from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
 from recbole_cdsr.training.baselines import beside_baselines
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
-from recbole_cdsr.training.runtime import keep_freed_memory
 from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 
@@ -145,8 +144,6 @@ def run(
     """The signals keep an `inherited` state, where they would otherwise be fitted."""
     folder = RunFolder(path)
     _check_usable(folder)
-    if ON_COMMAND_LINE.get():
-        keep_freed_memory()
     with isolated(config["device"]), explaining_lack_of_memory(config), _trainer_kind(config, on_workers) as kind:
         dataset = checked_dataset(config, tables)
         if text := dataset.item_text:  # before the folder, which a missing sentence model would leave behind

@@ -29,8 +29,7 @@ from recbole_cdsr.storage import PathLike
 from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
 from recbole_cdsr.training.gradients import Gradients
 from recbole_cdsr.training.item_updates import item_update_spans, steps_stood_for
-from recbole_cdsr.training.optimisation import WeightAverage, at_rate, build_adam, learning_rate_at
-from recbole_cdsr.training.runtime import release_freed_memory
+from recbole_cdsr.training.optimisation import WeightAverage, build_adam, learning_rate_at, regrouped
 from recbole_cdsr.training.tracking import wandb_run
 
 logger = logging.getLogger(__name__)
@@ -187,22 +186,23 @@ class CDSRTrainer(Trainer):
         if hasattr(train_data, "generator"):
             train_data.generator.manual_seed(seed + 1)
         means: dict[str, float] = defaultdict(float)
-        steps, plateaus = len(train_data), self._patience_used()[1]
+        steps = len(train_data)
+        _, plateaus = self._patience_used()
         self._start_epoch(epoch_idx)
         self.model.train()
         spans = item_update_spans(self.settings, self.model, train_data)
-        with self._gradients(loss_func) as gradients:
-            stand_for = dict.fromkeys(gradients.item_parameters, steps_stood_for(spans))
+        gradients = self._gradients(loss_func)
+        stand_for = dict.fromkeys(gradients.item_parameters, steps_stood_for(spans))
+        with gradients, regrouped(self.optimizer, stand_for) as set_rate:
             batches = track(train_data, f"Epoch {epoch_idx + 1}", show_progress)
             for step, (batch, span) in enumerate(zip(batches, spans, strict=True), epoch_idx * steps):
                 losses = gradients.add(batch.to(self.device), with_items=span > 0)
-                rate = learning_rate_at(self.settings, step, steps, plateaus)
-                with gradients.spent(with_items=span > 0), at_rate(self.optimizer, rate, stand_for):
+                set_rate(learning_rate_at(self.settings, step, steps, plateaus))
+                with gradients.spent(with_items=span > 0):
                     self._step(losses)
                 self.average.update(step, dict.fromkeys(gradients.item_parameters, span))
                 for name, loss in losses.items():
                     means[name] += loss / steps
-        release_freed_memory()
         return dict(means)
 
     def _gradients(self, loss_func: Callable[[Any], Any] | None) -> Gradients:

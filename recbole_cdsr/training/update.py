@@ -36,7 +36,6 @@ from recbole_cdsr.training.baselines import beside_baselines, bounded
 from recbole_cdsr.training.continuation import train_further
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
 from recbole_cdsr.training.run import finish, new_run_dir, own_log
-from recbole_cdsr.training.runtime import keep_freed_memory
 
 DEFAULT_EPOCHS = 2
 
@@ -108,8 +107,6 @@ def continue_run(
     source: RunFolder, old: Scorer, data: Merged, path: Path, epochs: int, rank_all: bool = False
 ) -> tuple[dict[str, Any], Evaluation]:
     """The new run's result, and how the old model ranked the new events: all of them, or a sample if they are many."""
-    if ON_COMMAND_LINE.get():
-        keep_freed_memory()
     kept = {"eval_args.split": "none", "protocol": 2, "exclude_seen": source.seen_rule}
     if not old.dataset.uses_text:  # text that comes now would need weights that the model does not have
         kept["use_text"] = False

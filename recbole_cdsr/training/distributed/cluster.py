@@ -23,7 +23,6 @@ from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
 from recbole_cdsr.model.isolation import isolated
 from recbole_cdsr.model.registry import find_model, portable
-from recbole_cdsr.training.runtime import keep_freed_memory
 
 Resources = dict[str, float]
 # How often a run is started again after its worker or node has died.
@@ -127,7 +126,6 @@ class Job:
     def start(self, changes: dict[str, Any]) -> LayeredConfig:
         """On the worker: keep to its share of the machine, and build its config."""
         torch.set_num_threads(max(1, int(self.resources["CPU"])))
-        keep_freed_memory()
         ON_COMMAND_LINE.set(self.on_command_line)
         placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
         return LayeredConfig(
