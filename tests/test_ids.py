@@ -22,6 +22,12 @@ from recbole_cdsr.serving.item_lists import listed_items
 from recbole_cdsr.storage import csv_text
 
 
+def entries(items):
+    listed = read_item_list(items)
+    assert listed.users.tolist() == [None] * len(listed)
+    return list(zip(listed.domains, listed.items, strict=True))
+
+
 def users_of(log, **options):
     if not isinstance(log, Path):
         log = pd.DataFrame({"user": log, "item": "i", "time": 1})
@@ -133,27 +139,27 @@ def test_a_word_for_nobody_is_missing_only_where_it_is_too_frequent_for_a_person
 )
 def test_list_files_name_the_ids_that_logs_do(text):
     Path("list").write_text(text, newline="")
-    assert read_item_list(Path("list")) == [(None, "7"), (None, "-a")]
+    assert entries(Path("list")) == [(None, "7"), (None, "-a")]
 
 
 def test_other_forms_of_lists():
     frame = pd.DataFrame({"domain": ["a", None, "a"], "item_id": [7, 8, None]})
     frame.to_parquet("list.parquet")
     for items in (frame, Path("list.parquet"), [("a", 7.0), np.int8(8), None], frame.to_numpy().tolist()):
-        assert read_item_list(items) == [("a", "7"), (None, "8")]
-    assert read_item_list(7) == read_item_list("7") == read_item_list(frame["item_id"][:1]) == [(None, "7")]
-    assert read_item_list({"a": [7.0]}) == [("a", "7")]
-    assert read_item_list(pd.DataFrame({"domain": ["a"], "item_id": 1, "similar_item_id": 7})) == [("a", "7")]
+        assert entries(items) == [("a", "7"), (None, "8")]
+    assert entries(7) == entries("7") == entries(frame["item_id"][:1]) == [(None, "7")]
+    assert entries({"a": [7.0]}) == [("a", "7")]
+    assert entries(pd.DataFrame({"domain": ["a"], "item_id": 1, "similar_item_id": 7})) == [("a", "7")]
     Path("list.json").write_text('[7, "x"]')
     with pytest.raises(CDSRError, match="give Path"):
-        read_item_list("list.json")
+        entries("list.json")
     for items in (Path("list.json"), pd.DataFrame({"blocked": [7, "x"]})):
-        assert read_item_list(items) == [(None, "7"), (None, "x")]
+        assert entries(items) == [(None, "7"), (None, "x")]
     Path("list.txt").write_text("pan\nproduct\npot\n")
-    assert [item for _, item in read_item_list(Path("list.txt"))] == ["pan", "product", "pot"]
+    assert [item for _, item in entries(Path("list.txt"))] == ["pan", "product", "pot"]
     Path("list.txt").write_text("a,pan\nb,pot\n")
     with pytest.raises(CDSRError, match="line 1 has 2 cells"):
-        read_item_list(Path("list.txt"))
+        entries(Path("list.txt"))
 
 
 def test_ids_that_an_earlier_release_stored_stay_addressable():

@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recbole_cdsr import CDSRError
-from recbole_cdsr.ingest import files, formats
+from recbole_cdsr.ingest import files, records, rows
 from recbole_cdsr.ingest.reading import LogOptions, read_log
 from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 
@@ -340,8 +340,8 @@ def test_folders_of_parts_and_partitions():
 
 
 def test_json_as_an_array_or_with_keys_that_come_late(monkeypatch):
-    monkeypatch.setattr(formats, "MAX_LINE_LENGTH", 150)
-    monkeypatch.setattr(formats, "_ROWS_PER_CHUNK", 1)
+    monkeypatch.setattr(records, "MAX_LINE_LENGTH", 150)
+    monkeypatch.setattr(records, "ROWS_PER_CHUNK", 1)
     for indent in (None, 2):
         assert read(json.dumps(FRAME.to_dict("records") * 9, indent=indent), "no-ending") == EVENTS * 9
     lines = '{"visitor_id": 1, "item_id": 1, "timestamp": 1}\n' + FRAME.assign(visitor_id=2).to_json(
@@ -379,8 +379,8 @@ def test_a_long_cell_is_read_and_an_endless_line_is_refused():
 
 
 def test_an_endless_row_or_gap_is_refused(monkeypatch):
-    monkeypatch.setattr(formats, "_MAX_BLOCKS_IN_A_ROW", 2)
-    monkeypatch.setattr(formats, "MAX_LINE_LENGTH", 1000)
+    monkeypatch.setattr(rows, "_MAX_BLOCKS_IN_A_ROW", 2)
+    monkeypatch.setattr(records, "MAX_LINE_LENGTH", 1000)
     assert len(read("user,item,time\n" + "u,i,1\n" * 40_000)) == 40_000
     with pytest.raises(CDSRError, match="line 2: the row has no end"):
         read('user,item,time\na,"' + 'x\n","' * 40_000)

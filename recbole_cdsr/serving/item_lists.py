@@ -45,7 +45,9 @@ def entries_found(
 ) -> tuple[list[tuple[str | None, str]], np.ndarray, np.ndarray]:
     """A list's entries, and for each match its entry and its item id. A bare id is of `domain`, or else of any."""
     stored = StoredItems(catalogue)
-    entries = [(domain if place is None else place, item) for place, item in read_item_list(items, options, stored)]
+    listed = read_item_list(items, options, stored)
+    places = [domain if place is None else place for place in listed.domains]
+    entries = list(zip(places, listed.items, strict=True))
     named = {name: catalogue.domain_index(name) for name in {place for place, _ in entries} if name is not None}
     domains = np.array([-1 if place is None else named[place] for place, _ in entries], dtype=np.int64)
     rows, searched = np.nonzero((domains[:, None] < 0) | (domains[:, None] == np.arange(len(catalogue.domains))))
