@@ -28,7 +28,7 @@ FRAME = pd.DataFrame(EVENTS, columns=["user_id", "item_id", "timestamp"])
 
 
 def read(content, name="log.csv", roles=(), skipped=None, **options):
-    if not isinstance(content, pd.DataFrame | Path):
+    if isinstance(content, str | bytes):
         Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
         content = name
     columns = read_log(content, LogOptions(**options), roles, Counter() if skipped is None else skipped)

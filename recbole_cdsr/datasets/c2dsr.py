@@ -49,24 +49,33 @@ def _windows(path: Path, n_items: int) -> Iterator[tuple[int, list[tuple[int, in
         yield user, sorted(events, key=lambda event: event[1])
 
 
-def read_c2dsr(folder: Path) -> Tables:
+def _domain_names(folder: Path) -> list[str]:
+    """From a folder's name such as Food-Kitchen."""
     names = folder.resolve().name.lower().split("-")
-    domains = names if len(set(names)) == len(names) == 2 and all(names) else ["a", "b"]
+    if len(names) == 2 and all(names) and names[0] != names[1]:
+        return names
+    return ["a", "b"]
+
+
+def _read_items(folder: Path) -> pd.DataFrame:
     # B's indices restart at 0 in some releases and follow A's in others. In the rows they always follow.
-    catalogue = [list(_ids_by_index(folder / name).values()) for name in ("Alist.txt", "Blist.txt")]
-    items = pd.DataFrame(
-        {"domain": np.repeat([0, 1], [len(ids) for ids in catalogue]), "item_id": catalogue[0] + catalogue[1]}
-    )
-    if items.duplicated().any():
-        raise CDSRError(
-            f"{folder} lists the item {items['item_id'][items.duplicated()].iloc[0]!r} twice in one domain."
-        )
+    of_a, of_b = (list(_ids_by_index(folder / name).values()) for name in ("Alist.txt", "Blist.txt"))
+    items = pd.DataFrame({"domain": np.repeat([0, 1], [len(of_a), len(of_b)]), "item_id": of_a + of_b})
+    repeated = items["item_id"][items.duplicated()]
+    if len(repeated):
+        raise CDSRError(f"{folder} lists the item {repeated.iloc[0]!r} twice in one domain.")
+    return items
+
+
+def read_c2dsr(folder: Path) -> Tables:
+    items = _read_items(folder)
     user_ids = _ids_by_index(folder / "userlist.txt") if (folder / "userlist.txt").exists() else {}
 
     rows, sequence = [], 0
     for split, name in _FILES.items():
         for user, window in _windows(folder / name, len(items)):
-            roles = [TRAIN if split == TRAIN else CONTEXT] * (len(window) - 1) + [split]
+            role_of_history = TRAIN if split == TRAIN else CONTEXT
+            roles = [role_of_history] * (len(window) - 1) + [split]
             for (item, seconds), role in zip(window, roles, strict=True):
                 rows.append((user_ids.get(user, str(user)), item, seconds * NANOSECONDS, role, sequence))
             sequence += 1
@@ -80,4 +89,4 @@ def read_c2dsr(folder: Path) -> Tables:
         "ties": {"order": "file"},
         "counts": {"rows read": len(events), "events kept": len(events)},
     }
-    return Tables(domains, users, items, events, manifest)
+    return Tables(_domain_names(folder), users, items, events, manifest)

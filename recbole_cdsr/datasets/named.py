@@ -16,7 +16,7 @@ import pandas as pd
 from recbole_cdsr.config.properties import PROPERTIES, shipped
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import DEMO_USERS, generate_demo
-from recbole_cdsr.datasets.recbole_folder import EXAMPLE, find_inter_file, read_inter_file
+from recbole_cdsr.datasets.recbole_folder import EXAMPLE, has_atomic_files, has_only_split_files, read_atomic_files
 from recbole_cdsr.errors import CDSRError, unknown
 from recbole_cdsr.storage import read_yaml
 
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 def require_known(name: str, data_path: Path) -> None:
     atomic.check_name(name)
-    if name in NAMED or atomic.exists(data_path / name) or find_inter_file(name, data_path):
+    if name in NAMED or atomic.exists(data_path / name) or has_atomic_files(name, data_path):
         return
     if (data_path / name).is_dir():
         raise CDSRError(
@@ -46,19 +46,26 @@ def dataset_settings(name: str, data_path: Path) -> dict[str, Any]:
     require_known(name, data_path)
     if name in NAMED:
         return shipped("dataset", f"{name}.yaml")
-    return atomic.stored_settings(data_path / name) if atomic.exists(data_path / name) else {}
+    if atomic.exists(data_path / name):
+        return atomic.stored_settings(data_path / name)
+    return {"eval_args": {"split": "given"}} if has_only_split_files(name, data_path) else {}
+
+
+def is_recbole_folder(name: str, data_path: Path) -> bool:
+    """Whether a known data set is a folder of atomic files that no build wrote."""
+    return name not in NAMED and not atomic.exists(data_path / name)
 
 
 def open_dataset(name: str, data_path: Path, reading: Mapping[str, Any] | None = None) -> atomic.Tables:
     """Read a data set, making a named one first if this is its first use.
 
-    `reading` may hold RecBole's `READING_SETTINGS`. They apply to a folder of atomic files that no build wrote.
+    `reading` may hold RecBole's settings for reading. They apply to a folder of atomic files that no build wrote.
     """
     require_known(name, data_path)
     folder = data_path / name
+    if is_recbole_folder(name, data_path):
+        return read_atomic_files(name, data_path, reading or {})
     if not atomic.exists(folder):
-        if name not in NAMED and (inter_file := find_inter_file(name, data_path)):
-            return read_inter_file(inter_file, reading or {})
         if folder.exists() and any(folder.iterdir()):
             raise CDSRError(f"{folder} holds other files. Move them, or choose another data_path.")
         atomic.write(generate_demo() if name == "demo" else _download_benchmark(name, data_path), folder)

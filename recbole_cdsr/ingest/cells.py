@@ -14,6 +14,7 @@ from recbole_cdsr.errors import CDSRError
 # Text, numbers and times stay in an Arrow array, which has no type hints. Anything else is a NumPy array of objects.
 Values: TypeAlias = Any
 NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?0?\d{1,2})?$"
+_HAS_COMMA_OR_GROUPS = r"^[+-]?\d+([,'’\pZ]|\.\d{3}\.)[\d,.'’\pZeE+]+$"
 # How exports write that there is no value.
 NULLS = frozenset(
     ["", "\\n", "null", "(null)", "none", "nil", "nan", "nat", "na", "n/a", "#n/a", "<na>", "-", "–", "—"]
@@ -22,6 +23,7 @@ _NULLS = pa.array(sorted(NULLS), pa.large_string())
 
 
 def objects(values: Any) -> np.ndarray:
+    """An array of one dimension, even where the values are lists of one length."""
     if isinstance(values, pa.Array):
         values = values.to_pandas(integer_object_nulls=True)
     return np.fromiter(values, object, len(values))
@@ -38,7 +40,9 @@ def values_of(column: Any) -> Values:
         except (pa.ArrowException, TypeError, UnicodeError, OverflowError):
             return objects(column)
     if isinstance(column, pa.ChunkedArray):
-        column = (column.cast(pa.large_string()) if column.type == pa.string() else column).combine_chunks()
+        if column.type == pa.string():  # one array of which holds only 2 GB
+            column = column.cast(pa.large_string())
+        column = column.combine_chunks()
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
@@ -48,10 +52,13 @@ def values_of(column: Any) -> Values:
         return pc.if_else(pc.is_nan(column), None, column)
     if kind == pa.float16():
         return objects(column.to_numpy(zero_copy_only=False))
-    return column if pa.types.is_integer(kind) or pa.types.is_timestamp(kind) else objects(column)
+    if pa.types.is_integer(kind) or pa.types.is_timestamp(kind):
+        return column
+    return objects(column)
 
 
 def joined(parts: Sequence[Values]) -> Values:
+    """One after another. The type of an empty part does not count."""
     parts = [part for part in parts if len(part)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
@@ -80,21 +87,29 @@ class Cells:
 
     def refuse(self, bad: Any, problem: str) -> None:
         """Stop at the first marked value, if there is one."""
-        if (bad := np.asarray(bad)).any():
-            first = int(bad.argmax())
-            value = self.values[first : first + 1]
-            shown = (value.cast(pa.large_string()).to_pylist() if isinstance(value, pa.Array) else value)[0]
-            what = self.role if shown is None or not str(shown) else f"{self.role} {str(shown)[:80]!r}"
-            raise CDSRError(f"{self.locate(first)}: the {what} {problem}")
+        bad = np.asarray(bad)
+        if not bad.any():
+            return
+        first = int(bad.argmax())
+        shown = self._text_at(first)[:80]
+        subject = f"{self.role} {shown!r}" if shown else self.role
+        raise CDSRError(f"{self.locate(first)}: the {subject} {problem}")
+
+    def _text_at(self, position: int) -> str:
+        value = self.values[position]
+        if isinstance(self.values, pa.Array):
+            value = value.cast(pa.large_string()).as_py()
+        return "" if value is None else str(value)
 
     def distinct(self) -> tuple[np.ndarray, list[Any]]:
         """Each row's index in a list of the values, so that Python need look at a value only once."""
         if isinstance(self.values, np.ndarray):
             return np.arange(len(self.values)), list(self.values)
         coded = self.values.dictionary_encode("encode")
-        # NumPy's floats remember their precision.
-        narrow = self.values.type == pa.float32()
-        return coded.indices.to_numpy(), list(mask(coded.dictionary)) if narrow else coded.dictionary.to_pylist()
+        codes = coded.indices.to_numpy()
+        if self.values.type == pa.float32():  # NumPy's floats remember their precision, and Python's do not
+            return codes, list(coded.dictionary.to_numpy(zero_copy_only=False))
+        return codes, coded.dictionary.to_pylist()
 
     def scalars(self) -> "Cells":
         """The same cells as Arrow numbers, times or trimmed text, null where they say that there is no value."""
@@ -107,9 +122,12 @@ class Cells:
         return Cells(values, self.role, self.locate)
 
     def numerals(self) -> pa.Array:
-        """The values as text, with digit grouping removed and a point as the decimal mark where that is unambiguous."""
+        """The values as text, with digit grouping removed and a point as the decimal mark where that is unambiguous.
+
+        `1.700.000,5` and `1 700 000.5` both become `1700000.5`, and `4,5` becomes `4.5`. `1,234` is refused.
+        """
         text = self.values.cast(pa.large_string())
-        if not mask(pc.match_substring_regex(text, r"^[+-]?\d+([,'’\pZ]|\.\d{3}\.)[\d,.'’\pZeE+]+$")).any():
+        if not mask(pc.match_substring_regex(text, _HAS_COMMA_OR_GROUPS)).any():
             return text
         for mark in (",", r"\.", r"['’\pZ]"):
             grouped = pc.match_substring_regex(text, rf"^\d{{1,3}}({mark}\d{{3}}){{2,}}([.,]\d+)?$")

@@ -159,7 +159,7 @@ class Wanted:
     def resolve(self, header: Sequence[object], source: object) -> dict[str, int]:
         """The position of each role's column."""
         positions: dict[str, int] = {}
-        self._refuse_sequences(header, source)
+        self.refuse_sequences(header, source)
         for role in (*self.roles, *self.optional):
             found = self.candidates(role, header)
             if len(found) > 1:
@@ -175,7 +175,7 @@ class Wanted:
             positions |= _further_columns(header, positions, source)
         return positions
 
-    def _refuse_sequences(self, header: Sequence[object], source: object) -> None:
+    def refuse_sequences(self, header: Sequence[object], source: object) -> None:
         """RecBole's type `token_seq` has several ids in a cell, which would pass for one id with spaces."""
         sequences = [position for position, name in enumerate(header) if str(name).strip().endswith(":token_seq")]
         if not sequences:
@@ -194,7 +194,7 @@ class Wanted:
                 raise CDSRError(
                     f"{source} has the histories of RecBole's ready-split sessions in {name!r}, so it is no log. "
                     "Name the files DATA_PATH/NAME/NAME.train.inter, NAME.valid.inter and NAME.test.inter, "
-                    f"and give {option('dataset', 'NAME')}."
+                    f"and give {option('dataset', 'NAME')}. If each row is just one event, remove that column."
                 )
 
     def _is_a_must(self, role: str) -> bool:

@@ -46,7 +46,9 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
 @contextmanager
 def opened(path: Path, encoding: str) -> Iterator[tuple[io.BufferedReader, str]]:
     """The file's content, and the ending of its name without that of a compression. Faults in the block name it."""
-    suffix = (Path(path.stem) if path.suffix.lower() in COMPRESSED else path).suffix.lower()
+    suffix = path.suffix.lower()
+    if suffix in COMPRESSED:
+        suffix = Path(path.stem).suffix.lower()
     try:
         with ExitStack() as stack:
             file = stack.enter_context(path.open("rb"))

@@ -21,6 +21,7 @@ from recbole_cdsr.storage import FORMULA
 MAX_ID_LENGTH = 1000
 _PLACEHOLDERS = NULLS | {"undefined", "unknown", "anonymous", "guest", "(not set)", "-1", str(UUID(int=0))}
 _ELEMENT = r"""(?:[\w.-]+|'[^']*'|"[^"]*")"""
+# Text that was a number or a list before it was saved: 1001.0, 9.78014E+12, ['a', 'b'].
 _ODD = re.compile(
     r"(?P<whole>-?(?:0|[1-9]\d*))\.0+"
     r"|(?P<rounded>-?\d(?:[.,]\d+)?[eE]\+\d\d)"
@@ -48,10 +49,13 @@ def _as_text(value: Any) -> str:
         raise CDSRError("is a date. Store ids as text.")
     if isinstance(value, float | np.floating):
         # pandas turns a column of whole numbers into floats as soon as one is missing.
-        if not (value.is_integer() and abs(float(value)) < 2 ** (np.finfo(type(value)).nmant + 1)):
+        exact_below = 2 ** (np.finfo(type(value)).nmant + 1)
+        if not value.is_integer() or abs(float(value)) >= exact_below:
             raise CDSRError(_ROUNDED)
         return str(int(value))
-    return str(int(value) if isinstance(value, Decimal) and value.is_finite() and value == int(value) else value)
+    if isinstance(value, Decimal) and value.is_finite() and value == int(value):
+        return str(int(value))
+    return str(value)
 
 
 def as_id(value: Any, stored: Container[str] = ()) -> str | None:
@@ -64,17 +68,20 @@ def as_id(value: Any, stored: Container[str] = ()) -> str | None:
     if text[:1] == "'" and FORMULA.match(text[1:]):  # as our own CSV files write it
         text = text[1:].strip()
     odd = _ODD.fullmatch(text) if len(text) <= MAX_ID_LENGTH else None
-    if (odd or text != typed or text == "\\N") and typed in stored:
+    is_changed = odd is not None or text != typed or text == "\\N"
+    if is_changed and typed in stored:
         return typed
     if len(text) > MAX_ID_LENGTH:
         raise CDSRError(f"is longer than {MAX_ID_LENGTH} characters.")
     if _FORBIDDEN.search(text):
         raise CDSRError("holds a tab, a line break, a NUL or half a character. Remove it.")
-    if odd and odd["list"]:
+    if odd is None:
+        return None if text in ("", "\\N") else text
+    if odd["list"]:
         raise CDSRError(_SEVERAL)
-    if odd and (odd["rounded"] or abs(int(odd["whole"])) >= 2**53):
+    if odd["rounded"] or abs(int(odd["whole"])) >= 2**53:
         raise CDSRError("was rounded by a spreadsheet or as a floating-point number. Export the ids again as text.")
-    return odd["whole"] if odd else None if text in ("", "\\N") else text
+    return odd["whole"]
 
 
 def folded(name: str) -> str:
@@ -84,7 +91,8 @@ def folded(name: str) -> str:
 
 def domain_numbers(names: Iterable[str], domains: Sequence[str], kind: str = "domain", advice: str = "") -> np.ndarray:
     """The index among `domains` of each name, in any of its spellings."""
-    indices, found = {folded(domain): index for index, domain in enumerate(domains)}, []
+    indices = {folded(domain): index for index, domain in enumerate(domains)}
+    found = []
     for name in names:
         if folded(name) not in indices:
             raise unknown(kind, name, domains, advice)
@@ -94,7 +102,10 @@ def domain_numbers(names: Iterable[str], domains: Sequence[str], kind: str = "do
 
 @dataclass(frozen=True)
 class Ids:
-    """Row `i` has the id `names[codes[i]]`, or none where its code is -1."""
+    """Row `i` has the id `names[codes[i]]`, or none where its code is -1.
+
+    The rows bob, (none), ann, bob have the codes 0, -1, 1, 0 and the names bob, ann.
+    """
 
     codes: np.ndarray
     names: np.ndarray
@@ -103,8 +114,12 @@ class Ids:
         return len(self.codes)
 
     def __getitem__(self, rows: np.ndarray) -> "Ids":
-        codes, used = pd.factorize(self.codes[rows])
-        return Ids(np.where(used[codes] < 0, -1, (np.cumsum(used >= 0) - 1)[codes]), self.names[used[used >= 0]])
+        """These rows, with only their own names, in order of first appearance."""
+        old_codes = self.codes[rows]
+        has_id = old_codes >= 0
+        codes = np.full(len(old_codes), -1)
+        codes[has_id], used = pd.factorize(old_codes[has_id])
+        return Ids(codes, self.names[used])
 
     @staticmethod
     def joined(parts: Sequence["Ids"]) -> "Ids":
@@ -118,8 +133,11 @@ class Ids:
         return np.append(self.names, [None])[self.codes].tolist()
 
     def without(self, names: Iterable[str]) -> "Ids":
+        """The same rows, of which those with one of these names now have no id."""
         kept = ~pd.Index(self.names, dtype=object).isin(names)
-        return Ids(np.append(np.where(kept, np.cumsum(kept) - 1, -1), -1)[self.codes], self.names[kept])
+        new_codes = np.full(len(kept) + 1, -1)  # the last is for the code -1
+        new_codes[np.flatnonzero(kept)] = np.arange(kept.sum())
+        return Ids(new_codes[self.codes], self.names[kept])
 
     def placeholders(self, stored: Container[str] = ()) -> list[str]:
         """The words such as NULL that are too frequent to be one user or item. A rarer one is an ordinary id."""
@@ -127,7 +145,8 @@ class Ids:
         if not suspects.any() or suspects.all():
             return []
         counts = np.bincount(self.codes + 1)[1:]
-        return self.names[suspects & (counts > max(7, 3 * np.quantile(counts[~suspects], 0.99)))].tolist()
+        most_for_one_id = max(7, 3 * np.quantile(counts[~suspects], 0.99))
+        return self.names[suspects & (counts > most_for_one_id)].tolist()
 
 
 def read_ids(cells: Cells, stored: Container[str] = ()) -> Ids:
@@ -138,7 +157,8 @@ def read_ids(cells: Cells, stored: Container[str] = ()) -> Ids:
         for value in values:
             names.append(as_id(value, stored))
     except CDSRError as problem:
-        cells.refuse(codes == len(names), str(problem))
+        bad_value = len(names)
+        cells.refuse(codes == bad_value, str(problem))
     merged, distinct = pd.factorize(objects(names))
     return Ids(merged[codes], distinct)
 
@@ -163,7 +183,9 @@ class IdIndex:
     def _respelt(self) -> dict[str | None, int]:
         positions = {}
         for position, stored in enumerate(self._ids):
+            if stored.isascii() and stored.isalnum():  # which the rule never changes
+                continue
             with suppress(CDSRError):
-                if not (stored.isascii() and stored.isalnum()) and (name := as_id(stored)) != stored:
+                if (name := as_id(stored)) != stored:
                     positions[name] = position
         return positions

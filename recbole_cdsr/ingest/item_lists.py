@@ -114,8 +114,12 @@ def _entries(given: Any) -> list[Any]:
     given = from_arrow_stream(given)
     if isinstance(given, _TABLES):
         raise CDSRError("Give a table or a file as the whole list. Within a mapping, give each domain's ids.")
-    if isinstance(given, Mapping) and all(map(pd.api.types.is_list_like, given.values())):
-        return [(domain, entry) for domain, entries in given.items() for entry in _entries(entries)]
+    if hasattr(given, "collect"):
+        raise CDSRError(f"A {type(given).__name__} is no list yet. Call its collect() first.")
+    if isinstance(given, Mapping):
+        by_domain = {domain: from_arrow_stream(entries) for domain, entries in given.items()}
+        if all(map(pd.api.types.is_list_like, by_domain.values())):
+            return [(domain, entry) for domain, entries in by_domain.items() for entry in _entries(entries)]
     if isinstance(given, pa.Array | pa.ChunkedArray | pd.Series):
         # Through the distinct values, which keep the precision of their floats.
         codes, values = Cells(values_of(given), "entry", str).distinct()
