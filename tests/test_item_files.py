@@ -112,8 +112,8 @@ def test_a_bare_id_takes_the_domain_of_its_events():
     ("options", "message"),
     [
         (
-            {"items": pd.concat([ITEMS, ITEMS[1:2].assign(domain="FOOD", brand="x")])},
-            "position 3.*'007'.*brand.*position 1",
+            {"items": pd.concat([ITEMS, ITEMS[2:].assign(domain="FOOD", brand="x")])},
+            "position 3.*'jam'.*brand.*position 2.*item_conflicts='first'",
         ),
         ({"items": ITEMS.drop(columns="domain")}, "'jam' has no domain"),
         ({"items": ITEMS.assign(domain="garden")}, "Unknown domain among the items 'garden'"),

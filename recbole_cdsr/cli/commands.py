@@ -17,7 +17,7 @@ _WITH_SETTINGS: dict[str, Any] = {
 }
 own_model = option("--model", metavar="FILE", help="for a run of your own model: its .py file")
 data_path = option("--data_path", metavar="DIR", help="where data sets are kept, if not in ./dataset_atomic")
-item_columns = option("--item_columns", metavar="A,B", help="add these columns of the catalogue, such as title")
+item_columns = option("--item_columns", metavar="A,B", help="add these columns of the item file, such as title")
 output_file = option("--output", metavar="FILE", help="a .csv or .parquet file, in place of standard output")
 config_files = option(
     "--config_files",
@@ -31,10 +31,21 @@ model_and_data = together(
     option("--dataset", metavar="NAME", help="demo, food_kitchen, beauty_electronics, movie_book, or your own"),
 )
 item_files = together(
-    option("--items", metavar="[NAME=]FILE...", multiple=True, help="the catalogue: item_id, domain, title and more"),
-    option("--text_columns", metavar="A,B", help="the catalogue's columns of text, if not title alone"),
+    option("--items", metavar="[NAME=]FILE...", multiple=True, help="the item file: item_id, domain, title and more"),
+    option("--text_columns", metavar="A,B", help="the item file's columns of text, if not title alone"),
+    option(
+        "--item_conflicts",
+        type=Choice(["refuse", "first", "last"]),
+        help="which value holds where an item's rows differ, as its variants may",
+    ),
     option("--item_vectors", metavar="[NAME=]FILE...", multiple=True, help="own vectors: item_id, domain, v0, v1, ..."),
 )
+allow_and_block = together(
+    option("--allow", metavar="FILE", type=Path, help="only these items: one id a line, or a table with item_id"),
+    option("--block", metavar="FILE", type=Path, help="never these items"),
+)
+ignore_events = option("--ignore_events", metavar="A,B", help="event types to leave out, besides refunds and the like")
+insist = option("--insist", cls=Flag, help="take a log that looks cut short, shifted in time or in another unit")
 cluster_address = option("--address", metavar="HOST:PORT", help="join this Ray cluster, and start no local one")
 on_workers = together(
     option("--workers", type=int, help="share each batch among so many processes of Ray Train, with a GPU each if any"),
@@ -98,9 +109,11 @@ def evaluate(**given: Any) -> None:
 @option("--dataset", metavar="NAME", help="or a data set whose events and protocol to copy, such as food_kitchen")
 @item_files
 @option("--target_events", metavar="A,B", help="the event types to predict, such as buy; the others are history only")
+@ignore_events
 @data_path
 @option("--replace", cls=Flag, help="replace the data set if it exists")
 @reading
+@insist
 @option("--preset", metavar="NAME", help="a paper's preprocessing: abxi or ca-cdsr")
 @option("--min_rating", type=float, help="leave out events with a lower rating")
 @option("--rating_column", metavar="NAME", help="the rating column, if its name is unusual")
@@ -150,12 +163,12 @@ def _recommender(given: dict[str, Any]) -> Any:
 @request
 @option("--top_k", type=int, help="items for each user and domain")
 @option("--exclude_seen", cls=Flag, help="leave out a history's own items, whatever the run's evaluation did")
-@option("--allow", metavar="FILE", type=Path, help="only these items: one id a line, or a table of item_id and domain")
-@option("--block", metavar="FILE", type=Path, help="never these items")
+@allow_and_block
 @item_columns
 @option("--use_gpu", cls=Flag, help="use a GPU if there is one")
 @own_model
 @reading
+@insist
 def recommend(output: str | None = None, **given: Any) -> None:
     """Recommend items from a saved run."""
     _recommender(given).write(output, **given)
@@ -167,6 +180,7 @@ def recommend(output: str | None = None, **given: Any) -> None:
 @option("--item_domain", metavar="NAME", help="their domain, where an id is in several")
 @option("--domain", metavar="NAME", help="look only in this domain")
 @option("--top_k", type=int, help="similar items for each item and domain")
+@allow_and_block
 @item_columns
 @output_file
 @own_model
@@ -181,6 +195,7 @@ def similar(output: str | None = None, **given: Any) -> None:
 @option("--queries", cls=Flag, help="query vectors, as --history and --users also ask for")
 @own_model
 @reading
+@insist
 def export(output: str | None = None, **given: Any) -> None:
     """Write a run's item or query vectors, for a vector index."""
     _recommender(given).export(output, **given)
@@ -201,13 +216,16 @@ def refit(**given: Any) -> None:
 @option("--log", metavar="FILE...", multiple=True, help="new events: files or folders of one log")
 @option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="or each domain's log")
 @item_files
+@option("--forget_users", metavar="FILE", type=Path, help="remove these people: one id a line, or a table with user_id")
+@ignore_events
 @option("--epochs", type=int, help="passes over the new events; 0 only refreshes histories, signals and graphs")
 @option("--run_dir", metavar="DIR", help="the new run's folder")
 @option("--use_gpu", cls=Flag, help="use a GPU if there is one")
 @own_model
 @reading
+@insist
 def update(**given: Any) -> None:
-    """Make a new run from a finished one and new events or items."""
+    """Make a new run from a finished one and new events, new items, or people to forget."""
     printing.update(api.update(**_with_sources(given)))
 
 

@@ -8,7 +8,9 @@ import numpy as np
 from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
+from recbole_cdsr.datasets.event_types import role_of
 from recbole_cdsr.datasets.named import dataset_settings, open_dataset
+from recbole_cdsr.ingest.availability import NO_END
 from recbole_cdsr.ingest.item_files import NO_LAUNCH
 from recbole_cdsr.storage import PathLike
 
@@ -24,10 +26,12 @@ def _marked(tables: Tables) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray
         on_items["items with text"], on_events["events with text"] = has_text, has_text[of_events]
     if "available_from" in items:
         on_items["items with a launch time"] = items["available_from"].to_numpy() != NO_LAUNCH
+    if "available_until" in items:
+        on_items["items with an end time"] = items["available_until"].to_numpy() != NO_END
     if tables.vectors is not None:
         on_items["items with a vector"] = tables.vectors.any(1)
     for code, name in enumerate(tables.manifest.get("event_types", ())):
-        role = "target" if name in tables.manifest["target_events"] else "history only"
+        role = role_of(name, tables.manifest)
         on_events[f"events of type {name} ({role})"] = tables.events["event"].to_numpy() == code
     return on_items, on_events
 

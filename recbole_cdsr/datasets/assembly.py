@@ -1,9 +1,7 @@
 """Putting logs together as the tables of a data set."""
 
 import logging
-from collections import Counter
-from collections.abc import Container, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -15,15 +13,15 @@ from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.item_table import check_item_count
+from recbole_cdsr.datasets.logs import Columns, LogReader
 from recbole_cdsr.datasets.ordering import in_order
+from recbole_cdsr.datasets.reading_rules import with_precedents
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.ingest.cells import objects
-from recbole_cdsr.ingest.columns import Wanted
-from recbole_cdsr.ingest.ids import Ids, folded
+from recbole_cdsr.ingest.ids import domain_numbers, folded
 from recbole_cdsr.ingest.item_files import ItemOptions
-from recbole_cdsr.ingest.reading import INCOMPLETE, Name, Sources, each_source, read_log, too_frequent
-from recbole_cdsr.ingest.tables import NoContent, table_name
-from recbole_cdsr.ingest.times import are_calendar_times, parse_moment
+from recbole_cdsr.ingest.reading import NO_COLUMN, Name, Precedents, Sources
+from recbole_cdsr.ingest.returns import NEGATIVE, OF_TYPE
+from recbole_cdsr.ingest.times import parse_moment
 
 MAX_DOMAINS = 64
 
@@ -39,90 +37,49 @@ class BuildOptions(ItemOptions, FilterOptions):
     )
 
 
-def read_logs(
-    name: str | None,
-    sources: Mapping[int, Sources | None],
-    options: BuildOptions,
-    skipped: Counter[str],
-    stored: Container[str] = (),
-) -> dict[str, Any]:
-    """The columns of `read_log`, for all logs together. Where no log names a domain, it is `name`.
+def _roles(options: BuildOptions) -> list[str]:
+    """Those besides user, item, time and domain."""
+    roles = []
+    if options.min_rating is not None:
+        roles.append("rating")
+    if options.split_column:
+        roles.append("split")
+    if options.target_events or any(options.event_column or ()) or any(options.ignore_events or ()):
+        roles.append("event")
+    return roles
 
-    `stored` has the ids of a data set that the events will join. Logs may then be empty, and so may the result,
-    whose `log` numbers the log of each event.
-    """
+
+def _read(reader: LogReader, sources: Mapping[int, Sources | None], options: BuildOptions) -> Columns:
     in_files = sources.get(VALID) is not None or sources.get(TEST) is not None
     if in_files + bool(options.split_column) + bool(options.split_dates) > 1:
         raise CDSRError(
             f"Give only one kind of split: {option('valid')} and {option('test')} logs, or {option('split_column')} "
             f"or {option('split_dates')} alone."
         )
-    extra = ["rating"] * (options.min_rating is not None) + ["split"] * bool(options.split_column)
-    extra += ["event"] * bool(options.event_column or options.target_events)
-    parts, is_calendar, has_domain = list[dict[str, Any]](), {}, {}
-    for split, logs in sources.items():
-        empty, filled = {}, set()
-        for domain, log in each_source(logs):
-            part = {}
-            with suppress(NoContent):
-                in_column = ["domain"] * (domain is None)
-                part = read_log(
-                    log, options, extra + in_column * (name is None), skipped, in_column * bool(name), stored
-                )
-            if not (rows := len(part.get("time", ()))):
-                empty[domain] = table_name(log)
-                continue
-            filled.add(domain)
-            has_domain[bool(domain) or "domain" in part] = table_name(log)
-            is_calendar[are_calendar_times(part["time"])] = table_name(log)
-            part.setdefault("domain", Ids(np.zeros(rows, np.int8), objects([domain or name])))
-            if stored:
-                part["log"] = np.full(rows, len(parts))
-            parts.append(part | {"split": np.full(rows, split, np.int8)} if in_files else part)
-            Wanted((), (), options).check_count(sum(len(part["time"]) for part in parts), "The data set")
-        for domain in () if stored else empty.keys() - filled:
-            raise CDSRError(f"{empty[domain]} holds no events.")
-    if not parts and stored:
-        return {}
-    if not parts:
+    columns = reader.read(sources)
+    if not columns:
         raise CDSRError("No log was given.")
-    if len(has_domain) == 2:
-        raise CDSRError(f"{has_domain[False]} has no domain column, and {has_domain[True]} has a domain.")
-    if False in has_domain and not stored and not has_domain[False].endswith(".inter"):  # as is usual for RecBole
-        logger.info("%s has no domain column, so all its events are of one domain, '%s'.", has_domain[False], name)
-    if len(is_calendar) == 2 and not options.time_unit:
+    if reader.skipped[NEGATIVE] > len(columns["time"]) and not options.quantity_column:
         raise CDSRError(
-            f"{is_calendar[True]} has calendar times, and {is_calendar[False]} has small numbers, so their events "
-            f"cannot be put in one order. Save both as dates, or give {option('time_unit')} if both count from 1970."
+            "Most rows of the log have a negative quantity, and would be left out as returns. If they are sales, give "
+            f"{option('quantity_column', '')}. If they are returns, name the column with {option('quantity_column')}."
         )
-    columns: dict[str, Any] = {
-        role: (Ids.joined if isinstance(first, Ids) else np.concatenate)([part[role] for part in parts])
-        for role, first in parts[0].items()
-    }
-    # A word such as NULL may be rare in each day's file, and frequent in a year of them.
-    for role in ("user", "item") if len(parts) > 1 and options.missing_ids is None else ():
-        if nobody := columns[role].placeholders(stored):
-            if not options.drop_incomplete:
-                cure = f"Leave them out with {option('drop_incomplete', True)}.{too_frequent(nobody[0], role)}"
-                raise CDSRError(f"Some rows of the logs have no {role}. {cure}")
-            whole = columns[role].without(nobody).codes >= 0
-            skipped[INCOMPLETE] += int((~whole).sum())
-            columns = {
-                key: Ids.joined([each[whole]]) if isinstance(each, Ids) else each[whole]
-                for key, each in columns.items()
-            }
+    for name in options.ignore_events or ():
+        if name and not reader.skipped[OF_TYPE + folded(name)]:
+            logger.warning("No event has the type %r, which %s names.", name, option("ignore_events"))
     return columns
 
 
-def _number_domains(spellings: Ids) -> tuple[np.ndarray, list[str]]:
-    merged, keys = pd.factorize(objects([folded(name) for name in spellings.names]), sort=True)
-    if len(keys) > MAX_DOMAINS:
+def _domain_names(spellings: np.ndarray) -> list[str]:
+    """A domain that is spelt in several ways gets what they have in common."""
+    by_domain: dict[str, list[str]] = {}
+    for spelling in spellings:
+        by_domain.setdefault(folded(spelling), []).append(spelling)
+    if len(by_domain) > MAX_DOMAINS:
         raise CDSRError(
-            f"There are {len(keys):,} domains, and the limit is {MAX_DOMAINS}. Is {option('domain_column')} right?"
+            f"There are {len(by_domain):,} domains, and the limit is {MAX_DOMAINS}. Is {option('domain_column')} right?"
         )
-    variants = [spellings.names[merged == index] for index in range(len(keys))]
-    names = [name if len(found) > 1 else found[0] for name, found in zip(keys, variants, strict=True)]
-    return merged[spellings.codes], names
+    return [common if len(found) > 1 else found[0] for common, found in sorted(by_domain.items())]
 
 
 def _protocol(events: pd.DataFrame, options: BuildOptions) -> dict[str, Any]:
@@ -144,23 +101,40 @@ def _protocol(events: pd.DataFrame, options: BuildOptions) -> dict[str, Any]:
     return {"eval_args": {"split": {"TS": options.split_dates}}}
 
 
-def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOptions) -> Tables:
-    """`sources` has the logs of TRAIN, and of VALID and TEST where the split is ready-made."""
-    dropped: Counter[str] = Counter()
-    columns = read_logs(name, sources, options, dropped)
+def from_logs(
+    name: str, sources: Mapping[int, Sources | None], options: BuildOptions, ask_about_types: bool = False
+) -> Tables:
+    """`sources` has the logs of TRAIN, and of VALID and TEST where the split is ready-made.
+
+    `ask_about_types` is for a caller whose user can answer with options, as that of a RecBole folder cannot.
+    """
+    precedents = Precedents(event_types={folded(target) for target in options.target_events or ()})
+    reader = LogReader(options, _roles(options), name, precedents)
+    columns = _read(reader, sources, options)
+    choices = options.as_used()
+    del choices["insist"]  # it is for these files only
+    if len(reader.unasked_types) > event_types.MAX_EVENT_TYPES:  # such as the names of concerts
+        choices["event_column"] = NO_COLUMN
+    else:
+        event_types.object_to_unasked_types(reader.unasked_types, ask_about_types)
+        precedents.event_types |= reader.unasked_types
+
     users, item_ids = (pd.Index(columns[role].names, dtype="str") for role in ("user", "item"))
-    columns["domain"], domains = _number_domains(columns["domain"])
+    domains = _domain_names(columns["domain"].names)
+    columns["domain"] = domain_numbers(columns["domain"].names, domains)[columns["domain"].codes]
     columns |= {role: columns[role].codes for role in ("user", "item")}
-    types = event_types.described(columns["event"], options.target_events) if "event" in columns else {}
-    if types:
+    types = {}
+    if "event" in columns:
+        types = event_types.described(columns["event"].names, options.target_events)
         columns["event"] = event_types.type_codes(columns["event"], types)
     events = pd.DataFrame({role: columns.pop(role) for role in list(columns)}, copy=False)
-    dropped = +dropped
+    dropped = +reader.skipped
     rows_read = len(events) + dropped.total()
     if "split" in events:
         trained = events["domain"][events["split"] == TRAIN].unique()
-        for untrained in np.delete(domains, trained):
-            raise unknown("domain among the training events", untrained, np.take(domains, trained))
+        untrained = np.delete(domains, trained)
+        if len(untrained):
+            raise unknown("domain among the training events", untrained[0], np.take(domains, trained))
     events["item"], keys = pd.factorize(events["domain"].to_numpy() * len(item_ids) + events["item"], sort=True)
     items = pd.DataFrame({"domain": keys // len(item_ids), "item_id": item_ids.take(keys % len(item_ids))})
 
@@ -187,6 +161,7 @@ def from_logs(name: str, sources: Mapping[int, Sources | None], options: BuildOp
             f"{copies:,}",
             option("duplicates", "exact"),
         )
-    manifest = {"settings": _protocol(events, options), "ties": ties, "choices": options.as_used(), "counts": counts}
+    manifest = {"settings": _protocol(events, options), "ties": ties, "choices": choices, "counts": counts}
+    manifest = with_precedents(manifest | types, precedents)
     kept, filtered_out = items.take(kept_items).reset_index(drop=True), items.drop(kept_items)
-    return Tables(domains, users.take(kept_users), kept, events, manifest | types, filtered_out=filtered_out)
+    return Tables(domains, users.take(kept_users), kept, events, manifest, filtered_out=filtered_out)

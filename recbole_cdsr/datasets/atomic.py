@@ -21,10 +21,11 @@ import safetensors.numpy
 from filelock import FileLock
 
 from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.ingest.availability import END
 from recbole_cdsr.ingest.reading import SPLIT_NAMES
 from recbole_cdsr.storage import LOCK_FILE, PARTIAL_SUFFIX, naming_a_full_disk, read_versioned, write_json
 
-FORMAT_VERSION = 2  # with an item file, vectors or event types. Any other data set is stored as version 1
+FORMAT_VERSION = 3  # the newest. A data set is stored in the oldest version that can hold it
 MANIFEST = "dataset.json"
 ITEM_COLUMNS, VECTORS = "items.parquet", "vectors.safetensors"
 CHECKSUMS = "sha256"  # in the manifest. Data sets built before release 0.3 have none
@@ -70,7 +71,8 @@ class Tables:
 
     With event types, `events` has `event`, an index in the manifest's `event_types`, of which `target_events` are the
     targets. With an item file, `items` has `listed` (whether the file has the item) and `column:NAME` for each further
-    column, and may have `text` and `available_from` (nanoseconds). A missing text is "", and a missing time NO_LAUNCH.
+    column, and may have `text`, `available_from` and `available_until` (nanoseconds). A missing text is "", and a
+    missing time the largest int64. An item is a candidate from `available_from` on, and before `available_until`.
     """
 
     domains: list[str]
@@ -190,6 +192,17 @@ def _write_tokens(frame: pd.DataFrame, path: Path) -> None:
     frame.add_suffix(":token").to_csv(path, sep="\t", index=False, quoting=csv.QUOTE_NONE, lineterminator="\n")
 
 
+def _format_version(tables: Tables) -> int:
+    """The oldest version whose readers would miss nothing that matters."""
+    leaves_types_out = tables.manifest.get("choices", {}).get("ignore_events")
+    if END in tables.items or "forgotten" in tables.manifest or leaves_types_out:
+        return 3
+    has_item_file = len(tables.items.columns.drop(["domain", "item_id"])) > 0
+    if has_item_file or tables.vectors is not None or "event" in tables.events:
+        return 2
+    return 1
+
+
 def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
     """Store the data set whole, or leave the folder as it was. False if one exists and `replace` is not given."""
     staging, retired = (folder.with_name(f".{folder.name}{suffix}") for suffix in (PARTIAL_SUFFIX, ".replaced"))
@@ -212,12 +225,7 @@ def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
                 further.to_parquet(staging / ITEM_COLUMNS, compression="zstd", index=False)
             if tables.vectors is not None:
                 (staging / VECTORS).write_bytes(safetensors.numpy.save({"vectors": tables.vectors}))
-            is_plain = not len(further.columns) and tables.vectors is None and "event" not in tables.events
-            manifest = {
-                "format_version": 1 if is_plain else FORMAT_VERSION,
-                "domains": tables.domains,
-                **tables.manifest,
-            }
+            manifest = {"format_version": _format_version(tables), "domains": tables.domains, **tables.manifest}
             checksums = {path.suffix: _file_checksum(path) for path in sorted(staging.iterdir())}
             write_json(
                 staging / MANIFEST, manifest | {CHECKSUMS: checksums | {"protocol": _protocol_checksum(manifest)}}

@@ -11,16 +11,17 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.assembly import BuildOptions, from_logs
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.c2dsr import read_c2dsr
-from recbole_cdsr.datasets.item_table import with_items, with_vectors
+from recbole_cdsr.datasets.item_table import left_behind, with_items, with_vectors
 from recbole_cdsr.datasets.named import NAMED, dataset_settings, open_dataset
+from recbole_cdsr.datasets.reading_rules import with_choices
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option, unknown
-from recbole_cdsr.ingest.item_files import read_items, read_vectors
+from recbole_cdsr.ingest.item_files import read_items, read_vectors, with_text
 from recbole_cdsr.ingest.reading import Logs, Sources
 from recbole_cdsr.storage import PathLike, read_yaml
 
 _FOR_ITEM_FILES = {
     *("text_columns", "item_column", "domain_column", "encoding", "separator", "drop_incomplete"),
-    *("time_unit", "time_format", "timezone"),
+    *("time_unit", "time_format", "timezone", "item_conflicts"),
 }
 
 logger = logging.getLogger(__name__)
@@ -40,6 +41,18 @@ def _copy_of(name: str, data_path: Path) -> Tables:
         "counts": {"rows read": events, "events kept": events},
     }
     return tables
+
+
+def _warn_of_moves(tables: Tables) -> None:
+    left = left_behind(tables.items, tables.items[tables.items["listed"]])
+    if len(left):
+        logger.warning(
+            "%s items, such as %r in %s, have events in one domain and are listed only in another. They are "
+            "recommended in both. If they have moved, list them in the old domain too, with an available_until.",
+            f"{len(left):,}",
+            left["item_id"].iat[0],
+            tables.domains[left["domain"].iat[0]],
+        )
 
 
 def build(
@@ -91,8 +104,9 @@ def build(
 
     if c2dsr is None and dataset is None:
         # First, so that a fault in a small item file does not wait for a large log.
-        listing = None if items is None else read_items(items, choices)
-        tables = from_logs(name, {TRAIN: log if domains is None else domains, VALID: valid, TEST: test}, choices)
+        listing = None if items is None else with_text(read_items(items, choices), choices)
+        logs = {TRAIN: log if domains is None else domains, VALID: valid, TEST: test}
+        tables = from_logs(name, logs, choices, ask_about_types=True)
         stored: Container[str] = ()
     else:
         allowed = _FOR_ITEM_FILES if items is not None or item_vectors is not None else set()
@@ -103,10 +117,11 @@ def build(
             )
         tables = _copy_of(str(dataset), Path(data_path)) if c2dsr is None else read_c2dsr(Path(c2dsr))
         stored = set(tables.items["item_id"])
-        listing = None if items is None else read_items(items, choices, stored)
+        listing = None if items is None else with_text(read_items(items, choices, stored), choices)
     if listing is not None:
         tables = with_items(tables, listing)
-        tables.manifest["choices"] = tables.manifest.get("choices", {}) | {"text_columns": choices.text_columns}
+        tables.manifest = with_choices(tables.manifest, choices.model_dump(include={"text_columns", "item_conflicts"}))
+        _warn_of_moves(tables)
     if item_vectors is not None:
         tables = with_vectors(tables, *read_vectors(item_vectors, choices, stored))
     if not atomic.write(tables, folder, replace=replace):  # another build was quicker

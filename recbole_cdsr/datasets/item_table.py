@@ -8,13 +8,14 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.ingest.availability import END, LAUNCH, NO_END
 from recbole_cdsr.ingest.columns import MAX_ITEMS
 from recbole_cdsr.ingest.ids import domain_numbers
 from recbole_cdsr.ingest.item_files import NO_LAUNCH
 from recbole_cdsr.ingest.times import are_calendar_times
 
 KEY = ["domain", "item_id"]
-BLANKS = {"listed": False, "available_from": NO_LAUNCH}
+BLANKS = {"listed": False, LAUNCH: NO_LAUNCH, END: NO_END}
 
 logger = logging.getLogger(__name__)
 
@@ -44,33 +45,75 @@ def numbered(listing: pd.DataFrame, domains: list[str], known: pd.DataFrame) -> 
     if (bare := found < 0).any():
         single = known.drop_duplicates("item_id", keep=False)
         rows = pd.Index(single["item_id"]).get_indexer(listing["item_id"][bare])
-        for item in listing["item_id"][bare][rows < 0][:1]:
+        if (rows < 0).any():
+            item = listing["item_id"][bare][rows < 0].iat[0]
             raise CDSRError(
                 f"The item {item!r} has no domain, and the events do not tell it. "
                 "Give the items a domain column, or give each domain a file of its own."
             )
         found[bare] = single["domain"].to_numpy()[rows]
     listing = listing.assign(domain=found)
-    for item in listing["item_id"][listing.duplicated(KEY)][:1] if (names == "").any() else ():
+    if (names == "").any() and (twice := listing.duplicated(KEY)).any():
+        item = listing["item_id"][twice].iat[0]
         raise CDSRError(f"The item {item!r} is given both with a domain and without one. Keep one of the rows.")
     return listing
 
 
-def _check_clock(launches: pd.Series, times: pd.Series) -> None:
-    launches = launches[launches != NO_LAUNCH].abs()
-    if len(launches) and are_calendar_times(launches) != are_calendar_times(times) and launches.max() > 0:
-        raise CDSRError(
-            "Of available_from and the events' times, one holds calendar times and the other small numbers. "
-            "Write both the same way, and a year as 2024-01-01."
-        )
+def left_behind(items: pd.DataFrame, listing: pd.DataFrame) -> pd.DataFrame:
+    """The items without an end whose id the `numbered` listing has, but only in other domains."""
+    is_left = items["item_id"].isin(listing["item_id"]).to_numpy() & (rows_in(listing, items) < 0)
+    if END in items:
+        is_left &= items[END].to_numpy() == NO_END
+    return items[is_left]
+
+
+def _checked_times(listing: pd.DataFrame, event_times: pd.Series) -> pd.DataFrame:
+    """`listing` with its times as plain numbers, once they are seen to fit each other and the events."""
+    for name in listing.columns.intersection([LAUNCH, END]):
+        listing = listing.assign(**{name: listing[name].fillna(BLANKS[name]).astype(np.int64)})
+        times = listing[name][~listing[name].isin([BLANKS[name], 0])]
+        if len(times) and are_calendar_times(times) != are_calendar_times(event_times):
+            raise CDSRError(
+                f"Of {name} and the events' times, one holds calendar times and the other small numbers. "
+                "Write both the same way, and a year as 2024-01-01."
+            )
+    if LAUNCH in listing and END in listing:
+        backwards = listing[(listing[LAUNCH] != NO_LAUNCH) & (listing[END] < listing[LAUNCH])]
+        if len(backwards):
+            item, launch, end = backwards.iloc[0][["item_id", LAUNCH, END]]
+            raise CDSRError(
+                f"The item {item!r} would end before its launch: {END} is {pd.Timestamp(end)}, and {LAUNCH} is "
+                f"{pd.Timestamp(launch)} UTC. Give it a later {END}, or 9999-12-31 for no end."
+            )
+    return listing
+
+
+def _describe(listing: pd.DataFrame, tables: Tables) -> None:
+    """Tell the user how the listing meets the events."""
+    rows = rows_in(tables.items, listing)
+    first_events = tables.events.groupby("item")["time"].min().reindex(rows)
+    logger.info(
+        "%s items are listed, and %s of them have no event.", f"{len(listing):,}", f"{first_events.isna().sum():,}"
+    )
+    if LAUNCH in listing:
+        launches = listing[LAUNCH].to_numpy()
+        if early := int(((first_events.to_numpy(float) < launches.astype(float)) & (launches != NO_LAUNCH)).sum()):
+            logger.warning(
+                "%s items have events before their %s, and are no candidates until then.", f"{early:,}", LAUNCH
+            )
+    if END in listing and (ended := int((listing[END] <= tables.events["time"].max()).sum())):
+        logger.info("%s items have ended by the time of the last event.", f"{ended:,}")
+    if (rows < 0).all():
+        logger.warning("No listed item has an event. Are the ids written as in the log?")
+    if "text" not in listing:
+        logger.info("The items have no column named title, so they have no text. See %s.", option("text_columns"))
 
 
 def with_items(tables: Tables, listing: pd.DataFrame) -> Tables:
-    """The data set with `listing`, from `read_items`, in place of any earlier item file."""
+    """The data set with `listing`, from `read_items` and `with_text`, in place of any earlier item file."""
     old, events, removed = tables.items, tables.events, tables.filtered_out
     listing = numbered(listing, tables.domains, pd.concat([old[KEY], removed]))
-    if "available_from" in listing:
-        _check_clock(listing["available_from"], events["time"])
+    listing = _checked_times(listing, events["time"])
     if removed is not None and (gone := rows_in(removed, listing) >= 0).any():
         # As new products they would look fresh, and their events would be lost.
         logger.warning("%s listed items are left out, since the filters removed all their events.", f"{gone.sum():,}")
@@ -79,18 +122,7 @@ def with_items(tables: Tables, listing: pd.DataFrame) -> Tables:
     stays = ~old["listed"].to_numpy() if "listed" in old else np.ones(len(old), bool)
     stays |= (np.bincount(events["item"], minlength=len(old)) > 0) | (rows_in(listing, old) >= 0)
     check_item_count(stays.sum() + len(new))
-    firsts = events.groupby("item")["time"].min().reindex(rows_in(old, listing))
-    logger.info("%s items are listed, and %s of them have no event.", f"{len(listing):,}", f"{firsts.isna().sum():,}")
-    if "available_from" in listing:
-        launches = listing["available_from"].to_numpy()
-        if early := int(((firsts.to_numpy(float) < launches.astype(float)) & (launches != NO_LAUNCH)).sum()):
-            logger.warning(
-                "%s items have events before their available_from, and are no candidates until then.", f"{early:,}"
-            )
-    if len(new) == len(listing):
-        logger.warning("No listed item has an event. Are the ids written as in the log?")
-    if "text" not in listing:
-        logger.info("The items have no column named title, so they have no text. See %s.", option("text_columns"))
+    _describe(listing, tables)
 
     # Where the order is by id, an item's place does not depend on whether it has events yet.
     by_id = all(ids.is_monotonic_increasing for _, ids in old.groupby("domain")["item_id"])

@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -15,71 +15,118 @@ import pyarrow.compute as pc
 
 from recbole_cdsr.config.settings import MAX_WIDTH, ListOf
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.ingest.cells import NULLS, NUMBER, Cells, joined, mask
+from recbole_cdsr.ingest.availability import END, LAUNCH, read_times
+from recbole_cdsr.ingest.cells import NULLS, NUMBER, Cells, joined
 from recbole_cdsr.ingest.columns import COLUMN, Wanted, plain
 from recbole_cdsr.ingest.ids import folded, read_ids
 from recbole_cdsr.ingest.reading import LogOptions, Sources, each_source
-from recbole_cdsr.ingest.tables import read_table, table_name
-from recbole_cdsr.ingest.times import parse_times
+from recbole_cdsr.ingest.tables import NoContent, read_table, table_name
 
 NO_LAUNCH = np.iinfo(np.int64).max
 _FEW = 7  # so many items may really be called "None"
 
 
+class NoItems(CDSRError):
+    """An item file without rows."""
+
+
 class ItemOptions(LogOptions):
     text_columns: ListOf[str] | None = None
+    item_conflicts: Literal["refuse", "first", "last"] = "refuse"
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """`keys` has the `domain` ("" where none is named) and `item_id` of each row."""
+    """`keys` has the `domain` ("" where none is named) and `item_id` of each row. An item may have several rows."""
 
     keys: pd.DataFrame
     columns: dict[str, Cells]
     locate: Callable[[int], str]
 
-    def distinct(self, values: Mapping[str, np.ndarray | pd.Series]) -> np.ndarray:
-        """Whether each row is its item's first. The item's other rows must have the same `values`."""
-        codes = self.keys.groupby(["domain", "item_id"], sort=False).ngroup().to_numpy()
-        firsts = np.unique(codes, return_index=True)[1][codes]
-        later = np.flatnonzero(firsts != np.arange(len(codes)))
-        for name, column in values.items():
-            for index in np.nonzero(np.asarray(column.take(later, 0)) != np.asarray(column.take(firsts[later], 0)))[0]:
-                raise CDSRError(
-                    f"{self.locate(later[index])}: the item {self.keys['item_id'].iat[later[index]]!r} has another "
-                    f"{name.removeprefix(COLUMN)} in {self.locate(firsts[later[index]])}. Keep one of the rows."
-                )
-        return firsts == np.arange(len(codes))
+    @cached_property
+    def items(self) -> np.ndarray:
+        """Each row's item, numbered in order of first appearance."""
+        return self.keys.groupby(["domain", "item_id"], sort=False).ngroup().to_numpy()
+
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        return np.unique(self.items, return_index=True)[1]
+
+    def distinct_keys(self) -> pd.DataFrame:
+        return self.keys.take(self.first_rows).reset_index(drop=True)
+
+    def deciding_rows(self, name: str, values: Any, is_filled: np.ndarray, options: ItemOptions) -> np.ndarray:
+        """For each item, the row that gives its value in one column. An empty cell agrees with any other."""
+        deciding = self.first_rows.copy()
+        if len(deciding) == len(self.keys):
+            return deciding
+        filled = np.flatnonzero(is_filled)
+        if options.item_conflicts == "last":
+            filled = filled[::-1]
+        items, firsts = np.unique(self.items[filled], return_index=True)
+        deciding[items] = filled[firsts]
+        if options.item_conflicts != "refuse":
+            return deciding
+        others = deciding[self.items[filled]]
+        conflicts = np.nonzero(np.asarray(values.take(filled, 0)) != np.asarray(values.take(others, 0)))[0]
+        if len(conflicts):
+            row, other = filled[conflicts[0]], others[conflicts[0]]
+            raise CDSRError(
+                f"{self.locate(row)}: the item {self.keys['item_id'].iat[row]!r} has another "
+                f"{name.removeprefix(COLUMN)} in {self.locate(other)}. Keep one of the rows, or take each item's "
+                f"first value with {option('item_conflicts', 'first')}."
+            )
+        return deciding
 
 
-def _read_rows(sources: Sources, options: LogOptions, optional: list[str], stored: Container[str]) -> _Rows:
-    named = list(each_source(sources))
+def _identified(
+    table: dict[str, Cells], domain: str | None, options: LogOptions, stored: Container[str]
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The keys of one file's rows, and which rows have them. `domain` is the one that the file was given for."""
+    keys = pd.DataFrame(index=range(len(table["item"].values)))
+    for role in ("item", "domain"):
+        if role in table:
+            ids = read_ids(table[role], stored)
+            keys[role] = pd.array(ids.names, "str").take(ids.codes, allow_fill=True)
+    if "domain" in keys and keys["domain"].hasnans:  # an item's further rows may leave its domain out
+        domains = keys.groupby("item")["domain"]
+        keys["domain"] = keys["domain"].fillna(domains.transform("first").where(domains.transform("nunique") == 1))
+    is_whole = keys.notna().all(axis=1).to_numpy()
+    if not is_whole.all() and not options.drop_incomplete:
+        is_filled = np.any([_text(cells).to_numpy() != "" for cells in table.values()], axis=0)
+        cure = f"Fill it in, or leave such rows out with {option('drop_incomplete', True)}."
+        for role in keys:
+            table[role].refuse(keys[role].isna() & is_filled, f"is missing. {cure}")
+    if "domain" not in keys:
+        keys["domain"] = domain or ""
+    elif domain:
+        others = [name for name in keys["domain"].dropna().unique() if folded(name) != folded(domain)]
+        table["domain"].refuse(
+            keys["domain"].isin(others) & is_whole, f"is not '{domain}'. Give this file without a domain's name."
+        )
+    return keys.rename(columns={"item": "item_id"})[["domain", "item_id"]][is_whole], is_whole
+
+
+def _read_rows(
+    sources: Sources, options: LogOptions, optional: list[str], stored: Container[str], skip_empty: bool
+) -> _Rows:
     wanted = Wanted(["item"], ["domain", *optional], options, of_items=True, further=True)
     keys, tables = [], []
-    for domain, source in named:
-        table = read_table(source, wanted, options, Counter())
-        ids = {role: read_ids(table[role], stored) for role in ("item", "domain") if role in table}
-        whole = np.all([each.codes >= 0 for each in ids.values()], axis=0)
-        if not whole.all() and not options.drop_incomplete:
-            filled = np.any([_text(cells).to_numpy() != "" for cells in table.values()], axis=0)
-            for role, each in ids.items():
-                table[role].refuse(
-                    (each.codes < 0) & filled,
-                    f"is missing. Fill it in, or leave such rows out with {option('drop_incomplete', True)}.",
-                )
-        if not whole.any():
-            raise CDSRError(f"{table_name(source)} holds no items.")
-        table = {role: cells.keep(whole) for role, cells in table.items()}
-        names = {role: pd.array(each.names, "str").take(each.codes[whole]) for role, each in ids.items()}
-        if domain and "domain" in names:
-            other = np.array([folded(name) != folded(domain) for name in ids["domain"].names])[
-                ids["domain"].codes[whole]
-            ]
-            table["domain"].refuse(other, f"is not '{domain}'. Give this file without a domain's name.")
-        keys.append(pd.DataFrame({"domain": names.get("domain", domain or ""), "item_id": names["item"]}))
-        tables.append(table)
+    for domain, source in each_source(sources):
+        try:
+            table = read_table(source, wanted, options, Counter())
+        except NoContent:
+            if skip_empty:
+                continue
+            raise
+        own_keys, is_whole = _identified(table, domain, options, stored)
+        if is_whole.any():
+            keys.append(own_keys)
+            tables.append({role: cells.keep(is_whole) for role, cells in table.items()})
+        elif not skip_empty:
+            raise NoItems(f"{table_name(source)} holds no items.")
     if not tables:
-        raise CDSRError("No item file was given.")
+        raise NoItems("No item file was given.")
     starts = np.cumsum([0, *map(len, keys)])
 
     def locate(row: int) -> str:
@@ -123,43 +170,59 @@ def _text(cells: Cells) -> pd.Series:
     return text.mask(text == "\\N", "")
 
 
-def _joined_text(items: pd.DataFrame, options: ItemOptions) -> pd.Series | None:
+def text_sources(items: pd.DataFrame, names: Sequence[str] | None, options: ItemOptions) -> list[str]:
+    """The columns of `items` that a user calls `names`. Without names, that is the title if there is one."""
     found = {name.removeprefix(COLUMN): name for name in items if name.startswith(COLUMN)}
     loosely = {plain(name): "domain" for name in ["domain", *(options.domain_column or ())]}
     loosely |= {plain(name): "item_id" for name in ["item_id", *(options.item_column or ())]}
     loosely |= {plain(name): found[name] for name in reversed(found)}
-    if not options.text_columns and "title" not in loosely:
-        return None
-    parts = []
-    for name in options.text_columns or ["title"]:
-        if not (column := found.get(name) or loosely.get(plain(name))):
+    if not names:
+        return [loosely["title"]] if "title" in loosely else []
+    columns = []
+    for name in names:
+        column = found.get(name) or loosely.get(plain(name))
+        if column is None:
             raise unknown("text column", name, found)
-        text = items[column]
-        nulls = text[text.str.len() < 10].value_counts().loc[lambda counts: counts > _FEW].index
-        parts.append(text.mask(text.isin([word for word in nulls if word.lower() in NULLS]), ""))
-    text, *others = parts
-    for other in others:
-        text = (text + "\n" + other).str.strip("\n")
+        columns.append(column)
+    return columns
+
+
+def joined_text(items: pd.DataFrame, columns: Sequence[str]) -> pd.Series:
+    """The columns, one on a line, without a word such as NULL that fills many cells."""
+    text = pd.Series("", items.index, dtype="str")
+    for name in columns:
+        part = items[name]
+        counts = part[part.str.len() < 10].value_counts()
+        nulls = [word for word in counts.index[counts > _FEW] if word.lower() in NULLS]
+        text = (text + "\n" + part.mask(part.isin(nulls), "")).str.strip("\n")
     return text
 
 
-def read_items(sources: Sources, options: ItemOptions, stored: Container[str] = ()) -> pd.DataFrame:
+def with_text(listing: pd.DataFrame, options: ItemOptions) -> pd.DataFrame:
+    """The result of `read_items` with a column `text`, where it has columns of text."""
+    columns = text_sources(listing, options.text_columns, options)
+    if columns:
+        listing = listing.copy(deep=False)
+        listing.insert(2, "text", joined_text(listing, columns))
+    return listing
+
+
+def read_items(
+    sources: Sources, options: ItemOptions, stored: Container[str] = (), skip_empty: bool = False
+) -> pd.DataFrame:
     """One row for each item: `domain` (its name, or "" where none is given), `item_id`, `listed`, `column:NAME` for
-    each further column, and where the files have them `text` and `available_from`. `stored` is as in `as_id`.
+    each further column, and where the files have them `available_from` and `available_until`, as `read_times` gives.
+
+    `stored` is as in `as_id`. A file without rows raises NoItems; with `skip_empty`, only if all files are such.
     """
-    rows = _read_rows(sources, options, ["available_from"], stored)
-    values: dict[str, Any] = {name: _text(cells) for name, cells in rows.columns.items() if name != "available_from"}
-    if "available_from" in rows.columns:
-        launches = rows.columns["available_from"].scalars()
-        given = mask(launches.values.is_valid())
-        values["available_from"] = np.full(len(given), NO_LAUNCH)
-        values["available_from"][given] = parse_times(launches.keep(given), options)
-    items = rows.keys.assign(listed=True, **values)
-    if not (first := rows.distinct(values)).all():
-        items = items[first].reset_index(drop=True)
-    if (text := _joined_text(items, options)) is not None:
-        items.insert(2, "text", text)
-    return items
+    rows = _read_rows(sources, options, [LAUNCH, END], stored, skip_empty)
+    values = {name: _text(cells) for name, cells in rows.columns.items() if name.startswith(COLUMN)}
+    values |= {name: read_times(rows.columns[name], options) for name in (LAUNCH, END) if name in rows.columns}
+    settled = {}
+    for name, column in values.items():
+        is_filled = column != "" if name.startswith(COLUMN) else column.notna()
+        settled[name] = column.array.take(rows.deciding_rows(name, column, is_filled.to_numpy(), options))
+    return pd.concat([rows.distinct_keys().assign(listed=True), pd.DataFrame(settled)], axis=1)
 
 
 def _floats(values: Any) -> np.ndarray:
@@ -192,9 +255,11 @@ def _vector_column(cells: Cells, alone: bool) -> np.ndarray:
     return vectors
 
 
-def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] = ()) -> tuple[pd.DataFrame, np.ndarray]:
+def read_vectors(
+    sources: Sources, options: ItemOptions, stored: Container[str] = (), skip_empty: bool = False
+) -> tuple[pd.DataFrame, np.ndarray]:
     """The `domain` and `item_id` of each item, as in `read_items`, and its vector."""
-    rows = _read_rows(sources, options, [], stored)
+    rows = _read_rows(sources, options, [], stored, skip_empty)
     names = list(rows.columns)
     stems = pd.Series([re.sub(r"\d+$", "#", name) for name in names], names, dtype=object)
     if stems.nunique() == 1:  # v0, v1, v10, v2
@@ -211,5 +276,5 @@ def read_vectors(sources: Sources, options: LogOptions, stored: Container[str] =
             f"for up to {MAX_WIDTH:,} numbers in all."
         )
     vectors = np.hstack(columns) if len(columns) > 1 else columns[0]
-    first = rows.distinct({"vector": vectors})
-    return rows.keys[first].reset_index(drop=True), vectors if first.all() else vectors[first]
+    deciding = rows.deciding_rows("vector", vectors, np.ones(len(vectors), bool), options)
+    return rows.distinct_keys(), vectors if len(deciding) == len(vectors) else vectors[deciding]

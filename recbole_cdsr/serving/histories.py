@@ -10,8 +10,9 @@ import pandas as pd
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets.event_types import is_target, type_codes
-from recbole_cdsr.datasets.merging import check_clock, not_yet_stored
+from recbole_cdsr.datasets.new_events import not_yet_stored
 from recbole_cdsr.datasets.ordering import event_order
+from recbole_cdsr.datasets.plausibility import check_clock
 from recbole_cdsr.ingest.ids import IdIndex, domain_numbers
 from recbole_cdsr.ingest.item_lists import read_user_list
 from recbole_cdsr.ingest.reading import INCOMPLETE, Log, LogOptions, read_log

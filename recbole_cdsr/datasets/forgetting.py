@@ -1,0 +1,102 @@
+"""Removing people from a data set, so that a later export does not bring them back.
+
+The manifest keeps a salted hash of each id, with the time up to which its events are barred:
+
+    "forgotten": {"salt": "5f0c...", "groups": [{"until": 1706140800000000000, "hashes": "base64 of 8 bytes each"}]}
+"""
+
+import base64
+import hashlib
+import secrets
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.ingest.ids import IdIndex, Ids, as_id
+
+_NEVER = np.iinfo(np.int64).min
+_WEEK = pd.Timedelta(days=7).value
+
+
+def without_users(tables: Tables, names: np.ndarray, new: Mapping[str, Any]) -> tuple[Tables, dict[str, int]]:
+    """The data set without these users, and counts. `new` has the columns of the events that are about to join it."""
+    rows = IdIndex(tables.users.to_numpy(object)).find(names)
+    latest = np.append(_latest_of_each(tables.events["user"], tables.events["time"], len(tables.users)), _NEVER)[rows]
+    times = tables.events["time"].to_numpy()
+    if new:
+        new_rows = pd.Index(new["user"].names, dtype=object).get_indexer(names)
+        latest_new = _latest_of_each(new["user"].codes, new["time"], len(new["user"].names))
+        latest = np.maximum(latest, np.append(latest_new, _NEVER)[new_rows])
+        times = np.append(times, new["time"])
+    manifest = _with_cut_offs(tables.manifest, names, np.maximum(latest, _present(times)))
+
+    is_kept = np.ones(len(tables.users), bool)
+    is_kept[rows[rows >= 0]] = False
+    events = tables.events[is_kept[tables.events["user"]]].reset_index(drop=True)
+    events["user"] = (is_kept.cumsum() - 1)[events["user"]]
+    counts = {
+        "users forgotten": int((~is_kept).sum()),
+        "their events": len(tables.events) - len(events),
+        "ids to forget that the run did not have": int((rows < 0).sum()),
+    }
+    return replace(tables, users=tables.users[is_kept], events=events, manifest=manifest), counts
+
+
+def are_forgotten(manifest: Mapping[str, Any], users: Ids, times: np.ndarray) -> np.ndarray:
+    """Marks the events of forgotten users, up to their cut-offs. A person who returns later is a new user."""
+    if "forgotten" not in manifest:
+        return np.zeros(len(times), bool)
+    cut_offs = _cut_offs(manifest["forgotten"])
+    hashes = _hashes(users.names, manifest["forgotten"]["salt"])
+    return times <= cut_offs.reindex(hashes, fill_value=_NEVER).to_numpy()[users.codes]
+
+
+def _latest_of_each(users: Any, times: Any, count: int) -> np.ndarray:
+    latest = np.full(count, _NEVER)
+    np.maximum.at(latest, np.asarray(users), np.asarray(times))
+    return latest
+
+
+def _present(times: np.ndarray) -> int:
+    """The latest time but for a few stray ones far ahead, which would bar everyone's return for years."""
+    few = min(max(3, len(times) // 1000), len(times) // 2)
+    reached = int(np.partition(times, -few - 1)[-few - 1])
+    return int(times[times - _WEEK <= reached].max())
+
+
+def _hashes(names: Iterable[str], salt: str) -> np.ndarray:
+    key = bytes.fromhex(salt)
+    digests = []
+    for name in names:
+        with suppress(CDSRError):  # an earlier release may have stored 1001 as "1001.0"
+            name = as_id(name) or name
+        digests.append(hashlib.blake2b(name.encode(), digest_size=8, key=key).digest())
+    return np.frombuffer(b"".join(digests), "<i8")
+
+
+def _cut_offs(record: Mapping[str, Any]) -> pd.Series:
+    """By hash."""
+    groups = [
+        pd.Series(group["until"], np.frombuffer(base64.b64decode(group["hashes"]), "<i8"), np.int64)
+        for group in record["groups"]
+    ]
+    return pd.concat(groups) if groups else pd.Series(index=np.empty(0, np.int64), dtype=np.int64)
+
+
+def _with_cut_offs(manifest: dict[str, Any], names: np.ndarray, times: np.ndarray) -> dict[str, Any]:
+    if not len(names):
+        return manifest
+    record = manifest.get("forgotten") or {"salt": secrets.token_hex(16), "groups": []}
+    added = pd.Series(times, _hashes(names, record["salt"]))
+    cut_offs = pd.concat([_cut_offs(record), added]).groupby(level=0).max()
+    groups = [
+        {"until": int(until), "hashes": base64.b64encode(group.index.to_numpy("<i8").tobytes()).decode()}
+        for until, group in cut_offs.groupby(cut_offs.to_numpy())
+    ]
+    return manifest | {"forgotten": record | {"groups": groups}}
