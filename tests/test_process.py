@@ -109,6 +109,67 @@ def test_threads_give_the_same_weights_as_alone_and_logs_of_their_own():
         assert log.count("Epoch 1/3") == 1 and f"seed-{1 - seed}" not in log
 
 
+DRAWS_EVERYWHERE = """
+import random
+import numpy as np
+import torch
+from recbole_cdsr.config.properties import shipped
+from recbole_cdsr.model.recommenders.sasrec import SASRec
+
+torch.manual_seed(5)
+np.random.seed(5)
+
+
+class Drawing(SASRec):
+    @classmethod
+    def defaults(cls):
+        return shipped("model", "SASRec.yaml")
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        draws = [random.random(), np.random.normal(), torch.randperm(99)[0], torch.randint(99, ())]
+        draws += [torch.rand_like(torch.ones(())), torch.nn.functional.dropout(torch.arange(50.0)).sum()]
+        self.unstored = float(sum(draws))
+
+    def start_epoch(self, epoch, epochs):
+        self.noise = random.random() + np.random.random() + torch.rand(())
+
+    def calculate_loss(self, batch):
+        return super().calculate_loss(batch) * self.noise
+
+    def item_vectors(self, domain):
+        return super().item_vectors(domain) * self.unstored
+"""
+
+
+@pytest.mark.parametrize("model", ["SASRec", "SINE", "drawing.py"])
+def test_loading_neither_waits_for_a_training_thread_nor_disturbs_it(model, monkeypatch):
+    Path("drawing.py").write_text(DRAWS_EVERYWHERE)
+    on_time = {"eval_args.split": {"TS": [3, 4]}} if model == "SASRec" else {}
+    train(run_dir="stored", **TINY | {"model": model, "epochs": 1} | on_time)
+    own_file = model if model.endswith(".py") else None
+    expected_list = Recommender.load("stored", own_file).recommend()
+    expected_run = outcome(train(**TINY | {"model": "drawing.py"}))
+    # So that loading imports the model anew.
+    Path("again.py").write_text(DRAWS_EVERYWHERE + f"# {Path.cwd()}")
+    recbole_model.cache_clear()
+    start_epoch, lists = CDSRTrainer._start_epoch, []
+
+    def load():
+        return Recommender.load("stored", own_file and "again.py").recommend()
+
+    def load_meanwhile(trainer, epoch):
+        before = process_state()
+        lists.append(pool.submit(load).result(timeout=60))
+        assert process_state() == before
+        start_epoch(trainer, epoch)
+
+    monkeypatch.setattr(CDSRTrainer, "_start_epoch", load_meanwhile)
+    with ThreadPoolExecutor(1) as pool:
+        assert outcome(train(**TINY | {"model": "drawing.py"})) == expected_run
+    assert len(lists) == 3 and all(found.equals(expected_list) for found in lists)
+
+
 @pytest.mark.parametrize(
     "damage",
     [

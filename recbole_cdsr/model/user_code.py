@@ -6,12 +6,12 @@ import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from unittest.mock import patch
 
 import torch
 
+from recbole_cdsr.config.overrides import attribute_set
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.isolation import isolated
+from recbole_cdsr.model.isolation import isolated_at_once
 
 
 def describe_failure(error: BaseException, module_name: str) -> str:
@@ -31,9 +31,10 @@ def import_file(path: Path) -> ModuleType:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        search_path = [*sys.path, str(path.resolve().parent)]
         try:
             # A model's file may seed the generators or change torch's settings, as RecBole's own do.
-            with isolated(torch.device("cpu")), patch.object(sys, "path", [*sys.path, str(path.resolve().parent)]):
+            with isolated_at_once(torch.device("cpu")), attribute_set(sys, "path", search_path):
                 spec.loader.exec_module(module)
         except Exception as error:
             del sys.modules[name]

@@ -13,7 +13,7 @@ from recbole_cdsr.config.properties import RECBOLE, recbole_yaml
 from recbole_cdsr.config.settings import Count, ListOf, Natural, Settings, Share, Weight, Width
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import NegativeSampling
-from recbole_cdsr.model.isolation import isolated
+from recbole_cdsr.model.isolation import isolated_at_once
 from recbole_cdsr.model.recommenders.adapter.wrapper import DEFAULT_WIDTH, RecBoleModel, UserModel
 
 RECBOLE_MODELS = sorted(path.stem for path in (RECBOLE / "properties" / "model").glob("*.yaml"))
@@ -74,7 +74,7 @@ def recbole_model(recbole_name: str, name: str) -> type[RecBoleModel]:
         reason = f"it is not sequential. Of RecBole's other models, these run: {', '.join(_GENERAL_MODELS)}"
     if reason:
         raise CDSRError(f"RecBole's {recbole_name} cannot run here: {reason}.")
-    with isolated(torch.device("cpu")):  # the import changes torch's settings
+    with isolated_at_once(torch.device("cpu")):  # the import changes torch's settings
         wrapped = getattr(importlib.import_module(f"recbole.model.{package}.{recbole_name.lower()}"), recbole_name)
     defaults, widths = _defaults(recbole_name)
     fixed = {key: defaults.pop(key) for key in _NOT_SETTINGS if key in defaults}

@@ -18,7 +18,7 @@ from recbole_cdsr.data.examples import ExampleDataLoader, Negatives, example_bat
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.model.isolation import isolated
+from recbole_cdsr.model.isolation import isolated_at_once
 
 _EXAMPLES = 4
 
@@ -71,7 +71,7 @@ def observe(wrapped: type, config: LayeredConfig, dataset: CDSRDataset | None = 
     values = plain.final_config_dict
     plain.final_config_dict = _Recording(values, found.keys)
     try:
-        with isolated(values["device"]):
+        with isolated_at_once(values["device"]):
             construct_transform(plain)  # it leaves the names of its fields in the Config
             model = wrapped(plain, dataset).to(values["device"])
             found.negatives = _negatives_wanted(model, plain, dataset)
