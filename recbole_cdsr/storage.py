@@ -20,7 +20,7 @@ import pyarrow.parquet
 import yaml
 from filelock import FileLock, Timeout
 
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, printable
 
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
@@ -314,10 +314,21 @@ def refuse_overwriting(output: PathLike | None, inputs: Iterable[object]) -> Non
         raise CDSRError(f"{output} is an input, or a part of the run. Name another output.")
 
 
+def _csv_parts(frames: Iterable[pd.DataFrame]) -> Iterator[str]:
+    return (csv_text(frame, header=index == 0) for index, frame in enumerate(frames))
+
+
+def _print_csv(frames: Iterable[pd.DataFrame]) -> None:
+    """A terminal gets printable text. A pipe gets the ids as they are, past the command's PrintableStream."""
+    stream = getattr(sys.stdout, "rich_proxied_file", sys.stdout)
+    parts = _csv_parts(frames)
+    stream.writelines(map(printable, parts) if stream.isatty() else parts)
+
+
 def write_table(frames: Iterable[pd.DataFrame], output: PathLike | None) -> None:
     """Stream frames to a CSV or Parquet file that appears only when whole, or with None to standard output."""
     if output is None:
-        sys.stdout.writelines(csv_text(frame, header=index == 0) for index, frame in enumerate(frames))
+        _print_csv(frames)
         return
     path, frames = Path(output), iter(frames)
     if path.suffix.lower() not in (".csv", ".parquet"):
@@ -326,7 +337,7 @@ def write_table(frames: Iterable[pd.DataFrame], output: PathLike | None) -> None
     with replacing(path) as scratch:
         if path.suffix.lower() == ".csv":
             with scratch.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(csv_text(frame, header=index == 0) for index, frame in enumerate(frames))
+                file.writelines(_csv_parts(frames))
             return
         tables = (pa.Table.from_pandas(frame, preserve_index=False) for frame in frames)
         first = next(tables)

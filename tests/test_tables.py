@@ -66,7 +66,7 @@ def test_one_seed_gives_no_verdict_unless_no_seed_matters(study):
 def test_latex_groups_the_metrics_of_a_domain(study):
     text = latex(results_cells("title", results_table(study, ["MRR", "Hit@1"])))
     assert r"\multicolumn{2}{c}{a} & \multicolumn{2}{c}{empty}" in text and r"\label{tab:results-data-full}" in text
-    assert r"Model & MRR & Hit@1 & MRR & Hit@1 & Seeds" in text and text.count("{") == text.count("}")
+    assert r"\name{Model} & MRR & Hit@1 & MRR & Hit@1 & Seeds" in text and text.count("{") == text.count("}")
 
 
 def large_table(names, domains, metrics):
@@ -89,11 +89,13 @@ LARGE = [
     large_table(ODD, ODD, 4),
     large_table(PAPERS * 6, "a", 1),
     large_table(PAPERS, "a", 20),
+    large_table(PAPERS, "ab", 3),
+    large_table(ODD * 9, ["Electronics", "HOME&KITCHEN", "Grocery_and_Gourmet_Food", *"abcde"], 1),
 ]
 
 
 def test_latex_stacks_domains_and_loses_no_figure():
-    assert [latex(table).count("Model &") for table in LARGE] == [1, 6, 2, 3, 3]
+    assert [latex(table).count("{Model} &") for table in LARGE] == [1, 6, 2, 3, 3, 1, 4]
     for table in LARGE:
         text, figures = latex(table), [cell.value for row in table.rows for cell in row if cell.spread]
         assert sorted(re.findall(r"\\textbf{(.*?)}", text)) == sorted(figures)
@@ -101,8 +103,13 @@ def test_latex_stacks_domains_and_loses_no_figure():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
-def test_latex_fits_a_two_column_page_without_any_package():
-    page = r"\documentclass[twocolumn]{article}\begin{document}" + "".join(map(latex, LARGE)) + r"\end{document}"
+def test_latex_fits_a_two_column_page_without_any_package(study):
+    worth = {signal: dict.fromkeys([*ODD, "Electronics", "Home"], 0.1) for signal in ("trend", "neighbours")}
+    blended = {"protocol": study.protocol, "blend": {"metric": "NDCG@10", "worth": worth}}
+    study = replace(study, reconstructed=frozenset("m"), results={name: [blended] * 2 for name in study.ranks})
+    others = [transfer_cells("", transfer_table(study, "NDCG@10")), worth_cells("", worth_table(study))]
+    tables = "".join(latex(table) + r"\clearpage" for table in [*LARGE, *others])
+    page = r"\documentclass[twocolumn]{article}\begin{document}" + tables + r"\end{document}"
     Path("page.tex").write_text(page, encoding="utf-8")
     done = subprocess.run(["pdflatex", "-interaction=nonstopmode", "page.tex"], capture_output=True, text=True)
     assert done.returncode == 0 and "Overfull" not in done.stdout and "too large" not in done.stdout
@@ -230,7 +237,8 @@ def test_names_from_the_data_stay_text():
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "<b onclick" not in page + Path(run_dir, "curves.svg").read_text() + Path("out/results.md").read_text()
     assert "&lt;/script&gt;&lt;b onclick=x&gt;&amp;</th>" in page and "<script src" not in page.split("</head>")[1]
-    assert r"=\textbackslash{}input\{x\}\_50\%\textbar{}" in Path("out/results.tex").read_text()
+    tex = Path("out/results.tex").read_text().replace(r"\allowbreak{}", "")
+    assert r"=\textbackslash{}input\{x\}\_50\%\textbar{}" in tex
     assert "'" + names[1] in set(pd.read_csv("out/results.csv")["domain"])
 
 

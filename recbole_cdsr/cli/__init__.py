@@ -5,12 +5,13 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stdout
 
 import click
 
 from recbole_cdsr.cli.commands import program
-from recbole_cdsr.console import logging_to
-from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError
+from recbole_cdsr.console import PrintableStream, logging_to
+from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, printable
 from recbole_cdsr.training.failures import exhaustion
 
 
@@ -20,13 +21,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     outer = ON_COMMAND_LINE.set(True)
     try:
         words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-        with logging_to(logging.StreamHandler()), program.make_context(program.name, words) as context:
+        with (
+            logging_to(logging.StreamHandler()),
+            redirect_stdout(PrintableStream(sys.stdout)),
+            program.make_context(program.name, words) as context,
+        ):
             program.invoke(context)
         sys.stdout.flush()
     except click.exceptions.Exit as request:  # after --help or --version
         return request.exit_code
     except click.UsageError as error:
-        print(f"error: {error.format_message()} See --help.", file=sys.stderr)
+        print(printable(f"error: {error.format_message()} See --help."), file=sys.stderr)
         return error.exit_code
     except BrokenPipeError:  # such as `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -34,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if not (cause := exhaustion(error)) and not isinstance(error, CDSRError | OSError):
             raise
-        print(f"error: {cause or error}", file=sys.stderr)
+        print(printable(f"error: {cause or error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print(

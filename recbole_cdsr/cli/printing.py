@@ -1,12 +1,11 @@
 """What each command prints of its function's result."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 from rich.text import Text
 
-from recbole_cdsr.console import print_table
+from recbole_cdsr.console import print_table, shows_styles
 
 _LEVEL, _FEW_TARGETS = 0.01, 200
 
@@ -123,13 +122,11 @@ def sweep(outcome: dict[str, Any]) -> None:
 
 
 def comparison(outcome: dict[str, Any]) -> None:
-    from recbole_cdsr.experiments.report.tables import PLACES_NOTE  # too slow to import for --help
-
     for table in outcome["tables"]:
         styles = {1: "bold", 2: "underline"}
         rows = [[Text(cell.text, styles.get(cell.place, "")) for cell in row] for row in table.rows]
         print_table(table.title, ["\n".join(column).strip() for column in table.columns], rows, table.labels)
-        print(table.note if sys.stdout.isatty() else table.note.replace(f" {PLACES_NOTE}", ""))
+        print(table.note_with_places if shows_styles() else table.note)
     print(f"\nThe tables and report.html are in {outcome['run_dir']}")
 
 

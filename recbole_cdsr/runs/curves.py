@@ -4,6 +4,8 @@ import io
 import warnings
 from typing import Any
 
+from recbole_cdsr.errors import printable
+
 _STYLE: Any = {
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "curves",  # equal runs give equal files
@@ -29,6 +31,11 @@ def _series(history: list[dict[str, Any]], group: str) -> dict[str, dict[int, fl
     return series
 
 
+def _legend_entry(name: str) -> str:
+    name = printable(name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+
+
 def _draw(axes: Any, title: str, series: dict[str, dict[int, float]], result: dict[str, Any]) -> None:
     lines = [axes.plot(list(points), list(points.values()), marker=".")[0] for points in series.values()]
     axes.axvline(result["best_epoch"], color="grey", linestyle="--", linewidth=1, zorder=1)
@@ -38,7 +45,7 @@ def _draw(axes: Any, title: str, series: dict[str, dict[int, float]], result: di
     axes.locator_params("y", nbins=5)
     axes.ticklabel_format(useOffset=False)
     axes.grid(axis="y", alpha=0.3)
-    names = [name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…" for name in series]
+    names = [_legend_entry(name) for name in series]
     axes.legend(lines, names, loc="upper left", bbox_to_anchor=(0, -0.19), ncols=_LEGEND_COLUMNS, frameon=False)
 
 
@@ -56,7 +63,7 @@ def learning_curves(result: dict[str, Any], metric: str) -> str:
     with rc_context(_STYLE), warnings.catch_warnings(), io.StringIO() as picture:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the viewer's fonts draw the text
         figure = Figure((width, height))
-        title = f"{result['model']} on {result['dataset']}"
+        title = printable(f"{result['model']} on {result['dataset']}")
         figure.suptitle(title, x=frame["left"], y=1 - 0.1 / height, ha="left", weight="bold")
         all_axes = figure.subplots(1, len(panels), squeeze=False, gridspec_kw=frame)[0]
         for axes, (title, series) in zip(all_axes, panels.items(), strict=True):

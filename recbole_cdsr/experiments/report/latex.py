@@ -1,15 +1,17 @@
 """A table as LaTeX that fits a two-column paper's page and needs no package. Names from the data stay text.
 
-Domains that do not fit side by side are stacked, long names wrap, and a long table goes on in further floats.
-Lengths are counted in digits of Computer Modern, the widest of the usual fonts.
+Columns and rows are only counted here: domains that are too many to stand side by side are stacked, and a long table
+goes on in further floats. TeX does the measuring. It sets the figures, and wraps the names in the width that is left.
 """
 
+import math
 import re
+import textwrap
 from collections.abc import Iterator
-from itertools import chain, groupby, zip_longest
+from itertools import chain, groupby
 from typing import NamedTuple
 
-from recbole_cdsr.experiments.report.tables import Cell, Table
+from recbole_cdsr.experiments.report.tables import Cell, Table, one_line
 
 # Not pandas' escaping, which leaves characters that TeX misprints (<, |) or reads as arguments of a line break ([, *).
 _ESCAPES = str.maketrans(
@@ -21,11 +23,12 @@ _ESCAPES = str.maketrans(
         **{"λ": r"$\lambda$", "π": r"$\pi$", "×": r"$\times$"},
     }
 )
-# How many digits across, and lines down, each size puts on LaTeX's own two-column page. Publishers' pages are larger.
-_SIZES = {"small": (100, 37), "footnotesize": (109, 42), "scriptsize": (117, 51)}
-_PAGE_WIDTH = _SIZES["scriptsize"][0]
-_GAP, _SPREAD, _BOLD = 1.0, 5.3, 1.14
-_NAME_WIDTHS = (40, 27, 14)
+_PLACES = {1: r"\textbf{%s}", 2: r"\underline{%s}"}
+# TeX hyphenates words, but finds no place to break what is no word.
+_UNBREAKABLE = re.compile(r"([^\s_=-]{16,}|[^\sa-z_=-]{8,})")
+_HEADING_EM = 6  # about the width of a figure with its spread
+_HEADING_CHARACTERS = 10  # in a line of that width
+_SHORT_HEADING = 5  # so many characters never wrap
 
 # \cline's rules would run into each other, and \cmidrule needs booktabs.
 _GROUP_RULE = r"\kern\tabcolsep\hrulefill\kern\tabcolsep"
@@ -33,164 +36,182 @@ _FLOAT = r"""\begin{table*}
 \centering
 \caption{%(caption)s}
 \label{tab:%(label)s}
-\medskip\%(size)s\setlength{\tabcolsep}{%(padding).1fpt}\renewcommand{\arraystretch}{1.05}
+\medskip\%(size)s\setlength{\tabcolsep}{%(padding)dpt}\renewcommand{\arraystretch}{1.05}
 %% With booktabs the table gets proper rules. With graphicx it shrinks to a page that is narrower than usual.
 \providecommand{\toprule}{\hline}\providecommand{\midrule}{\hline}\providecommand{\bottomrule}{\hline}
 \providecommand{\resizebox}[3]{#3}
-\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%%
-\begin{tabular}{@{}%(columns)s@{}}
+\def\body{\begin{tabular}{@{}%(columns)s@{}}
 \toprule
 %(body)s
 \bottomrule
 \end{tabular}}
+%% Text wraps where it is too wide. The table is first measured without its names, which get what is left of the page.
+\def\wrap#1#2#3#4{\sbox0{#4}\ifdim\wd0>#3\parbox[#1]{#3}{#2\strut\hspace{0pt}#4\nobreak\hspace{0pt}\strut}\else#4\fi}
+\def\head#1#2{\wrap{b}{\centering}{#1}{#2}}
+\def\name#1{}\sbox0{\body}
+\edef\room{\the\dimexpr(468pt-\wd0)/%(labels)d\relax}
+\def\name#1{\wrap{t}{\raggedright}{\room}{#1}}
+\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\body}
 \end{table*}
 """
 
 Block = list[int]  # the columns that stand side by side, names included
 
 
-class Lines(NamedTuple):
+class _Size(NamedTuple):
+    """What a font size puts on LaTeX's own two-column page. Publishers' pages are larger."""
+
+    name: str
+    columns: int
+    padding: int  # in points, on each side of a column
+    page_lines: int
+    name_characters: int  # in a line, at the least
+
+
+_SIZES = (_Size("small", 6, 5, 37, 24), _Size("footnotesize", 7, 4, 42, 20), _Size("scriptsize", 9, 2, 51, 12))
+
+
+class _Lines(NamedTuple):
     text: str
     height: int
 
 
 def _escaped(text: str) -> str:
-    return " ".join(text.split()).translate(_ESCAPES)
+    return one_line(text).translate(_ESCAPES)
 
 
-def _text_width(text: str) -> float:
-    def width(character: str) -> float:
-        return 2 if character in "MWm@%" else 1.5 if character.isupper() or character in "w=+&#<>" else 1
-
-    return sum(0.7 if character in " .,:-()ijlft" else width(character) for character in text)
-
-
-def _lines(text: str, room: float) -> list[str]:
-    """Broken after spaces, hyphens and underscores, and within a word that is too long for a line."""
-    lines = [""]
-    for word in re.findall(r"[^\s_-]*[\s_-]*", text):
-        for piece in [word] if _text_width(word.strip()) <= room else word:
-            if lines[-1] and _text_width((lines[-1] + piece).strip()) > room:
-                lines.append("")
-            lines[-1] += piece
-    return [line.strip() for line in lines]
+def _breakable(name: str) -> str:
+    """Escaped, with places at which TeX may break a line. It prefers spaces."""
+    parts = []
+    for part in _UNBREAKABLE.split(one_line(name)):
+        if _UNBREAKABLE.fullmatch(part):
+            parts.append(r"\nolinebreak[3]".join(map(_escaped, part)))
+        else:
+            parts.append(part.translate(_ESCAPES))
+    return re.sub(r"(\\_|=)(?=.)", r"\1\\allowbreak{}", "".join(parts))
 
 
-def _stacked(lines: list[str], alignment: str, anchor: str) -> str:
-    text = r"\\".join(map(_escaped, lines))
-    return rf"\begin{{tabular}}[{anchor}]{{@{{}}{alignment}@{{}}}}{text}\end{{tabular}}" if len(lines) > 1 else text
+def _height(text: str, characters: int) -> int:
+    """The lines to allow for. What is no word may be all capitals, and so counts twice."""
+    doubled = _UNBREAKABLE.sub(r"\1\1", one_line(text))
+    return max(1, len(textwrap.wrap(doubled, characters)))
 
 
-def _figure(cell: Cell) -> str:
-    value = {1: r"\textbf{%s}", 2: r"\underline{%s}"}.get(cell.place, "%s") % _escaped(cell.value)
+def _name(cell: Cell, characters: int) -> _Lines:
+    return _Lines(rf"\name{{{_breakable(cell.value)}{_escaped(cell.mark)}}}", _height(cell.value, characters))
+
+
+def _heading(text: str, span: int = 1) -> _Lines:
+    if len(one_line(text)) <= _SHORT_HEADING:
+        return _Lines(_escaped(text), 1)
+    return _Lines(rf"\head{{{span * _HEADING_EM}em}}{{{_breakable(text)}}}", _height(text, span * _HEADING_CHARACTERS))
+
+
+def _figure(cell: Cell) -> _Lines:
+    value = _PLACES.get(cell.place, "%s") % _escaped(cell.value)
     if not cell.spread:
-        return value + _escaped(cell.mark)
-    return value + "$" + r"^\dagger" * bool(cell.mark) + rf"_{{\pm{cell.spread.removeprefix('0')}}}$"
+        return _Lines(value + _escaped(cell.mark), 1)
+    dagger = r"^\dagger" if cell.mark else ""
+    return _Lines(rf"{value}${dagger}_{{\pm{cell.spread.removeprefix('0')}}}$", 1)
 
 
-def _figure_width(cell: Cell) -> float:
-    return _text_width(cell.value) * (_BOLD if cell.place == 1 else 1) + (_SPREAD if cell.spread else len(cell.mark))
+def _side_by_side(cells: list[_Lines]) -> _Lines:
+    return _Lines(" & ".join(cell.text for cell in cells) + r"\\", max(cell.height for cell in cells))
+
+
+def _stacked(*parts: _Lines) -> _Lines:
+    return _Lines("\n".join(part.text for part in parts), sum(part.height for part in parts))
+
+
+def _in_even_parts(units: list[Block], most: int) -> list[Block]:
+    """The columns of the units, in as few parts of at most so many units as can be."""
+    size = math.ceil(len(units) / math.ceil(len(units) / most))
+    return [list(chain(*units[start : start + size])) for start in range(0, len(units), size)]
 
 
 class _Layout:
-    """A table whose names wrap at `name_width`."""
-
-    def __init__(self, table: Table, name_width: float) -> None:
-        self.table, self.name_width = table, name_width
-        self.widths = [self._column_width(column) for column in range(len(table.columns))]
+    def __init__(self, table: Table) -> None:
+        self.table = table
         self.blocks = self._blocks()
-        self.width = self._width(self.blocks)
-        self.size = next((size for size, (width, _) in _SIZES.items() if self.width <= width), "scriptsize")
-        self.page_width, self.page_lines = _SIZES[self.size]
-
-    def _name(self, cell: Cell) -> list[str]:
-        *lines, last = _lines(cell.value, self.name_width)
-        return [*lines, last + cell.mark]
-
-    def _column_width(self, column: int) -> float:
-        heading, cells = Cell(self.table.columns[column][1]), [row[column] for row in self.table.rows]
-        names, figures = ([heading, *cells], []) if column < self.table.labels else ([heading], cells)
-        lines = (line for name in names for line in self._name(name))
-        return _GAP + max([*map(_text_width, lines), *map(_figure_width, figures)])
-
-    def _width(self, blocks: list[Block]) -> float:
-        """Stacked blocks share the columns of one tabular."""
-        widths = ([self.widths[column] for column in block] for block in blocks)
-        return sum(map(max, zip_longest(*widths, fillvalue=0.0))) - _GAP
+        self.column_count = max(map(len, self.blocks))
+        self.size = next(size for size in _SIZES if self.column_count <= size.columns)
 
     def _blocks(self) -> list[Block]:
         """As few as fit the page, with whole groups where they can be. The extras are kept if all fits in one."""
-        table, every = self.table, list(range(len(self.widths)))
-        if self._width([every]) <= _PAGE_WIDTH:
+        table = self.table
+        every = list(range(len(table.columns)))
+        most = _SIZES[-1].columns - table.labels
+        if len(every) - table.labels <= most:
             return [every]
         names, figures = every[: table.labels], every[table.labels : len(every) - table.extras]
         groups = [list(own) for _, own in groupby(figures, lambda column: table.columns[column][0] or column)]
-        for units in (groups, [[column] for column in figures]):
-            for count in range(1, len(units) + 1):
-                size = -(-len(units) // count)
-                blocks = [[*names, *chain(*units[start : start + size])] for start in range(0, len(units), size)]
-                if self._width(blocks) <= _PAGE_WIDTH:
-                    return blocks
-        return blocks
+        if max(map(len, groups)) > most:
+            groups = [[column] for column in figures]
+        return [names + part for part in _in_even_parts(groups, most // max(map(len, groups)))]
 
-    def _groups(self, block: Block) -> Lines:
-        cells, rules, height = [], [], 0
+    def _groups(self, block: Block) -> _Lines:
+        cells, rules = [], []
         for group, own in groupby(block, lambda column: self.table.columns[column][0]):
-            widths = [self.widths[column] for column in own]
+            span = len(list(own))
+            rules.append(rf"\multispan{{{span}}}{_GROUP_RULE if group else ''}")
             if group:
-                lines = _lines(group, sum(widths) - _GAP)
-                cells.append(rf"\multicolumn{{{len(widths)}}}{{c}}{{{_stacked(lines, 'c', 'b')}}}")
-                height = max(height, len(lines))
+                text, height = _heading(group, span)
+                cells.append(_Lines(rf"\multicolumn{{{span}}}{{c}}{{{text}}}", height))
             else:
-                cells += [""] * len(widths)
-            rules.append(rf"\multispan{{{len(widths)}}}" + _GROUP_RULE * bool(group))
-        return Lines(f"{' & '.join(cells)}\\\\\n{' & '.join(rules)}\\cr\n" if height else "", height)
+                cells += [_Lines("", 0)] * span
+        return _stacked(_side_by_side(cells), _Lines(" & ".join(rules) + r"\cr", 0))
 
-    def _head(self, block: Block) -> Lines:
-        groups, names = self._groups(block), [self._name(Cell(self.table.columns[column][1])) for column in block]
-        text = groups.text + " & ".join(_stacked(lines, "l", "b") for lines in names) + "\\\\\n\\midrule"
-        return Lines(text, groups.height + max(map(len, names)) + 1)  # the rules take about a line
+    def _names(self, cells: list[Cell]) -> list[_Lines]:
+        return [_name(cell, self.size.name_characters // len(cells) + 1) for cell in cells]
 
-    def _row(self, row: list[Cell], block: Block) -> Lines:
-        names = [self._name(cell) for cell in row[: self.table.labels]]
+    def _head(self, block: Block) -> _Lines:
+        groups, headings = zip(*(self.table.columns[column] for column in block), strict=True)
+        names = self._names([Cell(heading) for heading in headings[: self.table.labels]])
+        row = _side_by_side([*names, *map(_heading, headings[self.table.labels :])])
+        head = _stacked(row, _Lines(r"\midrule", 1))  # the rules take about a line
+        return _stacked(self._groups(block), head) if any(groups) else head
+
+    def _row(self, row: list[Cell], block: Block) -> _Lines:
         figures = [_figure(row[column]) for column in block[self.table.labels :]]
-        text = " & ".join([*(_stacked(lines, "l", "t") for lines in names), *figures])
-        return Lines(text + "\\\\", max(map(len, names)))
+        return _side_by_side([*self._names(row[: self.table.labels]), *figures])
 
-    def _parts(self, block: Block) -> Iterator[Lines]:
+    def _parts(self, block: Block) -> Iterator[_Lines]:
         """The block in pieces of at most a page, each with the headings."""
         part = head = self._head(block)
-        for row in (self._row(row, block) for row in self.table.rows):
-            if part.height + row.height > self.page_lines and part is not head:
+        for cells in self.table.rows:
+            row = self._row(cells, block)
+            if part.height + row.height > self.size.page_lines and part is not head:
                 yield part
                 part = head
-            part = Lines(f"{part.text}\n{row.text}", part.height + row.height)
+            part = _stacked(part, row)
         yield part
 
     def pages(self) -> list[str]:
-        pages, room = list[list[str]](), 0
+        pages: list[list[str]] = []
+        room = 0
         for part in chain.from_iterable(map(self._parts, self.blocks)):
             if part.height > room:
                 pages.append([])
-                room = self.page_lines
+                room = self.size.page_lines
             pages[-1].append(part.text)
             room -= part.height
         return ["\n\\midrule\n".join(page) for page in pages]
 
 
 def latex(table: Table) -> str:
-    layouts = (_Layout(table, width) for width in _NAME_WIDTHS)
-    layout = min(layouts, key=lambda layout: (layout.width > _PAGE_WIDTH, len(layout.blocks)))
+    layout = _Layout(table)
     label = re.sub(r"[^A-Za-z0-9_.-]", lambda other: f"{ord(other[0]):x}", table.key)
-    count = max(map(len, layout.blocks))
     shared = {
-        "size": layout.size,
-        "padding": min(2 * (_GAP + max(layout.page_width - layout.width, 0) / count), 5),  # a digit is 4 pt or more
-        "columns": "l" * count,  # figures start at one place in a column, whatever marks follow them
+        "size": layout.size.name,
+        "padding": layout.size.padding,
+        "labels": table.labels,
+        "columns": "l" * layout.column_count,  # figures start at one place in a column, whatever marks follow them
     }
     floats = []
     for number, body in enumerate(layout.pages(), 1):
-        caption = f"{table.title}. {table.note}" if number == 1 else f"{table.title}, continued."
-        own = {"caption": _escaped(caption), "label": label + f"-{number}" * (number > 1), "body": body}
-        floats.append(_FLOAT % (shared | own))
+        if number == 1:
+            own = {"caption": _escaped(f"{table.title}. {table.note_with_places}"), "label": label}
+        else:
+            own = {"caption": _escaped(f"{table.title}, continued."), "label": f"{label}-{number}"}
+        floats.append(_FLOAT % (shared | own | {"body": body}))
     return "\n".join(floats)

@@ -2,16 +2,22 @@
 
 import re
 
-from recbole_cdsr.experiments.report.tables import Cell, Table
+from recbole_cdsr.experiments.report.tables import Cell, Table, one_line
+
+_PLACES = {1: "**{}**", 2: "<u>{}</u>"}
+
+
+def _escaped(text: str) -> str:
+    text = re.sub(r"([\\`*_\[\]|$~])", r"\\\1", one_line(text))
+    return text.replace("&", "&amp;").replace("<", "&lt;")
+
+
+def _cell(cell: Cell) -> str:
+    return _PLACES.get(cell.place, "{}").format(_escaped(cell.text))
 
 
 def markdown(table: Table) -> str:
-    def text(value: str) -> str:
-        return re.sub(r"([\\`*_\[\]|$~])", r"\\\1", value).replace("&", "&amp;").replace("<", "&lt;")
-
-    def cell(value: Cell) -> str:
-        return {1: "**{}**", 2: "<u>{}</u>"}.get(value.place, "{}").format(text(value.text))
-
     rule = ["---" if index < table.labels else "---:" for index in range(len(table.header))]
-    rows = [map(text, table.header), rule, *(map(cell, row) for row in table.rows)]
-    return "\n".join([f"### {text(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), "", table.note, ""])
+    rows = [map(_escaped, table.header), rule, *(map(_cell, row) for row in table.rows)]
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join([f"### {_escaped(table.title)}", "", *lines, "", table.note_with_places, ""])

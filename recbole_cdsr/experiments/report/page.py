@@ -13,11 +13,22 @@ from plotly.colors import qualitative
 from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
+from recbole_cdsr.errors import printable
 from recbole_cdsr.experiments.report.statistics import Study, periods_table
 from recbole_cdsr.experiments.report.tables import Table, name_cell
 
+
+def _shown(value: Any) -> Any:
+    """What the template marks as safe, such as Plotly's script, stays as it is."""
+    return value if hasattr(value, "__html__") else printable(str(value))
+
+
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    loader=jinja2.PackageLoader(__package__, "."),
+    autoescape=True,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
 _PANELS_PER_ROW = 2
 # A mean over fewer targets has a standard error of a fifth of a usual MRR, or more.
@@ -42,7 +53,7 @@ Draw = Callable[[str, str], Iterator[Any]]
 
 def _text(name: str) -> str:
     """Plotly reads a few HTML tags in its labels."""
-    return html.escape(name, quote=False)
+    return html.escape(printable(name), quote=False)
 
 
 def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any) -> str:
@@ -55,7 +66,7 @@ def _figure(study: Study, draw: Draw, x_title: str, y_title: str, **x_axis: Any)
         name = _text(name_cell(variant, study.caveats(variant)).text)
         for index, domain in enumerate(domains):
             for trace in draw(variant, domain):
-                trace.update(name=name, legendgroup=variant, showlegend=not in_legend, marker_color=colour)
+                trace.update(name=name, legendgroup=name, showlegend=not in_legend, marker_color=colour)
                 figure.add_trace(trace, index // _PANELS_PER_ROW + 1, index % _PANELS_PER_ROW + 1)
                 in_legend = True
     figure.update_xaxes(title_text=x_title, **x_axis).update_yaxes(title_text=y_title)

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from recbole_cdsr.errors import printable
 from recbole_cdsr.experiments.report.significance import SIGNIFICANCE
 
 KNOWS_TIME_MARK = "‡"
@@ -13,7 +14,7 @@ KNOWS_TIME_NOTE = f"{KNOWS_TIME_MARK} marks a model that knows the time of the r
 _RECONSTRUCTED_NOTE = "A reconstructed model was built from a description, without its authors' code or equations."
 _LEFT_OUT = "–"
 _LEFT_OUT_NOTE = "A row of dashes is a model that cannot run on this data set."
-PLACES_NOTE = "The best is bold and the runner-up underlined."
+_PLACES_NOTE = "The best is bold and the runner-up underlined."
 _DAGGER_NOTE = (
     f"† marks a difference from the best at p < {SIGNIFICANCE}, over the choice of users and of seeds, with Holm's "
     "correction."
@@ -53,10 +54,20 @@ class Table:
     rows: list[list[Cell]]
     labels: int = 1  # how many of the first columns hold names
     extras: int = 0  # how many of the last a printed page may do without
+    places_note: str = ""  # for the formats that can show bold and underlined text
+
+    @property
+    def note_with_places(self) -> str:
+        return f"{self.note} {self.places_note}".strip()
 
     @property
     def header(self) -> list[str]:
         return [f"{group} {name}".strip() for group, name in self.columns]
+
+
+def one_line(name: str) -> str:
+    """For formats in which a line break would end a row."""
+    return " ".join(printable(name).split())
 
 
 def _key(kind: str, frame: pd.DataFrame) -> str:
@@ -64,8 +75,8 @@ def _key(kind: str, frame: pd.DataFrame) -> str:
 
 
 def name_cell(variant: str, caveats: Mapping[str, Any]) -> Cell:
-    name = variant + " (reconstructed)" * bool(caveats["reconstructed"])
-    return Cell(name, mark=KNOWS_TIME_MARK * bool(caveats["knows_request_time"]))
+    name = f"{variant} (reconstructed)" if caveats["reconstructed"] else variant
+    return Cell(name, mark=KNOWS_TIME_MARK if caveats["knows_request_time"] else "")
 
 
 def _note(frame: pd.DataFrame, *sentences: str, tested: bool = True) -> str:
@@ -76,10 +87,18 @@ def _note(frame: pd.DataFrame, *sentences: str, tested: bool = True) -> str:
 
 def _results_note(results: pd.DataFrame, has_gaps: bool) -> str:
     fewest, most = results["seeds"].agg(["min", "max"])
-    seeds = f"{fewest} to " * int(fewest < most) + f"{most} seeds"
-    kind = f"as mean ± standard deviation over {seeds}" if most > 1 else "from one seed"
-    marks = [_DAGGER_NOTE] * bool(results["p_value"].notna().any()) + [_LEFT_OUT_NOTE] * has_gaps
-    return _note(results, f"Test metrics, {kind}.", PLACES_NOTE, *marks)
+    seeds = f"{fewest} to {most}" if fewest < most else most
+    kind = f"as mean ± standard deviation over {seeds} seeds" if most > 1 else "from one seed"
+    sentences = [f"Test metrics, {kind}."]
+    if results["p_value"].notna().any():
+        sentences.append(_DAGGER_NOTE)
+    if has_gaps:
+        sentences.append(_LEFT_OUT_NOTE)
+    return _note(results, *sentences)
+
+
+def _spread(row: Any) -> str:
+    return f"{row.std:.4f}" if row.seeds > 1 else ""
 
 
 def results_cells(title: str, results: pd.DataFrame, left_out: Iterable[Cell] = ()) -> Table:
@@ -88,20 +107,21 @@ def results_cells(title: str, results: pd.DataFrame, left_out: Iterable[Cell] = 
     for model, own in results.groupby("model", sort=False):
         cells = [name_cell(str(model), own.iloc[0])]
         for row in own.itertuples():
-            spread, mark = f"{row.std:.4f}" * (row.seeds > 1), "†" * (row.p_value < SIGNIFICANCE)
-            cells.append(Cell(f"{row.mean:.4f}", row.place, spread, mark) if row.targets else Cell("n/a"))
+            mark = "†" if row.p_value < SIGNIFICANCE else ""
+            cells.append(Cell(f"{row.mean:.4f}", row.place, _spread(row), mark) if row.targets else Cell("n/a"))
         rows.append([*cells, Cell(str(row.seeds)), Cell(f"{row.training_seconds:.0f}")])
     metrics = dict.fromkeys(zip(results["domain"], results["metric"], strict=True))
     columns = [("", "Model"), *metrics, ("", "Seeds"), ("", "Training (s)")]
     gaps = [[name, *[Cell(_LEFT_OUT)] * (len(columns) - 1)] for name in left_out]
-    return Table(_key("results", results), title, _results_note(results, bool(gaps)), columns, rows + gaps, extras=2)
+    note = _results_note(results, bool(gaps))
+    return Table(_key("results", results), title, note, columns, rows + gaps, extras=2, places_note=_PLACES_NOTE)
 
 
 def worth_cells(title: str, worth: pd.DataFrame) -> Table:
     """`worth` has a row for each blended variant, signal and domain."""
     rows, domains = [], list(worth["domain"].unique())
     for (model, signal), own in worth.groupby(["model", "signal"], sort=False):
-        figures = [Cell(f"{row.mean:+z.4f}", spread=f"{row.std:.4f}" * (row.seeds > 1)) for row in own.itertuples()]
+        figures = [Cell(f"{row.mean:+z.4f}", spread=_spread(row)) for row in own.itertuples()]
         rows.append([name_cell(str(model), own.iloc[0]), Cell(str(signal)), Cell(own["metric"].iloc[0]), *figures])
     columns = [("", name) for name in ("Model", "Signal", "Metric", *domains)]
     note = _note(worth, _WORTH_NOTE, tested=False)
