@@ -8,6 +8,7 @@ from recbole_style import Last
 
 from recbole_cdsr import CDSRError
 from recbole_cdsr.config import configurator
+from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.experiments.comparison.folder import ComparisonFolder
 from recbole_cdsr.experiments.comparison.plan import Experiment, planned_runs, read_files
 from recbole_cdsr.storage import read_json
@@ -104,3 +105,8 @@ def test_an_old_comparison_keeps_its_protocol_and_its_runs_settings(version):
             1,
         )
     assert read_json(Path("comparison/comparison.json"))["format_version"] == version
+
+
+@pytest.mark.parametrize("key", ["embedding_size", "temperature", "graph_weight", "weight_decay"])
+def test_the_quick_recipe_repeats_the_defaults_that_a_preset_would_replace(key):
+    assert shipped("recipe", "ABXIPlus-quick.yaml")[key] == shipped("model", "ABXIPlus.yaml")[key]
