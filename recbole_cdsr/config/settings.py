@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from recbole_cdsr.config.text_encoder import with_absolute_path
 from recbole_cdsr.errors import CDSRError, unknown
 
 MAX_HISTORY_LENGTH = 2048
@@ -164,7 +165,7 @@ class RunSettings(Settings):
     """Weigh the model's scores with what is known at the request's time: all signals, or those that are listed."""
     use_text: bool | Literal["auto"]
     """Give items' text to the model, and to any blend. `auto` does so where the data set has text."""
-    text_encoder: Annotated[str, Field(min_length=1)] | None
+    text_encoder: Annotated[str, Field(min_length=1), AfterValidator(with_absolute_path)] | None
     """`tfidf`, `vectors` (your own) or a sentence-transformers model. Unset: your vectors if any, or `tfidf`."""
     eval_args: EvalArgs
     exclude_seen: bool | dict[str, bool] | None

@@ -2,20 +2,26 @@
 
 import html
 import json
+import math
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import scipy.sparse
 
+from recbole_cdsr.config.text_encoder import OWN_VECTORS, TFIDF, with_absolute_path
+from recbole_cdsr.data.sentence_model import Device, SentenceModel
 from recbole_cdsr.data.sequences import offsets_of
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.errors import CDSRError
 
-WIDTH, TFIDF, OWN_VECTORS = 128, "tfidf", "vectors"
+WIDTH = 128
+# Another device's rounding moves a title's vector far less than this, and other weights far more.
+_CHECKED_TITLES, _LEAST_COSINE = 16, 0.995
 _SVD_WIDTH, _MOST_TERMS, _MOST_FITTED, _FEW_TEXTS, _ROWS_AT_ONCE = 192, 2**16, 100_000, 1000, 20_000
 _MOST_CHARACTERS, _MOST_ITEMS_OF_A_RARE_WORD = 2000, 250
 _SPARSE_PARTS = ("data", "indices", "indptr")
@@ -35,21 +41,6 @@ def _tfidf(**options: Any) -> Any:
 
     common = {"preprocessor": _cleaned, "token_pattern": _TOKEN, "ngram_range": (1, 2), "sublinear_tf": True}
     return TfidfVectorizer(dtype=np.float32, **common, **options)
-
-
-def _sentence_features(name: str, texts: list[str]) -> np.ndarray:
-    try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError:
-        raise CDSRError(
-            f"{option('text_encoder', name)} names a sentence model, which needs: pip install sentence-transformers. "
-            f"The built-in encoder is {TFIDF}."
-        ) from None
-    try:
-        model = SentenceTransformer(name)
-    except (OSError, ValueError) as error:
-        raise CDSRError(f"Cannot load the sentence model '{name}': {str(error).splitlines()[0]}") from None
-    return model.encode(texts, normalize_embeddings=True, show_progress_bar=False)
 
 
 def has_content(tables: Tables, encoder: str | None) -> np.ndarray:
@@ -75,7 +66,7 @@ class TextEncoder:
 
     def features(self, texts: list[str]) -> Any:
         if self.name != TFIDF:
-            return _sentence_features(self.name, texts)
+            return SentenceModel(self.name, "cpu").features(texts)
         tfidf = _tfidf(vocabulary=self.terms)
         tfidf.idf_ = self.idf
         return tfidf.transform(texts)
@@ -129,6 +120,10 @@ def _words(tables: Tables, trained: np.ndarray) -> tuple[Any, Any, scipy.sparse.
     )
 
 
+def _texts(tables: Tables, rows: np.ndarray) -> list[str]:
+    return tables.items["text"].take(rows).tolist()
+
+
 def _in_parts(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE)]
 
@@ -151,16 +146,21 @@ class ItemText:
     """By item id, TF-IDF's features of the terms that few items have."""
 
     @staticmethod
-    def fitted(tables: Tables, chosen: str | None, trained: np.ndarray) -> "ItemText":
-        """The encoder is fitted on the items marked `trained` alone, and gives vectors to all."""
+    def fitted(tables: Tables, chosen: str | None, trained: np.ndarray, device: Device = "cpu") -> "ItemText":
+        """The encoder is fitted on the items marked `trained` alone, and gives vectors to all.
+
+        A sentence model runs on `device`.
+        """
         name, rare_words = encoder_for(tables, chosen), None
         rows, fitted, _ = _fitted_rows(tables, name, trained)
         if name == TFIDF:
             tfidf, features, rare_words = _words(tables, trained)
             encoder = _tfidf_encoder(tfidf, features[fitted])
         else:
-            own = tables.vectors if name == OWN_VECTORS else None
-            features = _sentence_features(name, tables.items["text"].take(rows).tolist()) if own is None else own[rows]
+            if name == OWN_VECTORS and tables.vectors is not None:
+                features = tables.vectors[rows]
+            else:
+                features = SentenceModel(name, device).features(_texts(tables, rows))
             projection, offset = _whitening(features[fitted])
             encoder = TextEncoder(name, [], np.empty(0), projection.astype(np.float32), offset)
         vectors = np.zeros((len(tables.items) + 1, len(encoder.offset)), np.float32)
@@ -168,23 +168,52 @@ class ItemText:
             vectors[rows[part] + 1] = encoder.vectors(features[part])
         return ItemText(encoder, vectors, rare_words)
 
-    def extended(self, earlier: Tables, tables: Tables, new_ids: np.ndarray, trained: np.ndarray) -> "ItemText":
+    def extended(
+        self, earlier: Tables, tables: Tables, new_ids: np.ndarray, trained: np.ndarray, device: Device = "cpu"
+    ) -> "ItemText":
         """For a later catalogue, in which the item id i is `new_ids[i]`.
 
         A model's weights rest on the encoder, so that stays. Rare words are counted afresh, for new brands' sake.
         """
-        encoder, own = self.encoder, tables.vectors if self.encoder.name == OWN_VECTORS else None
-        vectors, changed = (
-            np.zeros((len(tables.items) + 1, self.vectors.shape[1]), np.float32),
-            has_content(tables, encoder.name).copy(),
-        )
-        if own is None:
-            same = np.flatnonzero(tables.items["text"].array.take(new_ids[1:] - 1) == earlier.items["text"].array) + 1
-            vectors[new_ids[same]], changed[new_ids[same] - 1] = self.vectors[same], False
-        for rows in _in_parts(np.flatnonzero(changed)):
-            features = encoder.features(tables.items["text"].take(rows).tolist()) if own is None else own[rows]
-            vectors[rows + 1] = encoder.vectors(features)
+        # Earlier releases stored a sentence model's folder as it was typed.
+        encoder = replace(self.encoder, name=with_absolute_path(self.encoder.name))
+        vectors = np.zeros((len(tables.items) + 1, self.vectors.shape[1]), np.float32)
+        to_encode = has_content(tables, encoder.name).copy()
+        if encoder.name != OWN_VECTORS:
+            later_texts = tables.items["text"].array.take(new_ids[1:] - 1)
+            unchanged = np.flatnonzero(later_texts == earlier.items["text"].array) + 1
+            vectors[new_ids[unchanged]] = self.vectors[unchanged]
+            to_encode[new_ids[unchanged] - 1] = False
+        if to_encode.any():
+            features_of = self._features_by_row(earlier, tables, device)
+            for rows in _in_parts(np.flatnonzero(to_encode)):
+                vectors[rows + 1] = encoder.vectors(features_of(rows))
         return ItemText(encoder, vectors, _words(tables, trained)[2] if encoder.name == TFIDF else None)
+
+    def _features_by_row(self, earlier: Tables, tables: Tables, device: Device) -> Callable[[np.ndarray], Any]:
+        if self.encoder.name == OWN_VECTORS and tables.vectors is not None:
+            return tables.vectors.__getitem__
+        if self.encoder.name == TFIDF:
+            return lambda rows: self.encoder.features(_texts(tables, rows))
+        model = SentenceModel(self.encoder.name, device)
+        if not self._was_encoded_by(model, earlier):
+            raise CDSRError(
+                f"The sentence model '{self.encoder.name}' is no longer the one that this run was trained with: it "
+                "gives stored titles other vectors. Put the earlier model back. Or refit the run, which encodes all "
+                "titles anew, and update the result."
+            )
+        return lambda rows: model.features(_texts(tables, rows))
+
+    def _was_encoded_by(self, model: SentenceModel, tables: Tables) -> bool:
+        """Whether a few titles from all over the catalogue get their stored vectors again."""
+        rows = np.flatnonzero(has_content(tables, self.encoder.name))
+        rows = rows[:: math.ceil(len(rows) / _CHECKED_TITLES)]
+        features = model.features(_texts(tables, rows))
+        if features.shape[1] != len(self.encoder.projection):
+            return False
+        stored = self.vectors[rows + 1]
+        cosines = (self.encoder.vectors(features) * stored).sum(1)
+        return bool((cosines[stored.any(1)] >= _LEAST_COSINE).all())
 
     def serialised(self) -> bytes:
         encoder, rare = self.encoder, self.rare_words

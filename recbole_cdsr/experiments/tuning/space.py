@@ -10,6 +10,7 @@ import numpy as np
 from ray import tune
 
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
+from recbole_cdsr.config.text_encoder import with_absolute_path
 from recbole_cdsr.errors import CDSRError, option, unknown
 
 MAX_TRIALS = 10_000
@@ -35,6 +36,8 @@ class Dimension:
         if not isinstance(values, list) or not values:
             raise CDSRError(f"The space must give {key} a list of values, or a range such as {{uniform: [0, 1]}}.")
         if kind == "choice":
+            if key == "text_encoder":  # a trial has another working folder
+                values = [with_absolute_path(value) if value and isinstance(value, str) else value for value in values]
             return Dimension(kind, [value for index, value in enumerate(values) if value not in values[:index]])
         try:
             low, high = (int(str(end)) if kind == "randint" else float(end) for end in values)
