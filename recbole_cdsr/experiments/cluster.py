@@ -1,6 +1,6 @@
 """What one trial takes of a Ray cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from recbole_cdsr.config.settings import Positive, Settings, Weight
@@ -15,9 +15,9 @@ class ClusterOptions(Settings):
 
 
 @contextmanager
-def ray_session(options: ClusterOptions, use_gpu: bool) -> Iterator[Resources]:
+def ray_session(options: ClusterOptions, use_gpu: bool, gpu_ids: Sequence[int] | None = None) -> Iterator[Resources]:
     """Be connected to Ray, and yield the resources of one trial."""
-    with connected(options.address):
+    with connected(options.address, gpu_ids):
         yield _resources(options, use_gpu)
 
 

@@ -12,7 +12,8 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.storage import staged_folder
-from recbole_cdsr.training.distributed.cluster import RETRIES, Job
+from recbole_cdsr.training.distributed.cluster import RETRIES, chosen_gpus, wants_gpu
+from recbole_cdsr.training.distributed.job import Job
 from recbole_cdsr.training.failures import worker_failure
 from recbole_cdsr.training.run import run
 
@@ -53,7 +54,7 @@ def train_all(
 ) -> None:
     """Train each run into its folder. One that fails does not stop the others."""
     failures = []
-    with ray_session(options, any(config["use_gpu"] for config in runs.values())) as resources:
+    with ray_session(options, any(map(wants_gpu, runs.values())), chosen_gpus(runs.values())) as resources:
         task = ray.remote(num_cpus=resources["CPU"], num_gpus=resources["GPU"], max_retries=RETRIES)(_train)
         shared, here = {name: ray.put(tables) for name, tables in data.items()}, ray.get_runtime_context().get_node_id()
         pending = {

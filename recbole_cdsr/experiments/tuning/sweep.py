@@ -22,7 +22,8 @@ from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.configuration import named_in
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.storage import PathLike, csv_text, exclusive, read_yaml, write_text, write_yaml
-from recbole_cdsr.training.distributed.cluster import Job
+from recbole_cdsr.training.distributed.cluster import chosen_gpus, wants_gpu
+from recbole_cdsr.training.distributed.job import Job
 from recbole_cdsr.training.run import checked_dataset, finish_from_weights, new_run_dir
 
 _DEFAULT_SAMPLES = 16
@@ -85,7 +86,7 @@ def tune(
             logger.info(
                 "Running %d of %d trials (%s search) in %s", count - len(folder.trials), count, search, folder.path
             )
-            with ray_session(options, config["use_gpu"]) as resources:
+            with ray_session(options, wants_gpu(config), chosen_gpus([config])) as resources:
                 run_trials(
                     Job.of(config, resources), data.tables, searched, folder, plan, grace, options.max_concurrent_trials
                 )
@@ -100,7 +101,8 @@ def tune(
         chosen = layered(kept, given, typed, winner["settings"])
         write_yaml(folder.path / "best.yaml", {"model": model_entry(reference), "dataset": name, **chosen})
         if not best.finished:
-            winning = LayeredConfig(model_class, name, layered(config.settings, winner["settings"]))
+            gpu = config.recbole_settings.model_dump(include={"gpu_id"}, exclude_unset=True)  # not among the settings
+            winning = LayeredConfig(model_class, name, layered(config.settings, gpu, winner["settings"]))
             finish_from_weights(winning, data.tables, best, folder.weights(winner, model_class), winner["history"])
             folder.weights_file(winner).unlink()
     return {"trials": trials, "best": winner["settings"], "result": best.result, "run_dir": str(folder.path)}

@@ -3,13 +3,11 @@
 import io
 import logging
 import math
-import os
 import tempfile
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import optuna
 from ray import tune
@@ -17,11 +15,13 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 from ray.util.queue import Queue
 
+from recbole_cdsr.config.overrides import attribute_set, environment_set
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.experiments.tuning.folder import SweepFolder, Trial
 from recbole_cdsr.experiments.tuning.space import Point, Space
 from recbole_cdsr.runs.weights import serialised
-from recbole_cdsr.training.distributed.cluster import RETRIES, Job, beside_the_driver, room_for
+from recbole_cdsr.training.distributed.cluster import RETRIES, beside_the_driver, room_for
+from recbole_cdsr.training.distributed.job import Job
 from recbole_cdsr.training.failures import missing_module, worker_failure
 from recbole_cdsr.training.run import checked_dataset, new_trainer
 from recbole_cdsr.training.trainer import EpochRecord
@@ -132,9 +132,9 @@ def run_trials(
     # However quiet it is told to be, Tune prints a banner about its scratch folder, and a lost worker's traceback.
     with (
         tempfile.TemporaryDirectory() as scratch,
-        patch.dict(os.environ, _TUNE_ENVIRONMENT),
+        environment_set(**_TUNE_ENVIRONMENT),
         redirect_stdout(io.StringIO()),
-        patch.object(logging.getLogger("ray.tune.execution.tune_controller"), "disabled", True),
+        attribute_set(logging.getLogger("ray.tune.execution.tune_controller"), "disabled", True),
     ):
         tune.Tuner(
             tune.with_resources(trainable, job.resources),

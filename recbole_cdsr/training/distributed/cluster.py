@@ -1,44 +1,43 @@
-"""Starting or joining Ray, and sending a run to its workers."""
+"""Starting or joining Ray, and what its nodes have room for."""
 
 import logging
 import os
-import pickle
 import secrets
 import site
-import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import ray
 import ray._private.ray_constants as ray_constants
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from recbole_cdsr.config.configurator import LayeredConfig, layered
-from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
-from recbole_cdsr.model.isolation import isolated
-from recbole_cdsr.model.registry import find_model, portable
+from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.config.overrides import attribute_set, environment_set
+from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.model.isolation import generators_restored
 
 Resources = dict[str, float]
 # How often a run is started again after its worker or node has died.
 RETRIES = 3
 _TOKEN = secrets.token_hex(32)
+_USERS_HOME = "RECBOLE_CDSR_USERS_HOME"
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
-    """Be connected to Ray. A Ray that the caller started is used as it is."""
+def connected(address: str | None, gpu_ids: Sequence[int] | None = None) -> Iterator[None]:
+    """Be connected to Ray. One that the caller started is used as it is. One that starts here gets only `gpu_ids`."""
     # Ray and Tune draw from the caller's generators.
-    with isolated(torch.device("cpu")), ExitStack() as stack:
+    with generators_restored(torch.device("cpu")), ExitStack() as stack:
         if not ray.is_initialized():
-            stack.enter_context(patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"))
+            stack.enter_context(environment_set(RAY_USAGE_STATS_ENABLED="0"))
+            # Under `uv run`, Ray would upload the whole working folder. It has read the variable for this on import.
+            stack.enter_context(attribute_set(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
             if address is None:
-                stack.enter_context(_local_ray())
+                stack.enter_context(_local_ray(gpu_ids))
             else:
                 _join(address)
             stack.callback(ray.shutdown)
@@ -46,23 +45,54 @@ def connected(address: str | None) -> Iterator[None]:
 
 
 @contextmanager
-def _local_ray() -> Iterator[None]:
+def _local_ray(gpu_ids: Sequence[int] | None) -> Iterator[None]:
     # Ray keeps the first token that a process sees, and would save a new one in each temporary home.
     token = os.environ.get("RAY_AUTH_TOKEN", _TOKEN)
     with (
         tempfile.TemporaryDirectory() as home,
         # In its cluster mode, Ray probes the route to a public address and listens on that interface.
-        patch.dict(os.environ, RAY_AUTH_TOKEN=token, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        environment_set(RAY_AUTH_TOKEN=token, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        attribute_set(ray_constants, "ENABLE_RAY_CLUSTER", False),
     ):
         # Without this file in its home, Ray asks the cloud providers' metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        # Workers still find the user's packages and caches, such as the list of fonts that is slow to make.
-        caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        kept = {"PYTHONUSERBASE": site.getuserbase(), "XDG_CACHE_HOME": caches}
-        with patch.dict(os.environ, kept, HOME=home, USERPROFILE=home):
+        with environment_set(**_environment_of_ray(home, gpu_ids)):
             ray.init(address="local", include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         yield
+
+
+def _environment_of_ray(home: str, gpu_ids: Sequence[int] | None) -> dict[str, str]:
+    variables = {
+        "HOME": home,
+        "USERPROFILE": home,
+        _USERS_HOME: os.path.expanduser("~"),
+        # A worker's imports come before its `return_home`, and need the user's packages and caches.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"),
+    }
+    if gpu_ids is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = dict(enumerate(visible.split(","))) if visible is not None else {gpu: str(gpu) for gpu in gpu_ids}
+        variables["CUDA_VISIBLE_DEVICES"] = ",".join(names[gpu] for gpu in gpu_ids if gpu in names)
+    return variables
+
+
+def return_home() -> None:
+    """On a worker of a local Ray: take the user's home again, where libraries such as wandb keep their login."""
+    if home := os.environ.get(_USERS_HOME):
+        os.environ.update(HOME=home, USERPROFILE=home)
+
+
+def wants_gpu(config: LayeredConfig) -> bool:
+    return bool(config["use_gpu"] and config["gpu_id"])
+
+
+def chosen_gpus(configs: Iterable[LayeredConfig]) -> list[int] | None:
+    """Those that the runs name in `gpu_id`, or None if one of them takes any."""
+    on_gpus = [config.recbole_settings for config in configs if wants_gpu(config)]
+    if not on_gpus or any("gpu_id" not in settings.model_fields_set for settings in on_gpus):
+        return None
+    return sorted({gpu for settings in on_gpus for gpu in settings.gpu_id})
 
 
 def _join(address: str) -> None:
@@ -84,7 +114,10 @@ def has_usable_gpu() -> bool:
 
         return torch.cuda.is_available()
 
-    return "GPU" in ray.cluster_resources() and ray.get(ray.remote(num_cpus=0, num_gpus=0.01)(usable).remote())
+    if "GPU" not in ray.cluster_resources():
+        return False
+    on_a_gpu = ray.remote(num_cpus=0, num_gpus=0.01)(usable)
+    return ray.get(on_a_gpu.remote())
 
 
 def live_nodes() -> list[Resources]:
@@ -97,51 +130,14 @@ def nodes_in_words() -> str:
 
 def room_for(resources: Resources) -> int:
     """How many such workers the nodes hold once they are idle."""
-    return sum(
-        min(int(node.get(kind, 0) / amount) for kind, amount in resources.items() if amount) for node in live_nodes()
-    )
+    needed = {kind: amount for kind, amount in resources.items() if amount}
+    room = 0
+    for node in live_nodes():
+        room += min(int(node.get(kind, 0) / amount) for kind, amount in needed.items())
+    return room
 
 
 def beside_the_driver() -> dict[str, Any]:
     """The options of an actor that must outlive any worker."""
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
     return {"num_cpus": 0, "scheduling_strategy": here}
-
-
-@dataclass(frozen=True)
-class Job:
-    """A run's complete settings in a form that a worker can use with no file of the driver's."""
-
-    model: bytes  # pickled here, so that a module that a worker lacks fails in `start` and not inside Ray
-    dataset: str
-    settings: dict[str, Any]
-    resources: Resources
-    on_command_line: bool
-
-    @staticmethod
-    def of(config: LayeredConfig, resources: Resources) -> "Job":
-        model = _pickled(portable(config.model_class))
-        return Job(model, config["dataset"], config.settings, resources, ON_COMMAND_LINE.get())
-
-    def start(self, changes: dict[str, Any]) -> LayeredConfig:
-        """On the worker: keep to its share of the machine, and build its config."""
-        torch.set_num_threads(max(1, int(self.resources["CPU"])))
-        ON_COMMAND_LINE.set(self.on_command_line)
-        placed = {"use_gpu": self.resources["GPU"] > 0, "show_progress": False}
-        return LayeredConfig(
-            find_model(pickle.loads(self.model)), self.dataset, layered(self.settings, changes, placed)
-        )
-
-
-def _pickled(model: str | type) -> bytes:
-    """A user's class goes with the code of its file."""
-    with ExitStack() as stack:
-        if isinstance(model, type) and model.__module__ not in ray.cloudpickle.list_registry_pickle_by_value():
-            ray.cloudpickle.register_pickle_by_value(module := sys.modules[model.__module__])
-            stack.callback(ray.cloudpickle.unregister_pickle_by_value, module)
-        try:
-            return ray.cloudpickle.dumps(model)
-        except (TypeError, pickle.PicklingError) as error:
-            raise CDSRError(
-                f"Your model's class cannot be sent to Ray's workers: {error}. Make that object in its __init__."
-            ) from None

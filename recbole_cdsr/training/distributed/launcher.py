@@ -43,12 +43,13 @@ class _Trainer(DataParallelTrainer):
 
 
 def _fit(work: ray.ObjectRef, count: int, resources: dict[str, float]) -> Setback | CDSRError | None:
-    os.environ.update(_ENVIRONMENT | dict(os.environ))
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
     scaling = ScalingConfig(num_workers=count, use_gpu=resources["GPU"] > 0, resources_per_worker=resources)
     # The caller starts again, since it has the checkpoint and may have to take fewer workers.
-    once = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
+    no_retries = FailureConfig(max_failures=0, controller_failure_limit=0, max_preemption_failures=0)
     with tempfile.TemporaryDirectory() as scratch:
-        options: Any = RunConfig(storage_path=scratch, failure_config=once)
+        options: Any = RunConfig(storage_path=scratch, failure_config=no_retries)
         try:
             _Trainer(lambda: ray.get(work)(), scaling_config=scaling, run_config=options).fit()
         except (WorkerGroupError, ControllerError) as error:
@@ -60,11 +61,16 @@ def _outcome_of(error: WorkerGroupError | ControllerError) -> Setback | CDSRErro
     causes = [*error.worker_failures.values()] if isinstance(error, WorkerGroupError) else [error.controller_failure]
     if missing := missing_module(str(error)):
         return CDSRError(missing)
-    setback = Setback(str(causes[0]).strip().partition("\n")[0], isinstance(causes[0], WorkerGroupStartupTimeoutError))
-    return next((cause for cause in causes if isinstance(cause, CDSRError)), setback)
+    for cause in causes:
+        if isinstance(cause, CDSRError):
+            return cause
+    first_line = str(causes[0]).strip().partition("\n")[0]
+    return Setback(first_line, found_no_room=isinstance(causes[0], WorkerGroupStartupTimeoutError))
 
 
 class Launcher:
+    """The first worker posts each epoch, and the caller takes it. After `dismiss`, the workers end."""
+
     def __init__(self) -> None:
         self._posts: asyncio.Queue[Any] = asyncio.Queue(maxsize=1)  # so that checkpoints cannot pile up
         self._dismissal = asyncio.Event()

@@ -27,10 +27,15 @@ _FEWEST_ROWS = 2
 
 
 def dealt(lengths: np.ndarray, members: int) -> list[np.ndarray]:
-    """The rows of each share. Dealt to and fro by length, shares are alike in rows, in tokens and so in time."""
+    """The rows of each share. Dealt to and fro by length, shares are alike in rows, in tokens and so in time.
+
+    With two members, rows of the lengths 9, 7, 6, 4 and 3 go to the members 0, 1, 1, 0 and 0.
+    """
     count = max(1, min(members, len(lengths) // _FEWEST_ROWS))
-    turns = np.argsort(np.argsort(-lengths, kind="stable")) % (2 * count)
-    owners = np.minimum(turns, 2 * count - 1 - turns)
+    longest_first = np.argsort(-lengths, kind="stable")
+    there_and_back = [*range(count), *reversed(range(count))]
+    owners = np.empty(len(lengths), dtype=int)
+    owners[longest_first] = np.resize(there_and_back, len(lengths))
     return [np.flatnonzero(owners == owner) for owner in range(count)]
 
 
@@ -38,7 +43,7 @@ def dealt(lengths: np.ndarray, members: int) -> list[np.ndarray]:
 class Share:
     batch: Any
     divisor: float
-    counts: bool
+    is_own: bool
     """A member that gets no rows repeats another's for nothing, and so keeps in step with its item tables."""
 
     def to(self, device: torch.device) -> "Share":
@@ -46,17 +51,21 @@ class Share:
 
 
 class SharedGradients(Gradients):
-    team: Team
+    def __init__(self, team: Team, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.team = team
 
     def add(self, batch: Share, with_items: bool) -> dict[str, float]:
         """The terms are this member's part of the batch's. They are weighed now, since items' gradients pile up."""
-        own = batch.divisor * batch.counts
-        self.team.add_up([whole := torch.tensor(own, dtype=torch.float64)])
-        self._of_a_sum, self._of_a_mean = float(batch.counts), own / (whole.item() or 1)
+        own_divisor = batch.divisor if batch.is_own else 0.0
+        whole_divisor = torch.tensor(own_divisor, dtype=torch.float64)
+        self.team.add_up([whole_divisor])
+        self._weight_of_means = own_divisor / (whole_divisor.item() or 1)
+        self._weight_of_sums = 1.0 if batch.is_own else 0.0
         return super().add(batch.batch, with_items)
 
     def weighed(self, terms: dict[str, Tensor]) -> dict[str, Tensor]:
-        return scaled_terms(terms, self.model.summed_terms, self._of_a_mean, self._of_a_sum)
+        return scaled_terms(terms, self.model.summed_terms, self._weight_of_means, self._weight_of_sums)
 
     @contextmanager
     def spent(self, with_items: bool) -> Iterator[None]:
@@ -69,13 +78,15 @@ class SharedGradients(Gradients):
         gradients = [parameter.grad for parameter in parameters]
         if any(gradient is not None and gradient.is_sparse for gradient in gradients):
             raise CDSRError(f"{self.model.name} has sparse gradients. With {option('workers')}, leave out sparse=True.")
-        self.team.add_up([holders := torch.tensor([gradient is not None for gradient in gradients], dtype=torch.int32)])
-        due = []
-        for parameter, gradient, is_due in zip(parameters, gradients, holders.tolist(), strict=True):
-            if is_due:
-                parameter.grad = torch.zeros_like(parameter) if gradient is None else gradient
-                due.append(parameter.grad)
-        self.team.add_up(due)
+        holders = torch.tensor([gradient is not None for gradient in gradients], dtype=torch.int32)
+        self.team.add_up([holders])
+        exchanged = []
+        for parameter, holder_count in zip(parameters, holders.tolist(), strict=True):
+            if holder_count:
+                if parameter.grad is None:
+                    parameter.grad = torch.zeros_like(parameter)
+                exchanged.append(parameter.grad)
+        self.team.add_up(exchanged)
 
 
 class MemberTrainer(CDSRTrainer):
@@ -84,11 +95,11 @@ class MemberTrainer(CDSRTrainer):
     def __init__(self, config: LayeredConfig, model: Any, team: Team) -> None:
         super().__init__(config, model)
         self.team = team
-        self._agree()
+        self._take_first_members_weights()
 
-    def _agree(self) -> None:
+    def _take_first_members_weights(self) -> None:
         """For what gradients do not move, such as running means, and for starting weights that ignore the seed."""
-        self.team.take_the_firsts([*self.model.state_dict().values(), *self.average.values])
+        self.team.copy_from_first([*self.model.state_dict().values(), *self.average.values])
 
     def share_out(self, loader: Any) -> None:
         """Have the loader make only this member's share of each batch."""
@@ -96,17 +107,18 @@ class MemberTrainer(CDSRTrainer):
 
         def own_share(indices: list[int]) -> Share:
             rows = np.array(indices)
-            is_packed = isinstance(loader, TrainDataLoader)
-            shares = dealt(loader.ends[rows] - loader.starts[rows] if is_packed else np.ones(len(rows)), self.team.size)
-            batch = collate(rows[shares[self.team.rank % len(shares)]].tolist())
-            return Share(batch, self.model.loss_divisor(batch), self.team.rank < len(shares))
+            lengths = np.ones(len(rows))
+            if isinstance(loader, TrainDataLoader):
+                lengths = loader.ends[rows] - loader.starts[rows]
+            shares = dealt(lengths, self.team.size)
+            own_rows = rows[shares[self.team.rank % len(shares)]]
+            batch = collate(own_rows.tolist())
+            return Share(batch, self.model.loss_divisor(batch), is_own=self.team.rank < len(shares))
 
         loader.collate_fn = own_share
 
     def _gradients(self, loss_func: Callable[[Any], Any] | None) -> Gradients:
-        gradients = SharedGradients(self.model, self.settings, self.device, loss_func)
-        gradients.team = self.team
-        return gradients
+        return SharedGradients(self.team, self.model, self.settings, self.device, loss_func)
 
     def _start_epoch(self, epoch_idx: int) -> None:
         """The order of the batches is drawn alike. Dropout and negatives are each member's own."""
@@ -116,10 +128,11 @@ class MemberTrainer(CDSRTrainer):
 
     def _train_epoch(self, *arguments: Any, **keywords: Any) -> dict[str, float]:
         self.team.bytes, self.team.seconds = 0, 0.0
+        own_losses = super()._train_epoch(*arguments, **keywords)
         totals: Counter[str] = Counter()
-        for own in self.team.gathered(super()._train_epoch(*arguments, **keywords)):
-            totals.update(own)
-        self._agree()
+        for losses in self.team.gathered(own_losses):
+            totals.update(losses)
+        self._take_first_members_weights()
         self._exchanges = {"exchanged_bytes": self.team.bytes, "exchange_seconds": self.team.seconds}
         return dict(totals)
 
@@ -130,13 +143,21 @@ class MemberTrainer(CDSRTrainer):
 
     def _evaluation(self, eval_data: HeldOutDataLoader, show_progress: bool, blended: bool = True) -> Evaluation:
         """Of `valid_metric` alone. One that is no mean over targets is left to the first member."""
-        team, metric = self.team, self.settings.valid_metric.lower()
-        count = team.size if metric_of_ranks(self.config).lower() == metric else 1
-        targets = eval_data.targets.take(np.flatnonzero(np.arange(len(eval_data.targets)) % count == team.rank))
+        metric = self.settings.valid_metric.lower()
+        is_a_mean = metric_of_ranks(self.config).lower() == metric
+        owners = np.arange(len(eval_data.targets)) % (self.team.size if is_a_mean else 1)
+        targets = eval_data.targets.take(np.flatnonzero(owners == self.team.rank))
         found = evaluate_targets(Scorer(self.config, eval_data.dataset, self.model, blended=blended), targets)
-        parts, metrics = team.gathered(found.metrics), {}
+        of_members = self.team.gathered(found.metrics)
+        metrics = {}
         for domain in found.metrics:
-            known = [(own[metric], own["targets"]) for part in parts if (own := part[domain])[metric] is not None]
-            total = sum(size for _, size in known)
-            metrics[domain] = {metric: sum(value * (size / total) for value, size in known) if known else None}
+            metrics[domain] = {metric: _mean_over_targets([member[domain] for member in of_members], metric)}
         return replace(found, metrics=metrics, pooled={})
+
+
+def _mean_over_targets(of_members: list[dict[str, Any]], metric: str) -> float | None:
+    scored = [member for member in of_members if member[metric] is not None]
+    if not scored:
+        return None
+    total = sum(member["targets"] for member in scored)
+    return sum(member[metric] * (member["targets"] / total) for member in scored)

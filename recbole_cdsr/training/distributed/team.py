@@ -19,7 +19,7 @@ from torch import Tensor
 from recbole_cdsr.errors import CDSRError
 
 # Each message waits for the network, so small tensors go as one. A large one goes as it is, with no copy.
-_GOES_ALONE = 2**18
+_LARGE_TENSOR = 2**18
 _TIME_TO_MEET = timedelta(minutes=2)
 
 
@@ -28,18 +28,37 @@ class LostWorker(Exception):
 
 
 @contextmanager
-def _as_a_loss(preface: str = "") -> Iterator[None]:
+def _as_lost_worker(preface: str = "") -> Iterator[None]:
+    """Torch reports a broken connection as a RuntimeError."""
     try:
         yield
     except RuntimeError as error:
         raise LostWorker(f"{preface}{error}") from None
 
 
+def _bundles(tensors: Iterable[Tensor]) -> list[list[Tensor]]:
+    """What goes as one message: each large tensor, and all the small ones of one type and device."""
+    large = []
+    small = defaultdict(list)
+    for tensor in tensors:
+        if tensor.numel() >= _LARGE_TENSOR:
+            large.append([tensor])
+        else:
+            small[tensor.dtype, tensor.device].append(tensor)
+    return [*large, *small.values()]
+
+
+def _wait_for_gpus(tensors: Iterable[Tensor]) -> None:
+    for device in {tensor.device for tensor in tensors if tensor.is_cuda}:
+        torch.cuda.synchronize(device)
+
+
 class Team:
     """All members call the same methods in the same order, with tensors of the same shapes."""
 
     def __init__(self, group: Any) -> None:
-        self.group, self.rank, self.size = group, group.rank(), group.size()
+        self.group = group
+        self.rank, self.size = group.rank(), group.size()
         self.bytes, self.seconds = 0, 0.0
         """Of all exchanges so far. The time includes waiting for the others."""
 
@@ -47,13 +66,15 @@ class Team:
         """Each becomes the sum of all members'."""
         self._exchange(tensors, lambda message: self.group.allreduce([message]))
 
-    def take_the_firsts(self, tensors: Iterable[Tensor]) -> None:
+    def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
         """Each becomes that of the first member."""
         self._exchange(tensors, lambda message: self.group.broadcast([message]))
 
     def gathered(self, value: Any) -> list[Any]:
         """Each member's value, sent as JSON. Torch's own way would unpickle what comes from a socket."""
-        own, sizes = json.dumps(value).encode(), torch.zeros(self.size, dtype=torch.int64)
+        own = json.dumps(value).encode()
+        # Each member fills its own place and leaves zeros in the others, so the sum holds everyone's.
+        sizes = torch.zeros(self.size, dtype=torch.int64)
         sizes[self.rank] = len(own)
         self.add_up([sizes])
         texts = [torch.zeros(size, dtype=torch.uint8) for size in sizes.tolist()]
@@ -63,16 +84,19 @@ class Team:
 
     @torch.no_grad()
     def _exchange(self, tensors: Iterable[Tensor], send: Callable[[Tensor], Any]) -> None:
-        started, bundles = time.perf_counter(), defaultdict(list)
-        for place, tensor in enumerate(tensors):
-            bundles[place if tensor.numel() >= _GOES_ALONE else (tensor.dtype, tensor.device)].append(tensor)
-        for bundle in bundles.values():
-            as_it_is = len(bundle) == 1 and bundle[0].is_contiguous()
-            message = bundle[0].view(-1) if as_it_is else torch.cat([tensor.flatten() for tensor in bundle])
-            with _as_a_loss():
+        tensors = list(tensors)
+        # A GPU works behind the host's back, and NCCL's `wait` does not block. The clock must hold the exchange alone.
+        _wait_for_gpus(tensors)
+        started = time.perf_counter()
+        for bundle in _bundles(tensors):
+            in_place = len(bundle) == 1 and bundle[0].is_contiguous()
+            message = bundle[0].view(-1) if in_place else torch.cat([tensor.flatten() for tensor in bundle])
+            with _as_lost_worker():
                 send(message).wait()
-            if not as_it_is:
-                for tensor, part in zip(bundle, message.split([tensor.numel() for tensor in bundle]), strict=True):
+                _wait_for_gpus([message])
+            if not in_place:
+                parts = message.split([tensor.numel() for tensor in bundle])
+                for tensor, part in zip(bundle, parts, strict=True):
                     tensor.copy_(part.view(tensor.shape))
             self.bytes += message.nbytes
         self.seconds += time.perf_counter() - started
@@ -80,9 +104,9 @@ class Team:
 
 def interface_of(address: str) -> str:
     """The name of the network interface that has the address."""
-    is_loopback = ipaddress.ip_address(address).is_loopback
+    wanted = "127.0.0.1" if ipaddress.ip_address(address).is_loopback else address
     for name, entries in psutil.net_if_addrs().items():
-        if any(entry.address == ("127.0.0.1" if is_loopback else address) for entry in entries):
+        if any(entry.address == wanted for entry in entries):
             return name
     raise CDSRError(f"No network interface of a worker's node has its address in Ray, {address}.")
 
@@ -92,9 +116,10 @@ def meeting_by_network(rank: int, size: int, address: str, from_first: Callable[
     place = descriptor = None
     if rank == 0:
         listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-        place, descriptor = listener.getsockname()[:2], listener.detach()
+        place = listener.getsockname()[:2]
+        descriptor = listener.detach()
     host, port = from_first(place)
-    with _as_a_loss(f"The workers cannot meet at {host}: "):
+    with _as_lost_worker(f"The workers cannot meet at {host}: "):
         return dist.TCPStore(host, port, size, rank == 0, _TIME_TO_MEET, master_listen_fd=descriptor)
 
 
@@ -103,6 +128,6 @@ def joined(store: dist.Store, rank: int, size: int, address: str, on_gpu: bool) 
     for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
         if ipaddress.ip_address(address).is_loopback or variable not in os.environ:
             os.environ[variable] = interface_of(address)
-    with _as_a_loss("The workers cannot reach each other: "):
+    with _as_lost_worker("The workers cannot reach each other: "):
         dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo", store=store, rank=rank, world_size=size)
     return Team(dist.group.WORLD)

@@ -2,38 +2,27 @@
 
 import logging
 import os
-import tempfile
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import ray
-import ray.train
 import torch
-from ray.train.collective import broadcast_from_rank_zero
-from torch.distributed import FileStore, Store
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, Positive, Settings, validated
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.text import ItemText
-from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
-from recbole_cdsr.model.isolation import new_model
 from recbole_cdsr.storage import replacing
 from recbole_cdsr.training.checkpoint import load_checkpoint
 from recbole_cdsr.training.distributed import cluster
+from recbole_cdsr.training.distributed.job import Job
 from recbole_cdsr.training.distributed.launcher import Launcher, Setback
-from recbole_cdsr.training.distributed.shares import MemberTrainer
-from recbole_cdsr.training.distributed.team import LostWorker, Team, joined, meeting_by_network
+from recbole_cdsr.training.distributed.member import MemberWork
 from recbole_cdsr.training.failures import worker_failure
-from recbole_cdsr.training.memory import refuse_unless_it_fits
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord
 
 _SECONDS_TO_LEAVE = 10
@@ -53,42 +42,71 @@ def trainer_on_workers(config: LayeredConfig, given: Mapping[str, Any]) -> Itera
     options = validated(WorkerOptions, given)
     if not config.model_class.needs_training:
         raise CDSRError(f"{config['model']} has no weights to train. Leave out {option(min(given))}.")
-    # A cluster may serve others too.
-    is_ours = options.address is None and not ray.is_initialized()
-    cpus = options.cpus_per_worker or (max(1, torch.get_num_threads() // options.workers) if is_ours else 1)
-    if cpus > 1 and cpus % 1:
+    if options.cpus_per_worker and options.cpus_per_worker > 1 and options.cpus_per_worker % 1:
         raise CDSRError("Above 1, cpus_per_worker must be a whole number.")
-    with cluster.connected(options.address):
-        resources = {"CPU": cpus, "GPU": float(config["use_gpu"] and cluster.has_usable_gpu())}
-        if (room := cluster.room_for(resources)) < options.workers:
-            on_cpus = f", or give {option('use_gpu', False)}" if resources["GPU"] else ""
-            raise CDSRError(
-                f"There is no room for {_in_words(options.workers, resources)}, only for {room}. The nodes have: "
-                f"{cluster.nodes_in_words()}. Lower {option('workers')} or {option('cpus_per_worker')}{on_cpus}."
-            )
-        job = cluster.Job.of(config, resources)
+    starts_ray = options.address is None and not ray.is_initialized()
+    gpu_ids = cluster.chosen_gpus([config])
+    with cluster.connected(options.address, gpu_ids):
+        # A cluster may serve others too.
+        cpus = options.cpus_per_worker or (_share_of_this_machine(options.workers) if starts_ray else 1)
+        resources = {"CPU": cpus, "GPU": float(cluster.wants_gpu(config) and cluster.has_usable_gpu())}
+        _check_room(options.workers, resources, names_gpus=starts_ray and gpu_ids is not None)
+        job = Job.of(config, resources)
         launcher = ray.remote(Launcher).options(**cluster.beside_the_driver()).remote()
         yield partial(_CallerTrainer, job=job, count=options.workers, launcher=launcher)
 
 
+def _share_of_this_machine(workers: int) -> int:
+    """In a container, torch counts the host's cores, and Ray those of the quota."""
+    cpus = min(torch.get_num_threads(), int(ray.cluster_resources().get("CPU", 0)))
+    return max(1, cpus // workers)
+
+
+def _check_room(workers: int, resources: cluster.Resources, names_gpus: bool) -> None:
+    room = cluster.room_for(resources)
+    if room >= workers:
+        return
+    cures = [f"Lower {option('workers')} or {option('cpus_per_worker')}"]
+    if resources["GPU"] and names_gpus:
+        cures.append(f"name more GPUs in {option('gpu_id')}")
+    if resources["GPU"]:
+        cures.append(f"give {option('use_gpu', False)}")
+    raise CDSRError(
+        f"There is no room for {_in_words(workers, resources)}, only for {room}. The nodes have: "
+        f"{cluster.nodes_in_words()}. {', or '.join(cures)}."
+    )
+
+
 def _in_words(count: int, resources: cluster.Resources) -> str:
-    cpus, gpu = resources["CPU"], " and a GPU" * bool(resources["GPU"])
-    return f"{count} worker{'s' * (count != 1)} with {cpus:g} CPU{'s' * (cpus > 1)}{gpu}{' each' * (count != 1)}"
+    share = f"{resources['CPU']:g} {'CPUs' if resources['CPU'] > 1 else 'CPU'}"
+    if resources["GPU"]:
+        share += " and a GPU"
+    return f"1 worker with {share}" if count == 1 else f"{count} workers with {share} each"
+
+
+def _write_through(file: Path, checkpoint: np.ndarray) -> None:
+    with replacing(file) as scratch, scratch.open("wb") as opened:
+        opened.write(checkpoint.data)
+        opened.flush()
+        os.fsync(opened.fileno())
 
 
 class _CallerTrainer(CDSRTrainer):
     """It takes no step. Each epoch's record and checkpoint come from the workers."""
 
-    def __init__(self, config: LayeredConfig, model: Any, job: cluster.Job, count: int, launcher: Any) -> None:
+    def __init__(self, config: LayeredConfig, model: Any, job: Job, count: int, launcher: Any) -> None:
         super().__init__(config, model)
-        self.job, self.count, self.launcher = job, count, launcher
+        self.job = job
+        self.count = count
+        self.launcher = launcher
 
     def fit_weights(self, train_data: Any, valid_data: Any, *arguments: Any, **keywords: Any) -> None:
         self._started: list[ray.ObjectRef] = []
         self._epochs = self._until_done(valid_data.dataset)
         try:
             super().fit_weights(train_data, valid_data, *arguments, **keywords)
-        except BaseException:  # or in a Ray that outlives this call, they would train on
+        except BaseException:
+            # In a Ray that outlives this call, the workers would train on.
             self.launcher.dismiss.remote()
             raise
         finally:
@@ -115,97 +133,45 @@ class _CallerTrainer(CDSRTrainer):
         return f"{super()._describe(record)}  {exchanges}"
 
     def _until_done(self, dataset: CDSRDataset) -> Iterator[EpochRecord]:
-        losses = 0
+        """Each epoch's record. The workers are started again whenever they end early."""
+        times_lost = 0  # in this epoch
         while True:
             # The batches are the same for any number, so a cluster that has shrunk can go on.
-            if not (count := min(self.count, cluster.room_for(self.job.resources))):
+            count = min(self.count, cluster.room_for(self.job.resources))
+            if not count:
                 raise CDSRError("No node is left that has room for a worker. The run resumes from its folder.")
             logger.info("Starting %s.", _in_words(count, self.job.resources))
             for record in self._epochs_of_one_start(dataset, count):
-                losses = 0
+                times_lost = 0
                 yield record
             outcome = ray.get(self._started[-1]) or Setback("They ended early.")
             if isinstance(outcome, CDSRError):
                 raise outcome
             if outcome.found_no_room:
                 logger.warning("The cluster is busy, and the workers wait for room.")
-            elif (losses := losses + 1) <= cluster.RETRIES:
-                logger.warning("A worker was lost. Epoch %d starts again.", len(self.history) + 1)
-            else:
+                continue
+            times_lost += 1
+            epoch = len(self.history) + 1
+            if times_lost > cluster.RETRIES:
                 raise CDSRError(
-                    f"A worker was lost {losses} times in epoch {len(self.history) + 1}, perhaps for lack of memory. "
+                    f"A worker was lost {times_lost} times in epoch {epoch}, perhaps for lack of memory. "
                     f"The run resumes from its folder. The last cause: {outcome.cause}"
                 )
+            logger.warning("A worker was lost. Epoch %d starts again.", epoch)
 
     def _epochs_of_one_start(self, dataset: CDSRDataset, count: int) -> Iterator[EpochRecord]:
-        launcher, file = self.launcher, self._checkpoint_file
-        data = dataset.tables, dataset.item_text, dataset.exclude_seen
-        work = ray.put(_Work(self.job, *data, np.fromfile(file, np.uint8) if file.exists() else None, launcher))
-        self._started.append(launcher.run.remote([work], count, self.job.resources))
+        self._start_workers(dataset, count)
         try:
-            while post := ray.get(launcher.take.remote()):
+            while post := ray.get(self.launcher.take.remote()):
                 record, checkpoint = post
                 if record["epoch"] == len(self.history) + 1:  # a lost worker's last post may come late
-                    with replacing(file) as scratch, scratch.open("wb") as opened:
-                        opened.write(checkpoint)
-                        opened.flush()
-                        os.fsync(opened.fileno())
+                    _write_through(self._checkpoint_file, checkpoint)
                     yield record
         except ray.exceptions.RayError as error:
             raise CDSRError(f"Ray has failed. The run resumes from its folder. {worker_failure(error)}") from None
 
-
-@dataclass(frozen=True)
-class _Work:
-    """What each worker does. Those of one node share the arrays, in Ray's store."""
-
-    job: cluster.Job
-    tables: Tables
-    text: ItemText | None
-    exclude_seen: list[bool]
-    checkpoint: np.ndarray | None
-    launcher: Any
-
-    def __call__(self) -> None:
-        threading.Thread(target=self._leave_if_dismissed, daemon=True).start()
-        context = ray.train.get_context()
-        place = context.get_world_rank(), context.get_world_size(), ray.util.get_node_ip_address()
-        # Workers are killed when another is lost, so their files lie in the working folder that Ray gives them.
-        scratch = Path(tempfile.mkdtemp(dir=os.getcwd()))
-        try:
-            if (on_this_node := context.get_local_world_size()) == context.get_world_size():
-                # A meeting by network would ask the DNS for the name of even a loopback address.
-                store: Store = FileStore(broadcast_from_rank_zero(str(scratch / "meeting")), on_this_node)
-            else:
-                store = meeting_by_network(*place, broadcast_from_rank_zero)
-            self._train(joined(store, *place, self.job.resources["GPU"] > 0), on_this_node, scratch / "checkpoint.pt")
-        except (CDSRError, LostWorker):
-            raise
-        except Exception as error:
-            raise CDSRError(f"A worker failed. {worker_failure(error)}") from None
-
-    def _leave_if_dismissed(self) -> None:
-        """At once, since the worker's own thread may be waiting for the others."""
-        ray.get(self.launcher.dismissed.remote())
-        os._exit(1)
-
-    def _train(self, team: Team, on_this_node: int, file: Path) -> None:
-        config = self.job.start({"log_wandb": False})
-        dataset = CDSRDataset(config, self.tables)
-        dataset.item_text, dataset.exclude_seen = self.text, self.exclude_seen
-        refuse_unless_it_fits(config, dataset, copies=on_this_node)
-        team.gathered(None)  # none takes its memory before all have looked
-        trainer = MemberTrainer(config, new_model(config, dataset), team)
-        trainer.share_out(train_data := config.model_class.train_loader(config, dataset.learned))
-        if self.checkpoint is not None:
-            self.checkpoint.tofile(file)
-            trainer.resume_checkpoint(file)
-            file.unlink()
-
-        def post(record: EpochRecord) -> None:
-            checkpoint = np.fromfile(file, np.uint8)
-            file.unlink()
-            ray.get(self.launcher.post.remote((record, checkpoint)))
-
-        trainer.saved_model_file, trainer.after_epoch = (file, post) if team.rank == 0 else (None, None)
-        trainer.fit_weights(train_data, HeldOutDataLoader(config, dataset, "valid"), verbose=False)
+    def _start_workers(self, dataset: CDSRDataset, count: int) -> None:
+        file = self._checkpoint_file
+        checkpoint = np.fromfile(file, np.uint8) if file.exists() else None
+        work = MemberWork(self.job, dataset.tables, dataset.item_text, dataset.exclude_seen, checkpoint, self.launcher)
+        self._started.append(self.launcher.run.remote([ray.put(work)], count, self.job.resources))
