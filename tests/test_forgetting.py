@@ -2,6 +2,7 @@
 
 import json
 import logging
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,14 @@ def test_an_id_is_barred_in_each_of_its_spellings():
     log = OLD.assign(user_id=OLD["user_id"].str[1:].astype(int))
     tables = merged(built(log=log), None, None, None, {}, [3.0]).tables
     assert "3" not in merged(tables, log.astype({"user_id": float}), None, None, {}).tables.users
+
+
+@pytest.mark.parametrize("content", ["u0003\nu0011\n", "reason,who\nasked,u0003\nasked,u0011\n"])
+def test_the_ids_may_be_in_a_file(content):
+    Path("leaving.csv").write_text(content)
+    tables = built(log=OLD.rename(columns={"user_id": "who"}), user_column="who")
+    result = merged(tables, None, None, None, {}, Path("leaving.csv"))
+    assert tables.users.difference(result.tables.users).tolist() == LEAVING
 
 
 def test_the_record_is_small_and_salted():

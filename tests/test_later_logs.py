@@ -175,6 +175,20 @@ def test_refunds_can_be_kept():
         assert len(tables.events) == len(OLD) and night(tables, moved(log, "40D")).counts["new events"] == len(OLD)
 
 
+def test_no_more_refunds_join_those_that_an_earlier_release_kept():
+    log = with_types(OLD[:100], "event", "buy", "refund")
+    tables = built(log=log, event_column="event", ignore_events="")
+    del tables.manifest["learned"], tables.manifest["choices"]["ignore_events"]
+    assert len(night(tables, moved(log, "40D")).tables.events) == 150
+    assert history(tables, log).skipped["unknown_types"] == 0
+
+
+def test_an_order_of_day_and_month_that_an_update_finds_holds():
+    tables = night(built(log=OLD), NEW[:1].assign(timestamp="30/01/2024")).tables
+    tables = night(tables, NEW[:1].assign(timestamp="01/02/2024")).tables
+    assert pd.Timestamp(tables.events["time"].max()) == pd.Timestamp("2024-02-01")
+
+
 @pytest.mark.parametrize(("name", "types"), [("event_type", "P R"), ("Action", "1 4"), ("type", "view sale")])
 def test_a_build_asks_about_types_that_it_was_not_told_of(name, types):
     log, (first, second) = with_types(OLD[:100], name, *types.split()), types.split()

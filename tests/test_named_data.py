@@ -103,7 +103,7 @@ def test_the_demo_is_seeded_and_labelled():
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("dataset.json", '"format_version": 1', '"format_version": 3', "Upgrade"),
+        ("dataset.json", '"format_version": 1', '"format_version": 4', "Upgrade"),
         ("dataset.json", '"order": "file"', '"order": "hash"', r"dataset\.json is damaged"),
         ("demo.inter", "books-00-00", "books-00-01", r"demo\.inter is damaged"),
         ("demo.item", "books-00-00\tbooks\n", "", r"demo\.item is damaged"),

@@ -69,6 +69,12 @@ def test_a_date_too_far_away_is_no_end(end, never):
     assert ends == {"007": MARCH, "tea": NO_END, "pan": NO_END}
 
 
+@pytest.mark.parametrize("early", ["0", "-1", "1900-01-01", "1709251"])
+def test_an_end_that_may_mean_none_is_refused(early):
+    with pytest.raises(CDSRError, match=r"'tea' would end on 19.*leave it empty"):
+        changed(built(items=SHOP.assign(available_until="2024-03-01")), SHOP[1:2].assign(available_until=early))
+
+
 def test_a_product_ends_and_is_listed_again():
     tables = changed(built(items=SHOP), {"item_id": ["tea", "pan"], "Available Until": "2024-03-01"})
     tables = changed(tables, {"item_id": ["tea", "pan"], "available_until": ["9999-12-31", None]})

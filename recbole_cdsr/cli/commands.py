@@ -44,8 +44,12 @@ allow_and_block = together(
     option("--allow", metavar="FILE", type=Path, help="only these items: one id a line, or a table with item_id"),
     option("--block", metavar="FILE", type=Path, help="never these items"),
 )
-ignore_events = option("--ignore_events", metavar="A,B", help="event types to leave out, besides refunds and the like")
-insist = option("--insist", cls=Flag, help="take a log that looks cut short, shifted in time or in another unit")
+log_reading = together(
+    reading,
+    option("--quantity_column", metavar="NAME", help="the column whose negative rows are returns; '' for none"),
+    option("--ignore_events", metavar="A,B", help="event types to leave out, besides refunds and the like"),
+    option("--insist", cls=Flag, help="take a file that looks wrong: cut short, shifted in time, or in another unit"),
+)
 cluster_address = option("--address", metavar="HOST:PORT", help="join this Ray cluster, and start no local one")
 on_workers = together(
     option("--workers", type=int, help="share each batch among so many processes of Ray Train, with a GPU each if any"),
@@ -109,11 +113,9 @@ def evaluate(**given: Any) -> None:
 @option("--dataset", metavar="NAME", help="or a data set whose events and protocol to copy, such as food_kitchen")
 @item_files
 @option("--target_events", metavar="A,B", help="the event types to predict, such as buy; the others are history only")
-@ignore_events
 @data_path
 @option("--replace", cls=Flag, help="replace the data set if it exists")
-@reading
-@insist
+@log_reading
 @option("--preset", metavar="NAME", help="a paper's preprocessing: abxi or ca-cdsr")
 @option("--min_rating", type=float, help="leave out events with a lower rating")
 @option("--rating_column", metavar="NAME", help="the rating column, if its name is unusual")
@@ -167,8 +169,7 @@ def _recommender(given: dict[str, Any]) -> Any:
 @item_columns
 @option("--use_gpu", cls=Flag, help="use a GPU if there is one")
 @own_model
-@reading
-@insist
+@log_reading
 def recommend(output: str | None = None, **given: Any) -> None:
     """Recommend items from a saved run."""
     _recommender(given).write(output, **given)
@@ -194,8 +195,7 @@ def similar(output: str | None = None, **given: Any) -> None:
 @request
 @option("--queries", cls=Flag, help="query vectors, as --history and --users also ask for")
 @own_model
-@reading
-@insist
+@log_reading
 def export(output: str | None = None, **given: Any) -> None:
     """Write a run's item or query vectors, for a vector index."""
     _recommender(given).export(output, **given)
@@ -217,13 +217,11 @@ def refit(**given: Any) -> None:
 @option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="or each domain's log")
 @item_files
 @option("--forget_users", metavar="FILE", type=Path, help="remove these people: one id a line, or a table with user_id")
-@ignore_events
 @option("--epochs", type=int, help="passes over the new events; 0 only refreshes histories, signals and graphs")
 @option("--run_dir", metavar="DIR", help="the new run's folder")
 @option("--use_gpu", cls=Flag, help="use a GPU if there is one")
 @own_model
-@reading
-@insist
+@log_reading
 def update(**given: Any) -> None:
     """Make a new run from a finished one and new events, new items, or people to forget."""
     printing.update(api.update(**_with_sources(given)))

@@ -4,7 +4,6 @@ import csv
 import hashlib
 import json
 import re
-import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -18,12 +17,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import safetensors.numpy
-from filelock import FileLock
 
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ingest.availability import END
 from recbole_cdsr.ingest.reading import SPLIT_NAMES
-from recbole_cdsr.storage import LOCK_FILE, PARTIAL_SUFFIX, naming_a_full_disk, read_versioned, write_json
+from recbole_cdsr.storage import FolderTaken, read_versioned, staged_folder, write_json
 
 FORMAT_VERSION = 3  # the newest. A data set is stored in the oldest version that can hold it
 MANIFEST = "dataset.json"
@@ -205,46 +203,33 @@ def _format_version(tables: Tables) -> int:
 
 def write(tables: Tables, folder: Path, replace: bool = False) -> bool:
     """Store the data set whole, or leave the folder as it was. False if one exists and `replace` is not given."""
-    staging, retired = (folder.with_name(f".{folder.name}{suffix}") for suffix in (PARTIAL_SUFFIX, ".replaced"))
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with naming_a_full_disk(folder), FileLock(folder.parent / LOCK_FILE):
-        if exists(folder) and not replace:
-            return False
-        shutil.rmtree(staging, ignore_errors=True)
-        staging.mkdir()
-        try:
-            _write_events(tables, staging / f"{folder.name}.inter")
-            catalogue = {
-                "item_id": tables.items["item_id"],
-                "domain": np.array(tables.domains, dtype=object)[tables.items["domain"]],
-            }
-            _write_tokens(pd.DataFrame(catalogue), staging / f"{folder.name}.item")
-            # An atomic file cannot hold a tab or a line break.
-            further = tables.items.drop(columns=["domain", "item_id"])
-            if len(further.columns):
-                further.to_parquet(staging / ITEM_COLUMNS, compression="zstd", index=False)
-            if tables.vectors is not None:
-                (staging / VECTORS).write_bytes(safetensors.numpy.save({"vectors": tables.vectors}))
-            manifest = {"format_version": _format_version(tables), "domains": tables.domains, **tables.manifest}
-            checksums = {path.suffix: _file_checksum(path) for path in sorted(staging.iterdir())}
-            write_json(
-                staging / MANIFEST, manifest | {CHECKSUMS: checksums | {"protocol": _protocol_checksum(manifest)}}
-            )
-            if tables.relations:  # with no checksums, since these files are the user's to change
-                _write_tokens(tables.relations.triples, staging / f"{folder.name}.kg")
-                _write_tokens(tables.relations.links, staging / f"{folder.name}.link")
-            if exists(folder):
-                shutil.rmtree(retired, ignore_errors=True)
-                folder.rename(retired)
-            elif folder.is_dir():
-                folder.rmdir()
-            staging.rename(folder)
-        finally:
-            if retired.exists() and not folder.exists():
-                retired.rename(folder)
-            shutil.rmtree(staging, ignore_errors=True)
-            shutil.rmtree(retired, ignore_errors=True)
+    try:
+        with staged_folder(folder, MANIFEST, replace=replace, wait=True) as scratch:
+            _write_files(tables, scratch, folder.name)
+    except FolderTaken:
+        if not exists(folder):
+            raise
+        return False
     return True
+
+
+def _write_files(tables: Tables, folder: Path, name: str) -> None:
+    _write_events(tables, folder / f"{name}.inter")
+    domains = np.array(tables.domains, dtype=object)[tables.items["domain"]]
+    _write_tokens(pd.DataFrame({"item_id": tables.items["item_id"], "domain": domains}), folder / f"{name}.item")
+    # An atomic file cannot hold a tab or a line break.
+    further = tables.items.drop(columns=["domain", "item_id"])
+    if len(further.columns):
+        further.to_parquet(folder / ITEM_COLUMNS, compression="zstd", index=False)
+    if tables.vectors is not None:
+        (folder / VECTORS).write_bytes(safetensors.numpy.save({"vectors": tables.vectors}))
+    manifest = {"format_version": _format_version(tables), "domains": tables.domains, **tables.manifest}
+    checksums = {path.suffix: _file_checksum(path) for path in sorted(folder.iterdir())}
+    checksums["protocol"] = _protocol_checksum(manifest)
+    if tables.relations:  # with no checksums, since these files are the user's to change
+        _write_tokens(tables.relations.triples, folder / f"{name}.kg")
+        _write_tokens(tables.relations.links, folder / f"{name}.link")
+    write_json(folder / MANIFEST, manifest | {CHECKSUMS: checksums})
 
 
 def atomic_file(folder: Path, suffix: str) -> Path:

@@ -17,11 +17,12 @@ from recbole_cdsr.datasets.reading_rules import with_choices
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option, unknown
 from recbole_cdsr.ingest.item_files import read_items, read_vectors, with_text
 from recbole_cdsr.ingest.reading import Logs, Sources
-from recbole_cdsr.storage import PathLike, read_yaml
+from recbole_cdsr.storage import PathLike, contents, read_yaml
 
-_FOR_ITEM_FILES = {
-    *("text_columns", "item_column", "domain_column", "encoding", "separator", "drop_incomplete"),
-    *("time_unit", "time_format", "timezone", "item_conflicts"),
+_ONLY_FOR_ITEM_FILES = {"text_columns", "item_conflicts", "item_file_id", "item_file_columns"}
+_FOR_ITEM_FILES = _ONLY_FOR_ITEM_FILES | {
+    *("item_column", "domain_column", "encoding", "separator", "drop_incomplete"),
+    *("time_unit", "time_format", "timezone"),
 }
 
 logger = logging.getLogger(__name__)
@@ -85,7 +86,7 @@ def build(
     taken = CDSRError(f"{folder} already exists. Replace it with {option('replace', True)}.")
     if atomic.exists(folder) and not replace:
         raise taken
-    if folder.exists() and (others := {path.name for path in folder.iterdir()} - atomic.built_files(folder)):
+    if others := contents(folder) - atomic.built_files(folder):
         raise CDSRError(
             f"{folder} holds files that no build wrote, such as {min(others)}. Move them, or use another name."
         )
@@ -120,7 +121,7 @@ def build(
         listing = None if items is None else with_text(read_items(items, choices, stored), choices)
     if listing is not None:
         tables = with_items(tables, listing)
-        tables.manifest = with_choices(tables.manifest, choices.model_dump(include={"text_columns", "item_conflicts"}))
+        tables.manifest = with_choices(tables.manifest, choices.model_dump(include=_ONLY_FOR_ITEM_FILES))
         _warn_of_moves(tables)
     if item_vectors is not None:
         tables = with_vectors(tables, *read_vectors(item_vectors, choices, stored))

@@ -7,6 +7,7 @@ The manifest keeps a salted hash of each id, with the time up to which its event
 
 import base64
 import hashlib
+import logging
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -23,6 +24,8 @@ from recbole_cdsr.ingest.ids import IdIndex, Ids, as_id
 _NEVER = np.iinfo(np.int64).min
 _WEEK = pd.Timedelta(days=7).value
 
+logger = logging.getLogger(__name__)
+
 
 def without_users(tables: Tables, names: np.ndarray, new: Mapping[str, Any]) -> tuple[Tables, dict[str, int]]:
     """The data set without these users, and counts. `new` has the columns of the events that are about to join it."""
@@ -36,6 +39,8 @@ def without_users(tables: Tables, names: np.ndarray, new: Mapping[str, Any]) -> 
         times = np.append(times, new["time"])
     manifest = _with_cut_offs(tables.manifest, names, np.maximum(latest, _present(times)))
 
+    if len(names) and (rows < 0).all():
+        logger.warning("The run has none of the users to forget. Are their ids written as in the log?")
     is_kept = np.ones(len(tables.users), bool)
     is_kept[rows[rows >= 0]] = False
     events = tables.events[is_kept[tables.events["user"]]].reset_index(drop=True)

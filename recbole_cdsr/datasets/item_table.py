@@ -12,10 +12,11 @@ from recbole_cdsr.ingest.availability import END, LAUNCH, NO_END
 from recbole_cdsr.ingest.columns import MAX_ITEMS
 from recbole_cdsr.ingest.ids import domain_numbers
 from recbole_cdsr.ingest.item_files import NO_LAUNCH
-from recbole_cdsr.ingest.times import are_calendar_times
+from recbole_cdsr.ingest.times import CALENDAR_FROM_SECONDS, are_calendar_times
 
 KEY = ["domain", "item_id"]
 BLANKS = {"listed": False, LAUNCH: NO_LAUNCH, END: NO_END}
+_EARLIEST_END = CALENDAR_FROM_SECONDS * 10**9  # 0 and 1900-01-01 often mean none
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +78,12 @@ def _checked_times(listing: pd.DataFrame, event_times: pd.Series) -> pd.DataFram
                 f"Of {name} and the events' times, one holds calendar times and the other small numbers. "
                 "Write both the same way, and a year as 2024-01-01."
             )
+    if END in listing and event_times.median() > _EARLIEST_END and (is_early := listing[END] < _EARLIEST_END).any():
+        item, end = listing[is_early].iloc[0][["item_id", END]]
+        raise CDSRError(
+            f"The item {item!r} would end on {pd.Timestamp(end):%Y-%m-%d}. If its {END} stands for no end, leave it "
+            "empty or write 9999-12-31. Otherwise write it as a date."
+        )
     if LAUNCH in listing and END in listing:
         backwards = listing[(listing[LAUNCH] != NO_LAUNCH) & (listing[END] < listing[LAUNCH])]
         if len(backwards):

@@ -19,7 +19,7 @@ from recbole_cdsr.datasets.new_events import with_events
 from recbole_cdsr.datasets.plausibility import check_clock
 from recbole_cdsr.datasets.reading_rules import (
     item_options,
-    precedents_of,
+    precedents_for_update,
     reading_options,
     with_lasting_options,
     with_precedents,
@@ -63,7 +63,7 @@ def merged(
     if items is not None:
         with suppress(NoItems):
             listing = read_items(items, for_items, stored, skip_empty=True)
-    leaving = None if forget_users is None else read_user_list(forget_users, stored).names
+    leaving = None if forget_users is None else read_user_list(forget_users, stored, options).names
     dropped: Counter[str] = Counter()
     new, manifest = _read_new_events(tables, logs, options, filters, stored, dropped)
     rows_read = len(new.get("time", ())) + dropped.total()
@@ -114,7 +114,7 @@ def _read_new_events(
         roles.append("rating")
     if "event" in tables.events:
         roles.append("event")
-    precedents = precedents_of(tables.manifest)
+    precedents = precedents_for_update(tables.manifest)
     known = {
         "user": tables.users,
         "item": pd.Index(tables.items["item_id"]),

@@ -4,16 +4,19 @@ A manifest has the user's options under `choices`, and what the files themselves
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from recbole_cdsr.config.settings import validated
+from recbole_cdsr.ingest.ids import folded
 from recbole_cdsr.ingest.item_files import ItemOptions
 from recbole_cdsr.ingest.reading import INCOMPLETE, NO_COLUMN, LogOptions, Precedents
+from recbole_cdsr.ingest.returns import undoes
 
 Options = TypeVar("Options", bound=LogOptions)
 
-_DETECTED_SEPARATORS = (",", "\t", ";", "|")
-_LASTING = ("ignore_events", "item_conflicts")  # an update's other options are for its own files
+_DETECTED_SEPARATORS = (",", "\t", ";", "|", "::")
+_LASTING = ("ignore_events", "item_conflicts", "item_file_id")  # an update's other options are for its own files
 
 
 def reading_options(manifest: Mapping[str, Any], given: Mapping[str, Any], schema: type[Options]) -> Options:
@@ -54,6 +57,17 @@ def precedents_of(manifest: Mapping[str, Any]) -> Precedents:
     )
 
 
+def precedents_for_update(manifest: Mapping[str, Any]) -> Precedents:
+    """Before release 0.5, a build kept refunds unasked. They stay, and no more join them unless they were chosen."""
+    precedents = precedents_of(manifest)
+    if "event_types" not in manifest:
+        return precedents
+    chosen = {folded(name) for name in manifest.get("choices", {}).get("target_events") or ()}
+    return replace(
+        precedents, event_types={name for name in precedents.event_types if name in chosen or not undoes(name)}
+    )
+
+
 def with_precedents(manifest: dict[str, Any], precedents: Precedents) -> dict[str, Any]:
     learned = {
         "placeholders": {role: sorted(words) for role, words in precedents.placeholders.items() if words},
@@ -69,7 +83,9 @@ def with_choices(manifest: dict[str, Any], choices: Mapping[str, Any]) -> dict[s
 
 
 def with_lasting_options(manifest: dict[str, Any], options: ItemOptions) -> dict[str, Any]:
-    """The manifest with those of an update's options that hold for later updates too."""
+    """The manifest with the options that outlast an update, and an order of day and month that its logs showed."""
     lasting = options.model_dump(include=set(_LASTING), exclude_defaults=True)
     lasting |= {key: NO_COLUMN for key in ("event_column", "quantity_column") if getattr(options, key) == NO_COLUMN}
+    if options.day_first is None and (day_first := options.as_used()["day_first"]) is not None:
+        lasting["day_first"] = day_first
     return with_choices(manifest, lasting)

@@ -174,7 +174,9 @@ def text_sources(items: pd.DataFrame, names: Sequence[str] | None, options: Item
     """The columns of `items` that a user calls `names`. Without names, that is the title if there is one."""
     found = {name.removeprefix(COLUMN): name for name in items if name.startswith(COLUMN)}
     loosely = {plain(name): "domain" for name in ["domain", *(options.domain_column or ())]}
-    loosely |= {plain(name): "item_id" for name in ["item_id", *(options.item_column or ())]}
+    loosely |= {
+        plain(name): "item_id" for name in ["item_id", *(options.item_column or ()), *(options.item_file_id or ())]
+    }
     loosely |= {plain(name): found[name] for name in reversed(found)}
     if not names:
         return [loosely["title"]] if "title" in loosely else []
