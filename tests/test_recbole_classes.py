@@ -71,6 +71,26 @@ def test_a_key_that_nothing_reads_is_a_typo(brief):
     assert not Path("runs").exists()
 
 
+class Gate(torch.nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.sizes = [config[key] for key in ("gate_width", "gate_depth")]
+
+
+class Optional(Last):
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.gate = Gate(config) if config["fusion"] == "gate" else None
+        self.shift = config["_".join(["item", "shift"])]
+
+
+def test_a_key_of_a_part_that_is_switched_off_or_one_that_is_computed_is_no_typo(brief):
+    own = {"width": 8, "fusion": "sum", "gate_width": 4, "item_shift": 1}
+    assert CDSRConfig(Optional, "planted", None, brief | own).own_settings == own
+    with pytest.raises(CDSRError, match="Did you mean 'gate_depth'"):
+        CDSRConfig(Optional, "planted", None, brief | own | {"gate_dept": 2})
+
+
 def test_a_class_that_needs_the_real_data_is_observed_on_it_and_keeps_its_other_parameters(brief):
     with pytest.raises(CDSRError, match="Did you mean 'step'"):
         train(Tallied, "planted", **brief, step=1, stepp=2)

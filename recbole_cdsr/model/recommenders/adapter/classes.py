@@ -14,6 +14,7 @@ from recbole_cdsr.config.settings import Count, ListOf, Natural, Settings, Share
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import NegativeSampling
 from recbole_cdsr.model.isolation import isolated_at_once
+from recbole_cdsr.model.recommenders.adapter.named_keys import named_keys
 from recbole_cdsr.model.recommenders.adapter.wrapper import DEFAULT_WIDTH, RecBoleModel, UserModel
 
 RECBOLE_MODELS = sorted(path.stem for path in (RECBOLE / "properties" / "model").glob("*.yaml"))
@@ -97,4 +98,5 @@ def user_model(wrapped: Any) -> type[UserModel]:
     fixed, widths = _defaults(next((name for name in names if name in RECBOLE_MODELS), ""))
     schema = create_model(f"{wrapped.__name__}Settings", __base__=Settings, **_NEGATIVES)
     origin = {"__module__": wrapped.__module__, "made_from": (user_model, (wrapped,))}
-    return _made(UserModel, wrapped, wrapped.__name__, Settings=schema, fixed=fixed, widths=widths, **origin)
+    settings = {"Settings": schema, "fixed": fixed, "widths": widths, "seen_keys": named_keys(wrapped)}
+    return _made(UserModel, wrapped, wrapped.__name__, **settings, **origin)

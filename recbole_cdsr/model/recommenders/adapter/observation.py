@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.examples import ExampleDataLoader, Negatives, example_batch_size, requests, usual_negatives
-from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.isolation import isolated_at_once
@@ -58,16 +56,14 @@ def plain_config(config: LayeredConfig, dataset: CDSRDataset, **changes: Any) ->
     return plain
 
 
-@cache
-def _stand_in_events() -> Tables:
-    return generate_demo(users=12, topics=4, items_per_topic=12)
-
-
-def observe(wrapped: type, config: LayeredConfig, dataset: CDSRDataset | None = None, **changes: Any) -> Observation:
+def observe(wrapped: type, config: LayeredConfig, dataset: CDSRDataset | None = None) -> Observation:
     """On the data set, or without one on a few made-up events."""
     if dataset is None:
-        dataset, changes = CDSRDataset(config, _stand_in_events(), "none"), changes | {"device": torch.device("cpu")}
-    found, plain = Observation(), plain_config(config, dataset, **changes)
+        dataset = CDSRDataset(config, generate_demo(users=12, topics=4, items_per_topic=12), "none")
+        plain = plain_config(config, dataset, device=torch.device("cpu"))
+    else:
+        plain = plain_config(config, dataset)
+    found = Observation()
     values = plain.final_config_dict
     plain.final_config_dict = _Recording(values, found.keys)
     try:

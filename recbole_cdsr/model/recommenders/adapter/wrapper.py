@@ -1,9 +1,8 @@
 """A model written for RecBole, as one of ours."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -25,7 +24,6 @@ from recbole_cdsr.model.user_code import describe_failure
 
 DEFAULT_WIDTH = 64
 _PAIRS_PER_CHUNK, _EVENTS_PER_CHUNK = 2**13, 2**16
-_OBSERVED: WeakKeyDictionary[LayeredConfig, tuple[dict[str, Any], Observation]] = WeakKeyDictionary()
 
 logger = logging.getLogger(__name__)
 
@@ -44,21 +42,13 @@ class RecBoleModel(CDSRModel):
         return unset | {key: width for key in cls.widths if settings.get(key) is None}
 
     @classmethod
-    def weights_per_item(cls, config: LayeredConfig) -> int:
-        widths = [config[key] for key in cls.widths or ["embedding_size"]]
-        return sum(width for width in widths if isinstance(width, int))
-
-    @classmethod
     def observed(cls, config: LayeredConfig, dataset: CDSRDataset | None = None) -> Observation:
         """Made-up events do for most classes. One that needs the real ones is run again once they are there."""
-        settings, found = _OBSERVED.get(config, (None, Observation()))
-        if settings != config.settings:
-            found = observe(cls.wrapped, config)
+        found = observe(cls.wrapped, config)
         if found.failure and dataset is not None:
             found = observe(cls.wrapped, config, dataset)
             if found.failure:
                 raise CDSRError(cls._explained(found.failure, found.keys, config)) from found.failure
-        _OBSERVED[config] = config.settings, found
         return found
 
     @classmethod
@@ -138,7 +128,7 @@ class RecBoleModel(CDSRModel):
 
 
 class UserModel(RecBoleModel):
-    """A user's class. Its settings are the keys that it reads."""
+    """A user's class. Its settings are the keys that its code names, as `seen_keys`, and any others that it reads."""
 
     reads_config = True
     # RecBole reads these on a model's behalf.
@@ -146,22 +136,24 @@ class UserModel(RecBoleModel):
 
     @classmethod
     def keys_read(cls, config: LayeredConfig, dataset: CDSRDataset | None = None) -> list[str]:
-        given = config.own_settings
+        """Those of the given keys that are its settings."""
+        given = list(config.own_settings)
+        known = cls._counted_as_read(cls.seen_keys)
+        if known.issuperset(given):
+            return given
+        found = cls.observed(config, dataset)
+        known |= cls._counted_as_read(found.keys)
+        if found.failure:  # the other keys are judged once the data is there
+            return [key for key in given if key in known or key not in RECBOLE_KEYS]
+        return [key for key in given if key in known]
 
-        def unread() -> set[str]:
-            stood_for = {"embedding_size"} if cls.seen_keys.intersection(cls.widths) else set()
-            return given.keys() - cls.seen_keys - cls._ALWAYS_READ - stood_for
-
-        if unread():
-            if (found := cls.observed(config, dataset)).failure:  # judged again on the data
-                return [key for key in given if key not in RECBOLE_KEYS or key in found.keys or key not in unread()]
-            cls.seen_keys |= found.keys
-        # The setting of a part that is switched off is no typo.
-        switched: dict[str, Any] = {key: not value for key, value in given.items() if isinstance(value, bool)}
-        for key, value in (switched | {"loss_type": "BPR" if config["loss_type"] == "CE" else "CE"}).items():
-            if unread().difference(RECBOLE_KEYS):
-                cls.seen_keys |= observe(cls.wrapped, config, dataset, **{key: value}).keys
-        return [key for key in given if key not in unread()]
+    @classmethod
+    def _counted_as_read(cls, keys: Iterable[str]) -> set[str]:
+        """The keys that count as read if these are."""
+        settings = {*keys, *cls._ALWAYS_READ}
+        if settings.intersection(cls.widths):
+            settings.add("embedding_size")
+        return settings
 
     @classmethod
     def check_data(cls, config: LayeredConfig, dataset: CDSRDataset) -> None:
