@@ -1,5 +1,5 @@
+import random
 import resource
-import weakref
 from pathlib import Path
 
 import numpy as np
@@ -7,55 +7,114 @@ import psutil
 import pytest
 import torch
 from helpers import setup, tables_of, whole_batch
-from reference import OUR_MODELS
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from recbole_cdsr import CDSRError, train
 from recbole_cdsr.datasets import atomic
-from recbole_cdsr.model import kernels
+from recbole_cdsr.model.ensemble import Ensemble
+from recbole_cdsr.model.footprint import Footprint
+from recbole_cdsr.model.recommenders.sasrec import SASRec
 from recbole_cdsr.training import memory
+from recbole_cdsr.training.allocations import Allocations
+from recbole_cdsr.training.footprints import footprint_of, generous_footprint, measured_footprint
 from recbole_cdsr.training.gradients import Gradients
 
-
-class PeakOfTensors(TorchDispatchMode):
-    """The most bytes that tensors other than the model's own held at once."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.live = {id(own.untyped_storage()): 0 for own in [*model.parameters(), *model.buffers()]}
-        self.peak = 0
-        for dropout in (part for part in model.modules() if isinstance(part, kernels.Dropout)):
-            self.live[id(kernels.dropout._long_mask(dropout.p, torch.float32).untyped_storage())] = 0
-
-    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
-        result = operation(*arguments, **(keywords or {}))
-        for x in tree_leaves((arguments, result)):
-            if torch.is_tensor(x) and x.layout == torch.strided and id(storage := x.untyped_storage()) not in self.live:
-                self.live[id(storage)] = storage.nbytes()
-                weakref.finalize(storage, self.live.pop, id(storage))
-                self.peak = max(self.peak, sum(self.live.values()))
-        return result
+LENGTH = 30
+ONE_OF_EACH_KIND = ["ABXIPlus", "CA-CDSR", "SASRec", "PiNet", "Tri-CDR", "MGCL", "MIFN", "CoNet"]
 
 
-@pytest.mark.parametrize(("items", "rows", "length"), [(30_000, 1, 6), (1000, 24, 30)], ids=["items", "tokens"])
-@pytest.mark.parametrize("name", OUR_MODELS)
-def test_a_footprint_is_what_the_model_allocates(name, items, rows, length):
+def wide(model, items, rows=1, length=LENGTH, **settings):
     histories = np.random.default_rng(0).integers(1, items, (rows, length + 1)).tolist()
-    settings = {"embedding_size": 48} | ({"ensemble_size": 2} if name == "ABXIPlus" else {})
-    config, dataset = setup(histories, [items // 2] * 2, name, **settings)
+    return setup(histories, [items // 2] * 2, model, **{"embedding_size": 48} | settings)
+
+
+def real_sizes(config, dataset):
+    """The number of weights, and the most numbers that a step holds beside them."""
     torch.manual_seed(0)
     model, batch = config.model_class(config, dataset), whole_batch(config, dataset)
-    with PeakOfTensors(model) as step, Gradients(model, config.run_settings, config["device"]) as gradients:
+    model.start_epoch(config["epochs"] - 1, config["epochs"])
+    with Gradients(model, config.run_settings, config["device"]) as gradients, Allocations() as step:
         gradients.add(batch, with_items=True)
-    config["item_update_step"] = 1  # as in that step
-    declared = model.footprint(config, 2)
-    weights = items * declared.item_weights + declared.other_weights
-    in_step = (
-        weights + items * declared.item_scratch + rows * length * (declared.per_token + length * declared.per_pair)
+    return sum(parameter.numel() for parameter in model.parameters()), step.peak / 4
+
+
+def predicted_sizes(footprint, items, rows, length):
+    weights = items * footprint.item_weights + footprint.other_weights
+    for_batch = rows * length * (footprint.per_token + length * footprint.per_pair)
+    return weights, weights + items * footprint.item_scratch + for_batch
+
+
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
+def test_small_steps_predict_a_large_catalogue_and_a_large_batch(name):
+    settings = {"item_update_step": 1} | ({"ensemble_size": 2} if name == "ABXIPlus" else {})
+    config, dataset = wide(name, 1000, **settings)
+    measured = footprint_of(
+        config.model_class, config, 2, lambda model: measured_footprint(model, config, dataset, LENGTH, 1e9)
     )
-    assert weights == pytest.approx(sum(parameter.numel() for parameter in model.parameters()), rel=0.15)
-    assert 4 * in_step == pytest.approx(step.peak, rel=0.25)
+    generous = footprint_of(config.model_class, config, 2, lambda _: generous_footprint(config))
+    for shape in [(30_000, 1, 6), (1000, 48, LENGTH)]:
+        weights, step = real_sizes(*wide(name, *shape, **settings))
+        predicted_weights, predicted_step = predicted_sizes(measured, *shape)
+        assert predicted_weights == pytest.approx(weights, rel=0.15)
+        assert predicted_step == pytest.approx(step, rel=0.25)
+        assert predicted_sizes(generous, *shape)[1] > 1.5 * step
+
+
+def test_a_class_written_for_recbole_is_measured_too():
+    config, dataset = wide("NeuMF", 1000)
+    assert measured_footprint(config.model_class, config, dataset, 1, 1e9).item_weights == 2 * 48
+
+
+def test_measuring_leaves_the_generators_alone():
+    def states():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
+
+    estimator, before = memory.Estimator(*wide("CA-CDSR", 1000)), states()
+    assert estimator.likely(1e9).total < estimator.at_most().total
+    assert states() == before
+
+
+def test_a_run_that_clearly_fits_is_not_measured(monkeypatch):
+    monkeypatch.setattr(memory, "room", lambda: (10**9, "here"))
+    monkeypatch.setattr(memory, "measured_footprint", lambda *_: pytest.fail("it was measured"))
+    memory.refuse_unless_it_fits(*wide("ABXIPlus", 1000))
+
+
+class Declared(SASRec):
+    @classmethod
+    def footprint(cls, config, n_domains):
+        return Footprint(item_weights=100_000)
+
+
+class ThreeDeclared(Ensemble):
+    Member = Declared
+
+
+class Choosy(SASRec):
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        self.favourite = dataset.token2id(dataset.iid_field, "i7")  # which only the real data has
+
+
+DEFAULTS = {"temperature": 1, "train_neg_sample_args": {"sample_num": 8}}
+
+
+@pytest.mark.parametrize(("model", "gigabytes"), [(Declared, "2.4"), (ThreeDeclared, "7.2")])
+def test_a_models_own_footprint_counts(model, gigabytes, monkeypatch):
+    """Training keeps six copies of each weight."""
+    monkeypatch.setattr(memory, "room", lambda: (10**9, "here"))
+    with pytest.raises(CDSRError, match=f"{gigabytes} for weights"):
+        memory.refuse_unless_it_fits(*wide(model, 1000, **DEFAULTS))
+
+
+def test_a_model_that_needs_the_real_data_counts_as_one_item_table():
+    config, dataset = wide(Choosy, 1000, **DEFAULTS)
+    assert measured_footprint(Choosy, config, dataset, LENGTH, 1e9) == Footprint(item_weights=48)
+
+
+def test_a_model_too_wide_to_measure_is_refused(monkeypatch):
+    monkeypatch.setattr(memory, "room", lambda: (10**8, "here"))
+    with pytest.raises(CDSRError, match=r"even for a small trial.* Lower embedding_size"):
+        memory.refuse_unless_it_fits(*wide("ABXI", 1000, embedding_size=8192))
 
 
 @pytest.fixture

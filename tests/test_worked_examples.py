@@ -11,6 +11,7 @@ MODULES = [
     "data.negatives.shared",
     "data.negatives.training",
     "model.kernels.products",
+    "training.allocations",
     "training.item_updates",
 ]
 

@@ -141,11 +141,6 @@ class CDSRModel(SequentialRecommender):
         """What the model's Config holds beside these settings."""
         return {}
 
-    @classmethod
-    def weights_per_item(cls, config: LayeredConfig) -> int:
-        """At least so many, for refusing a catalogue that cannot fit in memory."""
-        return (config["embedding_size"] or 0) * cls.needs_training
-
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)
         self.settings = config.model_settings

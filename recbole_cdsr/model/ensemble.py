@@ -12,7 +12,6 @@ from recbole_cdsr.config.settings import Count, Settings
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
-from recbole_cdsr.model.footprint import Footprint, footprint_of
 from recbole_cdsr.model.graph import shared_graphs
 
 _ABILITIES = (
@@ -53,20 +52,6 @@ class Ensemble(VectorModel):
     def check(cls, config: LayeredConfig, domains: list[str]) -> None:
         super().check(config, domains)
         cls.Member.check(config, domains)
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        one, size = footprint_of(cls.Member, config, n_domains), config["ensemble_size"]
-        at_once = min(size, torch.get_num_threads()) if cls.Member.thread_safe else 1
-        return Footprint(
-            item_weights=size * one.item_weights,
-            other_weights=size * one.other_weights,
-            item_scratch=at_once * one.item_scratch
-            + (size - at_once) * one.item_held * (config["item_update_step"] != 1),
-            item_cache=size * (one.item_cache + min(one.item_weights, config["embedding_size"] or 0)),
-            per_token=at_once * one.per_token,
-            per_pair=at_once * one.per_pair,
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Settings
 from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.sequences import Catalogue
@@ -26,12 +25,6 @@ class SoftmaxSettings(Settings):
     def sampling_for(self, items: int) -> NegativeSampling | None:
         is_sampled = items > _MOST_ITEMS_IN_FULL if self.softmax == "auto" else self.softmax == "sampled"
         return self.train_neg_sample_args if is_sampled else None
-
-
-def sampling_per_token(config: LayeredConfig) -> float:
-    """For a footprint: what one sampled loss keeps. The full softmax takes its scores in chunks."""
-    count, group = (config["train_neg_sample_args"][key] for key in ("sample_num", "shared_by"))
-    return count * (1 + config["embedding_size"] / group) * (config["softmax"] != "full")
 
 
 class Heads(nn.Module):

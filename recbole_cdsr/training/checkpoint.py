@@ -15,7 +15,7 @@ from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.migrations import FORMAT_VERSION
 from recbole_cdsr.runs.weights import UNSTATED_VERSION, current_weights
 from recbole_cdsr.storage import replacing
-from recbole_cdsr.training.memory import is_out_of_memory
+from recbole_cdsr.training.failures import exhausted_memory
 
 State = dict[str, Any]
 _PARTS = {"history", "weights", "optimizer", "average", "best_weights"}
@@ -77,7 +77,7 @@ def _read(path: Path) -> State:
             else:  # the archive's own checksums, which torch does not read, are all that it has
                 whole = "checksum" not in state and zipfile.ZipFile(file).testzip() is None
     except Exception as error:  # what a damaged pickle raises depends on where the damage is
-        if is_out_of_memory(error):
+        if exhausted_memory(error):
             raise
         raise damaged from None
     if not (whole and state.keys() >= _PARTS):

@@ -2,6 +2,7 @@
 
 import errno
 import re
+from typing import Literal
 
 from recbole_cdsr.errors import CDSRError
 
@@ -9,17 +10,26 @@ from recbole_cdsr.errors import CDSRError
 _NO_MEMORY = re.compile(r"out of memory|can't allocate memory|not enough memory|bad_alloc|ALLOC_FAILED")
 
 
+def exhausted_memory(error: BaseException) -> Literal["GPU", "machine"] | None:
+    """Whose memory ran out, if that is what the error says."""
+    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
+        return "machine"
+    if isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error)):
+        return "GPU" if re.search("CUDA|CUBLAS", str(error)) else "machine"
+    return None
+
+
 def exhaustion(error: BaseException | None) -> str | None:
     """What ran out, if that is behind the error."""
     if error is None or isinstance(error, CDSRError):
         return None
-    code, text = getattr(error, "errno", None), str(error) if isinstance(error, RuntimeError) else ""
-    if code in (errno.ENOSPC, errno.EDQUOT):
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         file = getattr(error, "filename", None)
-        return f"The disk{f' of {file}' if file else ''} is full. Free some space, and run the command again."
-    if isinstance(error, MemoryError) or code == errno.ENOMEM or _NO_MEMORY.search(text):
+        disk = f"The disk of {file}" if file else "The disk"
+        return f"{disk} is full. Free some space, and run the command again."
+    if owner := exhausted_memory(error):
         return (
-            f"The {'GPU' if re.search('CUDA|CUBLAS', text) else 'machine'} ran out of memory. Free some, or use less: "
+            f"The {owner} ran out of memory. Free some, or use less: "
             "a model needs less with a lower train_batch_size, eval_batch_size or embedding_size."
         )
     return exhaustion(error.__cause__ or error.__context__)

@@ -16,7 +16,6 @@ from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel, EmbeddingSettings, NegativeSampling, embedding_table
-from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, linear
 from recbole_cdsr.model.rows import rows_of
@@ -62,15 +61,6 @@ class PairNetworkModel(CDSRModel):
         super().check(config, domains)
         if config["history"] == "own_domain":
             raise CDSRError(f"history=own_domain cannot hold for {cls.name}: its user vectors learn from every domain.")
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, hidden, towers = config["embedding_size"], config["mlp_hidden_size"], cls.tables_side_by_side
-        return Footprint(
-            item_weights=towers * d,
-            other_weights=(n_domains + towers - 1) * sum(a * b for a, b in pairwise([2 * d, *hidden])),
-            per_token=(1 + config["train_neg_sample_args"]["sample_num"]) * (towers + 0.5) * (d + sum(hidden)) / 1.5,
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

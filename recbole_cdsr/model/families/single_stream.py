@@ -11,7 +11,6 @@ from recbole_cdsr.config.settings import Positive, Settings
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import NegativeSampling, VectorModel
-from recbole_cdsr.model.footprint import Footprint, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.losses import Negatives, sampled_softmax
 
@@ -20,14 +19,6 @@ class SampledLossSettings(Settings):
     temperature: Positive
     """Divides the scores in the loss."""
     train_neg_sample_args: NegativeSampling
-
-
-def stream_footprint(config: LayeredConfig, states: int, per_pair: float, share_predicted: float = 1) -> Footprint:
-    """Of a model that keeps so many `states` of width d for each token."""
-    d = config["embedding_size"]
-    per_token = d * states + share_predicted * negatives_per_token(config)
-    scratch = table_gradients(config) * (config["item_update_step"] != 1)  # or the one loss's becomes the gradient
-    return Footprint(d, 6 * d * d * config["n_layers"], scratch, per_token=per_token, per_pair=per_pair)
 
 
 class SingleStreamModel(VectorModel):

@@ -11,7 +11,6 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.host import worked_out_once
 from recbole_cdsr.model.base import NegativeSampling, VectorModel
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.losses import pair_loss, sampled_softmax
 
@@ -76,21 +75,6 @@ class Tower(nn.Module):
         slots = self.slots(batch)
         queries = self(batch, table, slots)
         return {"next_item": next_item_loss(self.settings, queries, table, batch, slots)}
-
-
-def towers_footprint(
-    config: LayeredConfig, matrices: int, states: int, per_pair: int, item_copies: int = 0
-) -> Footprint:
-    """Of two towers that add to `Tower` so many d × d matrices each, and so many states of width d for each token."""
-    d, layers = config["embedding_size"], config["n_layers"]
-    return Footprint(
-        item_weights=2 * d,
-        other_weights=2 * d * d * (matrices + 12 * layers),
-        item_scratch=table_gradients(config) + 2 * d * item_copies,
-        item_cache=d * item_copies,
-        per_token=d * (2 + states + 24 * layers) + negatives_per_token(config),
-        per_pair=per_pair + attention_per_pair(config),
-    )
 
 
 class SingleTargetModel(VectorModel):

@@ -15,7 +15,6 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.host import worked_out_once
 from recbole_cdsr.model.attention import Attention
 from recbole_cdsr.model.base import AttentionSettings, NegativeSampling, VectorModel, initialise_normal
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear, rounded_up, swish_gate
 from recbole_cdsr.model.losses import Negatives, mean_per_user, sampled_softmax
@@ -119,17 +118,6 @@ def _aligned(batch: TrainBatch, domain: int, alignment: str) -> tuple[Stream, Te
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
     takes_text = scores_new_items = thread_safe = True
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=d,
-            other_weights=d * d * (7 + 8 * n_domains + 13 * layers),
-            item_scratch=table_gradients(config),
-            per_token=d * (26 + 32 * layers) + negatives_per_token(config),
-            per_pair=attention_per_pair(config),
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, smoothing: nn.Module | None = None) -> None:
         super().__init__(config, dataset)

@@ -1,6 +1,5 @@
 """ABXIPlus: an ensemble of narrow ABXIs over graph-smoothed item tables, trained on the next few events."""
 
-from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -12,7 +11,6 @@ from recbole_cdsr.config.settings import Count, Positive, Share, Weight
 from recbole_cdsr.data.batch import Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.ensemble import Ensemble
-from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.graph import GraphSettings, Smoothing, merged_graph
 from recbole_cdsr.model.losses import Negatives, sampled_softmax
 from recbole_cdsr.model.recommenders.abxi import ABXI, ABXISettings
@@ -42,11 +40,6 @@ class SmoothedABXI(ABXI):
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {key: value for key, value in shipped("model", "ABXIPlus.yaml").items() if key != "ensemble_size"}
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        one, d = super().footprint(config, n_domains), config["embedding_size"]
-        return replace(one, item_scratch=3 * d, item_held=2 * d, item_cache=d, per_token=one.per_token + 6 * d)
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         graph = merged_graph(config, dataset, counted=True)

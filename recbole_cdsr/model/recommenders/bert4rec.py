@@ -10,8 +10,7 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
-from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair
+from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel
 from recbole_cdsr.model.rows import rows_of
 
 
@@ -37,10 +36,6 @@ class BERT4Rec(SingleStreamModel):
 
     Settings = BERT4RecSettings
     target_types: Tensor
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return stream_footprint(config, 3 + 10 * config["n_layers"], attention_per_pair(config), config["mask_ratio"])
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

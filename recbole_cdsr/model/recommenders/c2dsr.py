@@ -12,9 +12,8 @@ from recbole_cdsr.data.batch import Stream, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.families.dual_stream import DualStreamModel
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.graph import Graph, GraphSettings, item_graphs
-from recbole_cdsr.model.heads import SoftmaxSettings, sampling_per_token
+from recbole_cdsr.model.heads import SoftmaxSettings
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.model.kernels import Dropout
 
@@ -53,18 +52,6 @@ def _pooled(states: Tensor, stream: Stream, rows: int) -> Tensor:
 class C2DSR(DualStreamModel):
     Settings = C2DSRSettings
     domain_count = 2
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=3 * d,
-            other_weights=d * d * (2 + 18 * layers),
-            item_scratch=d * (2 + 2 * config["graph_layers"]),
-            item_cache=2 * d,
-            per_token=d * (10 + 36 * layers) + sampling_per_token(config),
-            per_pair=3 * attention_per_pair(config),
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         settings = config.model_settings

@@ -10,9 +10,8 @@ from recbole_cdsr.data.batch import TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.encoders import GRUEncoder, SASEncoder, SASSettings
 from recbole_cdsr.model.families.dual_stream import DualStreamModel
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair
 from recbole_cdsr.model.graph import item_graphs
-from recbole_cdsr.model.heads import SoftmaxSettings, sampling_per_token
+from recbole_cdsr.model.heads import SoftmaxSettings
 from recbole_cdsr.model.item_alignment import AlignmentSettings, ItemAlignment
 from recbole_cdsr.model.item_encoder import ItemEncoder
 
@@ -27,18 +26,6 @@ class CACDSRSettings(SASSettings, AlignmentSettings, SoftmaxSettings):
 class CACDSR(DualStreamModel):
     name = "CA-CDSR"
     Settings = CACDSRSettings
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=2 * d,
-            other_weights=d * d * (10 * n_domains + 6 * (1 + n_domains) * layers),
-            item_scratch=5 * d,
-            item_cache=2 * d,
-            per_token=d * (14 + 18 * layers) + sampling_per_token(config),
-            per_pair=1.5 * attention_per_pair(config),
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         settings = config.model_settings

@@ -3,11 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.model.families.single_target import SingleTargetModel, SingleTargetSettings, Tower, towers_footprint
-from recbole_cdsr.model.footprint import Footprint
+from recbole_cdsr.model.families.single_target import SingleTargetModel, SingleTargetSettings, Tower
 from recbole_cdsr.model.kernels import Dropout, Linear
 from recbole_cdsr.model.streams import encode_domain
 
@@ -32,7 +30,3 @@ class CDASR(SingleTargetModel):
     name = "CD-ASR"
     Tower = LateFusion
     reconstructed = True
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return towers_footprint(config, matrices=3, states=10, per_pair=1)

@@ -2,10 +2,8 @@
 
 from torch import Tensor
 
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories, Packing
-from recbole_cdsr.model.families.single_target import SingleTargetModel, Tower, before_event_of, towers_footprint
-from recbole_cdsr.model.footprint import Footprint
+from recbole_cdsr.model.families.single_target import SingleTargetModel, Tower, before_event_of
 from recbole_cdsr.model.streams import encode_domain
 
 
@@ -27,7 +25,3 @@ class CDSASRec(SingleTargetModel):
     name = "CD-SASRec"
     Tower = EarlyFusion
     reconstructed = True
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return towers_footprint(config, matrices=0, states=0, per_pair=0)

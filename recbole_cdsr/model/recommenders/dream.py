@@ -11,7 +11,6 @@ from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.contrast import supervised_contrast
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
 from recbole_cdsr.model.families.single_stream import SampledLossSettings
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair, negatives_per_token, table_gradients
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Dropout, Linear
 from recbole_cdsr.model.losses import sampled_softmax
@@ -45,17 +44,6 @@ class Extraction(nn.Module):
 class DREAM(VectorModel):
     Settings = DREAMSettings
     reconstructed = takes_text = scores_new_items = True
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=d,
-            other_weights=d * d * (2 * n_domains + 6 * (1 + n_domains) * layers),
-            item_scratch=table_gradients(config),
-            per_token=d * (7 * n_domains + 24 * layers) + 2 * negatives_per_token(config),
-            per_pair=2 + 1.5 * attention_per_pair(config),
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset)

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Natural, Weight
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataloader import training_sequences
@@ -19,9 +18,7 @@ from recbole_cdsr.model.families.single_target import (
     SingleTargetSettings,
     Tower,
     next_item_loss,
-    towers_footprint,
 )
-from recbole_cdsr.model.footprint import Footprint
 from recbole_cdsr.model.graph import Graph
 from recbole_cdsr.model.kernels import Dropout, Linear
 from recbole_cdsr.model.streams import Encoded
@@ -173,7 +170,3 @@ class MultiView(Tower):
 class MGCL(SingleTargetModel):
     Settings = MGCLSettings
     Tower = MultiView
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return towers_footprint(config, matrices=28, states=40, per_pair=0, item_copies=2)

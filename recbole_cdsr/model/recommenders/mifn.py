@@ -18,7 +18,6 @@ from recbole_cdsr.data.sequences import ranges
 from recbole_cdsr.model.base import NegativeSampling, embedding_table
 from recbole_cdsr.model.families.behaviour_flow import BehaviourFlowModel, BehaviourFlowSettings
 from recbole_cdsr.model.families.knowledge_flow import AdditiveAttention, KnowledgeFlow
-from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.kernels import Linear, linear
 from recbole_cdsr.model.losses import sampled_softmax
 
@@ -38,17 +37,6 @@ class MIFNSettings(BehaviourFlowSettings):
 class MIFN(BehaviourFlowModel):
     Settings = MIFNSettings
     needs_relations = True
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, kinds, share = config["embedding_size"], config["relation_types"], config["graph_share"]
-        per_graph = config["graph_size"] * (d * (20 + 4 * kinds) + 2 * config["graph_size"])
-        return Footprint(
-            item_weights=3 * d,
-            other_weights=d * d * (54 + 8 * kinds),
-            item_scratch=5 * d,
-            per_token=18 * d + negatives_per_token(config) + share * per_graph,
-        )
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset, members=1)

@@ -8,7 +8,6 @@ from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.families.behaviour_flow import BehaviourFlowModel, BehaviourFlowSettings
-from recbole_cdsr.model.footprint import Footprint
 
 
 class PiNetSettings(BehaviourFlowSettings):
@@ -18,11 +17,6 @@ class PiNetSettings(BehaviourFlowSettings):
 
 class PiNet(VectorModel, BehaviourFlowModel):
     Settings = PiNetSettings
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d = config["embedding_size"]
-        return Footprint(item_weights=3 * d, other_weights=38 * d * d, per_token=d * (25 + 3 * config["members"]))
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset) -> None:
         super().__init__(config, dataset, config.model_settings.members)

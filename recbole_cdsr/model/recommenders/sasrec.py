@@ -2,10 +2,8 @@
 
 from torch import nn
 
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.model.encoders import SASEncoder, SASSettings
-from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel, stream_footprint
-from recbole_cdsr.model.footprint import Footprint, attention_per_pair
+from recbole_cdsr.model.families.single_stream import SampledLossSettings, SingleStreamModel
 
 
 class SASRecSettings(SASSettings, SampledLossSettings):
@@ -14,10 +12,6 @@ class SASRecSettings(SASSettings, SampledLossSettings):
 
 class SASRec(SingleStreamModel):
     Settings = SASRecSettings
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        return stream_footprint(config, 3 + 12 * config["n_layers"], attention_per_pair(config))
 
     def new_encoder(self) -> nn.Module:
         return SASEncoder(self.settings, self.max_seq_length)

@@ -11,14 +11,12 @@ import torch.nn.functional as F
 from pydantic import Field
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import ListOf, Positive, Rate, Weight
 from recbole_cdsr.data.batch import Histories, Packing, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.contrast import supervised_contrast
 from recbole_cdsr.model.encoders import SASEncoder
 from recbole_cdsr.model.families.single_target import SingleTargetModel, SingleTargetSettings, next_item_loss
-from recbole_cdsr.model.footprint import Footprint, negatives_per_token
 from recbole_cdsr.model.item_encoder import EventEncoder, ItemEncoder
 from recbole_cdsr.model.kernels import Linear
 from recbole_cdsr.model.streams import Encoded, encode_domain, softmax_within
@@ -145,18 +143,6 @@ class TriCDR(SingleTargetModel):
     Settings = TriCDRSettings
     Tower = TripleTower
     pretraining = False
-
-    @classmethod
-    def footprint(cls, config: LayeredConfig, n_domains: int) -> Footprint:
-        d, layers = config["embedding_size"], config["n_layers"]
-        return Footprint(
-            item_weights=4 * d,
-            other_weights=d * d * (20 + 36 * layers),
-            item_scratch=3 * d,
-            item_cache=d,
-            per_token=d * (28 + 52 * layers) + negatives_per_token(config),
-            per_pair=250 + 4.4 * d,
-        )
 
     def pretraining_epochs(self, epochs: int) -> int:
         return int(epochs * self.settings.pretrain_share)
