@@ -215,6 +215,14 @@ def test_the_cure_for_an_item_files_own_id_column_leaves_the_log_alone(header, i
     assert open_dataset("shop", Path("dataset_atomic")).items["text"].tolist() == ["Pan", "", ""]
 
 
+def test_a_row_of_totals_is_no_item():
+    Path("items.csv").write_text("sku,price\na,2\nTotal,2\n\n")
+    with pytest.raises(CDSRError, match=r"line 3: the last row.*move it up"):
+        read_items("items.csv", ItemOptions())
+    Path("items.csv").write_text("sku,price\nTotal,2\na,2\n")
+    assert read_items("items.csv", ItemOptions())["item_id"].tolist() == ["Total", "a"]
+
+
 def test_arrow_streams_stand_for_frames():
     # As polars has them: views, also as categories and within lists.
     users = pa.DictionaryArray.from_arrays([0, 1, 1], pa.array(["NA", "u2"], pa.string_view()))

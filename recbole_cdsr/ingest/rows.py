@@ -1,6 +1,7 @@
 """Tables that come as rows of text, with or without a header: delimited text and workbooks."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ _MAX_EMPTY_ROWS = 2_000_000  # more than a spreadsheet can have
 _HEAD_ROWS = 100  # in which a header is looked for
 _HEAD_WIDTH = 50_000  # characters of each of them
 _MAX_BLOCKS_IN_A_ROW = 200  # quoted line breaks let a row outgrow the limit on a line
+_FOOTER = re.compile(r"(?i)\s*((grand |sub)?totals?|sum|```):?\s*")
 _STAND_IN = "\x1f"  # for a separator of several characters, which Python's reader does not take
 
 
@@ -38,7 +40,7 @@ class Dialect:
         if len(self.separator) > 1:  # as in MovieLens, which has no quoting
             lines = (line.replace(self.separator, _STAND_IN) for line in lines)
             return csv.reader(lines, delimiter=_STAND_IN, quoting=csv.QUOTE_NONE, **options)
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
         return csv.reader(lines, delimiter=self.separator, quoting=quoting, **options)
 
 
@@ -135,7 +137,7 @@ def _best_dialect(head: list[str], dialects: list[Dialect], wanted: Wanted) -> t
     width = len(wanted.assumed_header() or ())
     tried = []
     for dialect in dialects:
-        rows = [next(dialect.reader([line[:_HEAD_WIDTH]]), []) for line in head]
+        rows: list[list[str]] = [next(dialect.reader([line[:_HEAD_WIDTH]]), []) for line in head]
         header = _likeliest_header(rows, wanted)
         # Without a header, `1::Heat (1995)::Action|Crime|Thriller` shows its separator only beside other lines.
         rows_that_fit = 0
@@ -166,6 +168,16 @@ def _read_rows(
     return _Body(assumed, None, path, unit).read(chain(head[first_row:], rows), wanted, skipped)
 
 
+def _refuse_a_footer(items: Part) -> None:
+    """A row of totals would become a new product. In a log it is refused for its missing cells."""
+    last = items.columns["item"][-1].as_py()
+    if _FOOTER.fullmatch(last):
+        raise CDSRError(
+            f"{items.source}, {items.unit} {items.numbers[-1]}: the last row, {last!r}, looks like no item. "
+            "Remove it, or move it up if it is one."
+        )
+
+
 @dataclass(frozen=True)
 class _Body:
     """The rows below a header."""
@@ -191,7 +203,10 @@ class _Body:
             if len(chunk.numbers) + empty < ROWS_PER_CHUNK:
                 break
         columns = {role: joined([chunk.columns[role] for chunk in chunks]) for role in positions}
-        return Part(columns, self.path, self.unit, np.concatenate([chunk.numbers for chunk in chunks]))
+        part = Part(columns, self.path, self.unit, np.concatenate([chunk.numbers for chunk in chunks]))
+        if wanted.further and "item" in columns and len(self.header) > 1 and kept:
+            _refuse_a_footer(part)
+        return part
 
     def _read_chunk(self, rows: Iterator[Row], positions: dict[str, int], skipped: Counter[str]) -> tuple[Part, int]:
         """The rows that hold something, and the number of the others."""
