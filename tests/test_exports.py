@@ -16,7 +16,7 @@ from recbole_cdsr import CDSRError, build
 from recbole_cdsr.datasets.atomic import read_manifest
 from recbole_cdsr.datasets.named import open_dataset
 from recbole_cdsr.ingest import records
-from recbole_cdsr.ingest.item_files import ItemOptions, read_items, read_vectors
+from recbole_cdsr.ingest.item_files import ItemOptions, read_items, read_vectors, with_text
 from recbole_cdsr.ingest.item_lists import read_item_list, read_user_list
 from recbole_cdsr.ingest.times import TimeOptions
 
@@ -147,6 +147,12 @@ def test_a_list_of_objects_gives_an_event_for_each(monkeypatch):
             read(log, user_column="tags.name")
 
 
+def test_a_return_within_a_list_is_no_purchase():
+    lines = [{"sku": "kept", "quantity": 1}, {"sku": "returned", "quantity": -1}]
+    for log in forms([{"user": "ann", "time": 1, "lines": lines}]):
+        assert read(log) == [["ann", "kept", 1e9]]
+
+
 def test_lists_within_lists():
     orders = [{"time": 1, "lines": [{"sku": "a"}, {"sku": "b"}]}, {"time": 2, "lines": [{"sku": "c"}]}]
     for log in forms([{"user": "ann", "orders": orders}]):
@@ -156,7 +162,8 @@ def test_lists_within_lists():
 def test_an_item_file_keeps_its_objects_and_may_name_their_fields():
     rows = [{"title": "Pan", "details": {"brand": "Acme"}, "variants": [{"code": "p1"}, {"code": "p2"}]}]
     for table in forms(rows):
-        items = read_items(table, ItemOptions(item_file_id="variants.code", text_columns="title,details.brand"))
+        options = ItemOptions(item_file_id="variants.code", text_columns="title,details.brand")
+        items = with_text(read_items(table, options), options)
         assert items[["item_id", "text", "column:details"]].to_numpy().tolist() == [
             [code, "Pan\nAcme", "brand: Acme"] for code in ("p1", "p2")
         ]
@@ -196,7 +203,8 @@ def test_a_separator_of_the_users_own():
 def test_lines_of_python_literals():
     lines = "{'asin': '007', 'title': \"Kid's\", 'price': 3.5, 'categories': [['Toys']]}\n\n{'asin': 'b'}\n"
     Path("meta.json.gz").write_bytes(gzip.compress(lines.encode()))
-    items = read_items("meta.json.gz", ItemOptions(text_columns="title,categories,price"))
+    options = ItemOptions(text_columns="title,categories,price")
+    items = with_text(read_items("meta.json.gz", options), options)
     assert items[["item_id", "text"]].to_numpy().tolist() == [["007", "Kid's\nToys\n3.5"], ["b", ""]]
     Path("meta.json").write_text(lines + "{'asin': open('made', 'w')}\n")
     with pytest.raises(CDSRError, match=r"line 4.*plain values"):

@@ -158,7 +158,7 @@ def test_other_forms_of_lists():
     Path("list.txt").write_text("pan\nproduct\npot\n")
     assert [item for _, item in entries(Path("list.txt"))] == ["pan", "product", "pot"]
     Path("list.txt").write_text("a,pan\nb,pot\n")
-    with pytest.raises(CDSRError, match="line 1 has 2 cells"):
+    with pytest.raises(CDSRError, match="several columns needs a header"):
         entries(Path("list.txt"))
 
 

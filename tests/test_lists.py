@@ -33,6 +33,13 @@ def test_each_row_keeps_its_user():
         assert read_item_list(frame[["sku"]], options).users.tolist() == [None, None]
 
 
+def test_a_table_whose_id_column_has_its_own_name():
+    Path("list.csv").write_text("Handle,Title\np1,Pan\n")
+    with pytest.raises(CDSRError, match="item_file_id='NAME'"):
+        read_item_list(Path("list.csv"))
+    assert read_item_list(Path("list.csv"), TableOptions(item_file_id="Handle")).items.tolist() == ["p1"]
+
+
 def test_a_row_without_its_user_is_refused():
     Path("list.csv").write_text("user_id,item_id\nann,a\n,b\n")
     with pytest.raises(CDSRError, match="line 3: the user is missing"):

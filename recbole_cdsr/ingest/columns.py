@@ -29,7 +29,7 @@ _USUAL_NAMES = {
     "available_until": ("availableuntil", ""),
 }
 # These are also found by the last part of a dotted name. Others are not: `page.domain` is no domain of ours.
-_FOUND_WHEN_NESTED = ("user", "item", "time")
+_FOUND_WHEN_NESTED = ("user", "item", "time", "quantity")
 COLUMN = "column:"  # before the name of an item file's further column
 MAX_EVENTS, MAX_ITEMS = 30_000_000, 5_000_000
 _LONGEST_NAME = 200  # a cell that is tried as a name may hold a whole review

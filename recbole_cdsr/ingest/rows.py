@@ -161,6 +161,8 @@ def _read_rows(
     # In a list of one column, a word such as "product" further down is an id.
     has_header = wanted.is_header(header) and (header_row == first_row or len(_filled(header)) > 1)
     assumed = wanted.assumed_header()
+    if assumed and len(assumed) == 1 and len(_filled(head[first_row][1])) > 1:
+        assumed = None  # this is no plain list, but a table that lacks the wanted name
     if has_header or not assumed:
         skipped["title rows"] += header_row
         return _Body(header, plain_names(_filled(header)), path, unit).read(rows, wanted, skipped)
