@@ -82,3 +82,10 @@ def test_forgetting_nobody_or_everybody():
     assert merged(tables, None, None, None, {}, []).tables.fingerprint() == tables.fingerprint()
     with pytest.raises(CDSRError, match="No event would be left"):
         merged(tables, None, None, None, {}, list(tables.users))
+
+
+def test_a_log_may_hold_nothing_but_barred_events():
+    log = OLD.assign(event="buy")
+    tables = merged(built(log=log, target_events="buy"), None, None, None, {}, LEAVING).tables
+    barred = log[log["user_id"].isin(LEAVING)].assign(event="view", item_id="private")
+    assert merged(tables, barred, None, None, {}).tables.fingerprint() == tables.fingerprint()

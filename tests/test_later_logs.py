@@ -9,11 +9,12 @@ import pytest
 from helpers import cli, random_log
 from test_item_files import built
 
-from recbole_cdsr import CDSRError, build
+from recbole_cdsr import CDSRError, build, train
 from recbole_cdsr.datasets.histories import read_history
 from recbole_cdsr.datasets.item_table import rows_in
 from recbole_cdsr.datasets.merging import merged
 from recbole_cdsr.datasets.named import open_dataset
+from recbole_cdsr.runs.folder import RunFolder
 
 LOG = random_log(0, users=30, events=600).sort_values("timestamp", ignore_index=True)
 OLD, NEW = LOG[LOG["timestamp"] < "2024-01-26"], LOG[LOG["timestamp"] >= "2024-01-26"]
@@ -103,6 +104,11 @@ def test_a_file_cut_inside_its_last_cell_is_refused(kind):
     assert night(tables, path).counts["new events"] == len(NEW) == build("whole", log=path)["events kept"]
 
 
+def test_a_last_row_without_a_time_is_incomplete_and_not_cut():
+    Path("night.csv").write_text(NEW.to_csv(index=False) + "Total,,,")
+    assert night(built(log=OLD), "night.csv", drop_incomplete=True).counts["new events"] == len(NEW)
+
+
 def test_a_short_last_id_is_no_cut_where_the_line_is_ended():
     NEW[:9].assign(user_id=["u0001"] * 8 + ["u000"]).iloc[:, ::-1].to_csv("night.csv", index=False)
     assert night(built(log=OLD), "night.csv").counts["new users"] == 1
@@ -116,6 +122,16 @@ def test_stored_days_at_another_offset_are_refused(offset):
         with pytest.raises(CDSRError, match=r"repeat stored ones exactly \d+:[03]0 hours.*timezone.*insist"):
             night(tables, log)
     assert night(tables, export, insist=True).counts["new events"] == len(export)
+
+
+def test_a_refused_update_writes_nothing_and_a_stored_run_keeps_the_rules(capsys):
+    built(log=OLD)
+    train("Pop", "shop", run_dir="run", use_gpu=False)
+    with_types(moved(LOG, "1h"), "event", "buy", "R").to_csv("night.csv")
+    assert cli("update", "run", "--log", "night.csv", "--ignore_events=R", "--run_dir=next") != 0
+    assert "another time zone" in capsys.readouterr().err and not Path("next").exists()
+    assert cli("update", "run", "--log", "night.csv", "--ignore_events=R", "--insist", "--run_dir=next") == 0
+    assert night(RunFolder("next").tables(), "night.csv").counts["left out: events of type r"] == len(LOG) // 2
 
 
 def test_naming_the_zone_cures_an_offset():

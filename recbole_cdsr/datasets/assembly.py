@@ -131,10 +131,8 @@ def from_logs(
     dropped = +reader.skipped
     rows_read = len(events) + dropped.total()
     if "split" in events:
-        trained = events["domain"][events["split"] == TRAIN].unique()
-        untrained = np.delete(domains, trained)
-        if len(untrained):
-            raise unknown("domain among the training events", untrained[0], np.take(domains, trained))
+        _check_all_domains_train(events, domains)
+    # The same id in two domains is two items.
     events["item"], keys = pd.factorize(events["domain"].to_numpy() * len(item_ids) + events["item"], sort=True)
     items = pd.DataFrame({"domain": keys // len(item_ids), "item_id": item_ids.take(keys % len(item_ids))})
 
@@ -142,26 +140,48 @@ def from_logs(
     events = in_order(events, users, items, domains, {"ties": ties, **types})
     events = apply_filters(events, options, len(domains), dropped)
     counts = {"rows read": rows_read, **dropped, "events kept": len(events)}
-    for domain, count in zip(domains, np.bincount(events["domain"], minlength=len(domains)), strict=True):
-        if not count:
-            raise CDSRError(
-                f"No event of '{domain}' is left: {', '.join(f'{step}: {n:,}' for step, n in counts.items())}."
-            )
+    _check_what_is_left(events, domains, types, counts)
 
     events = events.drop(columns=["domain", "rating"], errors="ignore").reset_index(drop=True)
     events["user"], kept_users = pd.factorize(events["user"], sort=True)
     events["item"], kept_items = pd.factorize(events["item"], sort=True)
     check_item_count(len(kept_items))
+    _warn_of_copies(events)
+    manifest = {"settings": _protocol(events, options), "ties": ties, "choices": choices, "counts": counts}
+    return Tables(
+        domains,
+        users.take(kept_users),
+        items.take(kept_items).reset_index(drop=True),
+        events,
+        with_precedents(manifest | types, precedents),
+        filtered_out=items.drop(kept_items),
+    )
+
+
+def _check_all_domains_train(events: pd.DataFrame, domains: list[str]) -> None:
+    trained = events["domain"][events["split"] == TRAIN].unique()
+    untrained = np.delete(domains, trained)
+    if len(untrained):
+        raise unknown("domain among the training events", untrained[0], np.take(domains, trained))
+
+
+def _check_what_is_left(
+    events: pd.DataFrame, domains: list[str], types: Mapping[str, list[str]], counts: Mapping[str, int]
+) -> None:
+    for domain, count in zip(domains, np.bincount(events["domain"], minlength=len(domains)), strict=True):
+        if not count:
+            steps = ", ".join(f"{step}: {rows:,}" for step, rows in counts.items())
+            raise CDSRError(f"No event of '{domain}' is left: {steps}.")
     if types and not event_types.is_target(events["event"].to_numpy(), types).any():
         raise CDSRError(f"The filters leave no event of the types {', '.join(types['target_events'])}.")
-    if copies := int((events.filter(["user", "item", "time", "event"]).diff() == 0).all(axis=1).sum()):
+
+
+def _warn_of_copies(events: pd.DataFrame) -> None:
+    is_copy = (events.filter(["user", "item", "time", "event"]).diff() == 0).all(axis=1)
+    if is_copy.any():
         logger.warning(
             "%s events have the user, item and time of the event before. They are kept; if they are copies, "
             "they make targets too easy, so build with %s.",
-            f"{copies:,}",
+            f"{is_copy.sum():,}",
             option("duplicates", "exact"),
         )
-    manifest = {"settings": _protocol(events, options), "ties": ties, "choices": choices, "counts": counts}
-    manifest = with_precedents(manifest | types, precedents)
-    kept, filtered_out = items.take(kept_items).reset_index(drop=True), items.drop(kept_items)
-    return Tables(domains, users.take(kept_users), kept, events, manifest, filtered_out=filtered_out)

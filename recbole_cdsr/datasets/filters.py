@@ -45,10 +45,12 @@ def apply_filters(events: pd.DataFrame, options: FilterOptions, n_domains: int, 
     def keep_users_with(least: int, reason: str) -> None:
         keep(reason, least, lambda: _fewest_in_a_domain(events, n_domains) >= least)
 
-    threshold, overlap = options.min_rating, int(options.users == "in_all_domains")
+    threshold = options.min_rating
+    overlap = 1 if options.users == "in_all_domains" else 0
     keep(f"rating below {threshold}", threshold is not None, lambda: events["rating"] >= threshold)
     same = ["user", "item", "time"] if options.duplicates == "exact" else ["user", "item"]
-    same += ["event"] * ("event" in events)
+    if "event" in events:
+        same.append("event")
     which = "last" if options.duplicates == "last" else "first"
     keep("duplicates", options.duplicates != "keep", lambda: ~events.duplicated(same, keep=which))
     per_item, per_user, per_domain = options.min_item_events, options.min_user_events, options.min_domain_events

@@ -38,13 +38,17 @@ def event_order(
     firsts = starts_of_runs(user_codes.take(order)) | starts_of_runs(times.take(order))
     if firsts.all():
         return order
-    places = np.flatnonzero(~firsts | np.append(~firsts[1:], False))
+    ties_with_previous = ~firsts
+    ties_with_next = np.append(ties_with_previous[1:], False)
+    places = np.flatnonzero(ties_with_previous | ties_with_next)
     tied = order[places]
-    keys, ties = [tied], manifest["ties"]
+    ties = manifest["ties"]
+    keys = [tied]  # for np.lexsort, where a later key outranks an earlier one
     if ties["order"] == "hash":
         user_hashes = _hashes(f"{ties['seed']}\t{user}" for user in users)[user_codes[tied]]
         item_hashes = _hashes(f"{domain}\t{item}" for domain, item in items)[item_codes[tied]]
-        keys.append(hashes := _mix(_mix(user_hashes ^ times[tied].view(np.uint64)) ^ item_hashes))
+        hashes = _mix(_mix(user_hashes ^ times[tied].view(np.uint64)) ^ item_hashes)
+        keys = [tied, hashes]
         if "event" in events:
             types = np.asarray(events["event"])[tied]
             keys = [tied, types, hashes, is_target(types, manifest)]

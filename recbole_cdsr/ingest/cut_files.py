@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_cdsr.errors import option
-from recbole_cdsr.ingest.cells import Cells
+from recbole_cdsr.ingest.cells import Cells, Values
 from recbole_cdsr.ingest.files import opened
 
 _ROWS = 1000  # the times that the last one is compared with
@@ -24,13 +24,13 @@ def refuse_if_cut(
 
     Many whole files end without a line break, so the last value must look cut as well.
     """
-    for role in table.keys() & {"time", "user", "item", "domain", "event"}:
+    for role in ("time", "user", "item", "domain", "event"):
+        if role not in table:
+            continue
         values = table[role].values
-        if not isinstance(values, pa.Array) or not len(values):
+        last = _last_as_written(values)
+        if not last.strip():  # a missing value is dealt with elsewhere
             continue
-        if not (values.type == pa.large_string() or pa.types.is_integer(values.type)) or not values[-1].is_valid:
-            continue
-        last = str(values[-1].as_py())
         if role == "time":
             others = [str(value) for value in values[-_ROWS:-1].drop_null().to_pylist()]
             is_cut = _is_cut_number(last, others) or (_is_cut_date(last, others) and _ends_with(source, last, encoding))
@@ -46,6 +46,15 @@ def refuse_if_cut(
                 "is the last in the log, and looks like the start of a longer one, so the export seems to have been "
                 f"cut short. Export it again, or give {option('insist', True)} if it is whole.",
             )
+
+
+def _last_as_written(values: Values) -> str:
+    """Empty unless it is text or a whole number."""
+    if not isinstance(values, pa.Array) or not len(values) or not values[-1].is_valid:
+        return ""
+    if values.type == pa.large_string() or pa.types.is_integer(values.type):
+        return str(values[-1].as_py())
+    return ""
 
 
 def _is_cut_number(last: str, others: list[str]) -> bool:
@@ -71,7 +80,7 @@ def _is_cut_date(last: str, others: list[str]) -> bool:
 
 
 def _is_cut_id(last: str, others: pa.Array, known: Collection[str]) -> bool:
-    if not last.strip() or last in known or pc.any(pc.equal(others, last)).as_py():
+    if last in known or pc.any(pc.equal(others, last)).as_py():
         return False
     if any(name.startswith(last) for name in known):
         return True
