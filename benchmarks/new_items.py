@@ -9,11 +9,11 @@ import torch
 from common import log_of, parser
 
 from recbole_cdsr import build, train
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.datasets.atomic import SPLITS, TRAIN
 from recbole_cdsr.datasets.named import open_dataset
-from recbole_cdsr.evaluation.ranking import by_domain, ranks_of, scores_of
+from recbole_cdsr.evaluation.batches import EvalDataLoader
+from recbole_cdsr.evaluation.ranks import by_domain, ranks_of, scores_of
 from recbole_cdsr.runs.folder import RunFolder
 
 HIDDEN_SHARE = 0.05
@@ -27,13 +27,13 @@ def without_training_events(data_path, hidden):
 
 
 def among_hidden(run_dir, hidden):
-    scorer = RunFolder(run_dir).load(None, {})
-    catalogue, targets = scorer.catalogue, scorer.dataset.targets("test")
+    pipeline = RunFolder(run_dir).load(None, {})
+    catalogue, targets = pipeline.catalogue, pipeline.dataset.targets("test")
     is_hidden = pd.Index(catalogue.item_ids).isin(hidden)
     targets = targets.take(np.flatnonzero(is_hidden[targets.items]))
     ranks = np.empty(len(targets))
-    for batch in EvalDataLoader(scorer.config, scorer.dataset, targets):
-        scores = scores_of(scorer, batch)[0]
+    for batch in EvalDataLoader(pipeline.config, pipeline.dataset, targets):
+        scores = scores_of(pipeline, batch)[0]
         scores[:, ~is_hidden[catalogue.span(batch.domain)]] = -torch.inf
         ranks[batch.indices] = ranks_of(scores, torch.from_numpy(batch.columns))
     return f"{len(targets)} targets, MRR {by_domain('MRR', ranks, targets, catalogue)}"

@@ -11,8 +11,9 @@ import pandas as pd
 from common import log_of, parser, prepared
 
 from recbole_cdsr import CDSRConfig, build, create_dataset
-from recbole_cdsr.evaluation.ranking import evaluate_targets
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.evaluation.ranks import evaluate_targets
+from recbole_cdsr.ranking.pipeline import Pipeline
 
 SHARES = (0.01, 0.03, 0.1, 0.24)
 SMALL = {"embedding_size": 32, "n_layers": 1, "epochs": 8, "learning_rate": 0.01, "train_batch_size": 64}
@@ -49,9 +50,8 @@ def measure(log, **options):
     trainer.fit(train_data)
     dataset, targets, reciprocal = valid_data.dataset, valid_data.dataset.targets("valid"), []
     for rule in (True, False):
-        dataset.exclude_seen = dataset.seen_rule(rule)
-        scorer = Scorer(trainer.config, dataset, trainer.model)
-        reciprocal.append(1 / evaluate_targets(scorer, targets).ranks)
+        pipeline = Pipeline(trainer.config, CDSRDataset(trainer.config, dataset.tables, seen_rule=rule), trainer.model)
+        reciprocal.append(1 / evaluate_targets(pipeline, targets).ranks)
     excluded, included = reciprocal
     repeats = targets.visible.repeats()[targets.positions]
     # Excluding gains so much on each new target, and loses all of each repeat.

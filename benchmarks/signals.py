@@ -10,9 +10,9 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.evaluation.ranking import evaluate_targets
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
 
 ITEMS, TARGETS = 100_000, 2048
 
@@ -36,11 +36,11 @@ def measure_signals(events):
     model, targets, before = config.model_class(config, dataset), dataset.targets("test"), peak_gigabytes()
     targets = targets.take(np.linspace(0, len(targets) - 1, TARGETS).astype(int))  # the bot's is the first
     started = time.perf_counter()
-    scorer = Scorer(config, dataset, model)
+    pipeline = Pipeline(config, dataset, model, derived_state(config, dataset))
     for domain in range(2):
-        scorer.scores(dataset.sequences.take(np.array([1])), domain, False)
+        pipeline.scores(pipeline.requests(dataset.sequences.take(np.array([1])), domain))
     ready = time.perf_counter() - started
-    ranking = timed(lambda: evaluate_targets(scorer, targets))
+    ranking = timed(lambda: evaluate_targets(pipeline, targets))
     return (
         f"{events:,} events: ready in {ready:.1f} s, {ranking / TARGETS * 1000:.2f} ms a request, "
         f"{peak_gigabytes():.2f} GB at the peak, of which {before:.2f} before the signals"

@@ -12,7 +12,10 @@ use_text: false
 text_encoder: null
 eval_args: {mode: full, split: leave_one_out, seed: 0, order: TO, group_by: user}
 exclude_seen: null
-protocol: 2
+protocol: 3
+cart_completion: false
+bound_users: true
+follow_data: true
 metrics: [Hit, Recall, NDCG, MRR]
 topk: [5, 10]
 valid_metric: MRR

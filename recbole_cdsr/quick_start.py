@@ -50,10 +50,10 @@ def run_recbole_cdsr(
         result = train(model, dataset, config_file_list, config_dict, **place)
         folder = RunFolder(result["run_dir"])
         own_model = OWN_MODELS[result["model"]] if folder.manifest["own_model"] else None
-        scorer = folder.load(own_model, {"use_gpu": result["device"] != "cpu"})
-    trainer = CDSRTrainer(scorer.config, scorer.model)
+        pipeline = folder.load(own_model, {"use_gpu": result["device"] != "cpu"})
+    trainer = CDSRTrainer(pipeline.config, pipeline.model, pipeline.state)
     valid, test = (
-        trainer.evaluate(HeldOutDataLoader(scorer.config, scorer.dataset, split), load_best_model=False)
+        trainer.evaluate(HeldOutDataLoader(pipeline.config, pipeline.dataset, split), load_best_model=False)
         for split in ("valid", "test")
     )
     return result | {

@@ -13,10 +13,10 @@ from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.isolation import isolated, reseed
 from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.results import evaluate
 from recbole_cdsr.serving.recommender import Recommender
@@ -70,7 +70,7 @@ class ModelContract:
 
     @pytest.fixture(scope="class")
     @classmethod
-    def scorer(cls, run: Path) -> Scorer:
+    def pipeline(cls, run: Path) -> Pipeline:
         return RunFolder(run).load(cls.model, {})
 
     @staticmethod
@@ -78,9 +78,9 @@ class ModelContract:
         return pd.read_csv(run / "ranks.csv").query("split == 'test'")
 
     @staticmethod
-    def _test_histories(scorer: Scorer) -> pd.DataFrame:
+    def _test_histories(pipeline: Pipeline) -> pd.DataFrame:
         """All events before each user's test target, as a log."""
-        tables, shown = scorer.dataset.tables, scorer.dataset.roles != atomic.TEST
+        tables, shown = pipeline.dataset.tables, pipeline.dataset.roles != atomic.TEST
         items = tables.items.take(tables.events["item"][shown])
         columns = {
             "user_id": tables.users.take(tables.events["user"][shown]),
@@ -90,11 +90,13 @@ class ModelContract:
         }
         return pd.DataFrame({name: np.asarray(column) for name, column in columns.items()})
 
-    def test_learns_planted_structure(self, run: Path, scorer: Scorer) -> None:
-        targets, catalogue = scorer.dataset.targets("test"), scorer.catalogue
-        counts = [scorer.dataset.popularity[catalogue.span(domain)] for domain in catalogue.item_domains[targets.items]]
+    def test_learns_planted_structure(self, run: Path, pipeline: Pipeline) -> None:
+        targets, catalogue = pipeline.dataset.targets("test"), pipeline.catalogue
+        counts = [
+            pipeline.dataset.popularity[catalogue.span(domain)] for domain in catalogue.item_domains[targets.items]
+        ]
         by_popularity = [
-            (own >= scorer.dataset.popularity[item]).sum() for own, item in zip(counts, targets.items, strict=True)
+            (own >= pipeline.dataset.popularity[item]).sum() for own, item in zip(counts, targets.items, strict=True)
         ]
         floor = np.mean(1 / np.array(by_popularity)) * (1.5 if self.learns_structure else 1.0)
         assert (1 / self._ranks(run)["rank"]).mean() >= floor
@@ -103,14 +105,16 @@ class ModelContract:
         again, saved = evaluate(run, model=self.model, use_gpu=False), RunFolder(run).result
         assert (again["valid"], again["test"]) == (saved["valid"], saved["test"])
 
-    def test_scores_do_not_depend_on_the_batch(self, scorer: Scorer) -> None:
+    def test_scores_do_not_depend_on_the_batch(self, pipeline: Pipeline) -> None:
         """Alone, a history has no neighbours and no padding."""
-        histories = scorer.dataset.targets("test").histories(np.arange(12))
+        histories = pipeline.dataset.targets("test").histories(np.arange(12))
         short = histories.cut(np.arange(12), histories.offsets[:-1], histories.offsets[:-1] + np.arange(12) % 5 + 1)
         for batch in (histories, short):
             for domain in range(self._domains(2)):
-                together = scorer.scores(batch, domain, exclude_seen=False)[0]
-                alone = [scorer.scores(batch.take(np.array([row])), domain, exclude_seen=False)[0] for row in range(12)]
+                together = pipeline.scores(pipeline.requests(batch, domain)).values
+                alone = [
+                    pipeline.scores(pipeline.requests(batch.take(np.array([row])), domain)).values for row in range(12)
+                ]
                 torch.testing.assert_close(torch.cat(alone), together, rtol=1e-3, atol=1e-4)
 
     def test_recommends_in_a_domain_that_the_user_never_visited(self, run: Path) -> None:
@@ -118,10 +122,10 @@ class ModelContract:
         found = Recommender.load(run, self.model).recommend(last_domain, 5, users=["u0000"])  # who has only books
         assert len(found) == 5 and np.isfinite(found["score"]).all()
 
-    def test_no_position_sees_later_events(self, scorer: Scorer) -> None:
+    def test_no_position_sees_later_events(self, pipeline: Pipeline) -> None:
         """What a change of one target costs follows from the states up to it, so later inputs must not alter it."""
-        model = scorer.model
-        loader = model.train_loader(scorer.config, scorer.dataset.learned)
+        model = pipeline.model
+        loader = model.train_loader(pipeline.config, pipeline.dataset.learned)
         if not (self.causal and model.needs_training and isinstance(loader, TrainDataLoader)):
             pytest.skip("it has no loss over a sequence's positions")  # RecBole's models are given each prefix apart
         batch = loader.collate_fn(np.argsort(loader.starts - loader.ends, kind="stable")[:1].tolist())
@@ -132,9 +136,9 @@ class ModelContract:
             return torch.where(changed, firsts[domains] + (items - firsts[domains] + 37) % sizes[domains], items)
 
         def loss(items: torch.Tensor, targets: torch.Tensor) -> float:
-            with isolated(scorer.device), torch.no_grad():
-                reseed(0, scorer.device)
-                terms = model.calculate_loss(replace(batch, items=items, targets=targets).to(scorer.device))
+            with isolated(pipeline.config["device"]), torch.no_grad():
+                reseed(0, pipeline.config["device"])
+                terms = model.calculate_loss(replace(batch, items=items, targets=targets).to(pipeline.config["device"]))
             return float(sum(terms.values()) if isinstance(terms, dict) else terms)
 
         for place in places[:-1:3]:
@@ -167,9 +171,9 @@ class ModelContract:
         ]
         assert len({RunFolder(run).result["weights_sha256"] for run in runs}) == 1
 
-    def test_recommend_puts_the_target_at_its_rank(self, run: Path, scorer: Scorer) -> None:
-        recommender, history = Recommender(scorer), self._test_histories(scorer)
-        if not scorer.model.takes_new_histories:
+    def test_recommend_puts_the_target_at_its_rank(self, run: Path, pipeline: Pipeline) -> None:
+        recommender, history = Recommender(pipeline), self._test_histories(pipeline)
+        if not pipeline.model.takes_new_histories:
             with pytest.raises(CDSRError, match="cannot take new histories"):
                 recommender.recommend(history=history)
             return
@@ -182,9 +186,9 @@ class ModelContract:
         ties = rivals[tied].groupby("user_id").size()[targets["user_id"]].to_numpy() - 1
         assert ((targets["rank"] - targets["rank_recommended"]).abs() <= ties).all()
 
-    def test_exported_vectors_give_the_same_top_items(self, scorer: Scorer) -> None:
-        recommender, users = Recommender(scorer), ["u0000", "u0001", "u0002"]
-        if not isinstance(scorer.model, VectorModel):
+    def test_exported_vectors_give_the_same_top_items(self, pipeline: Pipeline) -> None:
+        recommender, users = Recommender(pipeline), ["u0000", "u0001", "u0002"]
+        if not isinstance(pipeline.model, VectorModel):
             with pytest.raises(CDSRError, match="no vectors"):
                 recommender.item_vectors()
             return

@@ -8,8 +8,9 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import Relations, Tables
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.registry import find_model
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.results import evaluate_splits
 
 LOO = {"eval_args.split": "leave_one_out"}
@@ -66,8 +67,12 @@ def on_test(rows, sizes, scores, trained=None, **settings):
     config, dataset = setup([*rows, *others], sizes, Fixed, **LOO | settings)
     model = Fixed(config, dataset)
     model.scores, model.encoded = torch.tensor([0.0, *scores]), 0
-    evaluation = evaluate_splits(Scorer(config, dataset, model))[1]
+    evaluation = evaluate_splits(Pipeline(config, dataset, model))[1]
     return evaluation.ranks.tolist(), evaluation.metrics, model
+
+
+def scores_of(pipeline, histories, domain, exclude_seen, times=None):
+    return pipeline.scores(pipeline.requests(histories, domain, times), Filters(exclude_seen))
 
 
 def random_log(seed, users=60, events=900, items=40, growing=False):

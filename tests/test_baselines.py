@@ -5,17 +5,17 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import assert_same_gradients, random_histories, random_model, setup, tables_of, whole_batch
+from helpers import assert_same_gradients, random_histories, random_model, scores_of, setup, tables_of, whole_batch
 from reference import OUR_MODELS, affine, attention, gru, sas_encoder
 
 from recbole_cdsr import CDSRError, train
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.datasets import atomic
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.contrast import supervised_contrast
 from recbole_cdsr.model.families.single_target import before_event_of
 from recbole_cdsr.model.recommenders.mgcl import SequenceView, shuffled_contrast
 from recbole_cdsr.model.recommenders.tricdr import symmetric_info_nce
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.training.update import check_updatable
 
 SIZES = [6, 5]
@@ -318,7 +318,7 @@ def test_own_domain_history_hides_the_other_domain(name):
     model = random_model(config, dataset, torch.float32)
     loss = model.calculate_loss(whole_batch(config, dataset))
     assert (sum(loss.values()) if isinstance(loss, dict) else loss).isfinite()
-    scores, usable = Scorer(config, dataset, model).scores(dataset.sequences, 0, exclude_seen=False)
+    scores, usable = scores_of(Pipeline(config, dataset, model), dataset.sequences, 0, exclude_seen=False)
     torch.testing.assert_close(scores[0], scores[1])
     assert usable.tolist() == [True, True, False]
 

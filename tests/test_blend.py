@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import cli, random_log
+from helpers import cli, random_log, scores_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_runs import interrupt_at
@@ -17,7 +17,7 @@ from test_runs import interrupt_at
 import recbole_cdsr as api
 from recbole_cdsr import CDSRError, Recommender, build, compare, evaluate, refit, train, tune
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.folder import RunFolder
 
 CUTS = ["2024-01-15", "2024-01-22"]
@@ -43,17 +43,20 @@ def shop(tmp_path_factory):
 @settings(max_examples=15)
 @given(seed=st.integers(0, 10**6))
 def test_no_other_event_at_or_after_a_request_changes_its_scores(shop, seed):
-    scorer, random = RunFolder(shop[2]).load(None, {}), np.random.default_rng(seed)
-    targets, tables = scorer.dataset.targets("test"), scorer.dataset.tables
+    pipeline, random = RunFolder(shop[2]).load(None, {}), np.random.default_rng(seed)
+    targets, tables = pipeline.dataset.targets("test"), pipeline.dataset.tables
     index = random.integers(len(targets), size=1)
     events, now = tables.events.copy(), targets.times[index]
     later = events["time"] >= now[0]
     events.loc[later, "item"] = random.integers(len(tables.items), size=later.sum())
     events.loc[later, "time"] = now[0] + random.integers(3, size=later.sum()) * 10**14
     events = events[~later | (random.random(len(events)) < 0.8)].sort_values(["user", "time"], ignore_index=True)
-    changed = Scorer(scorer.config, CDSRDataset(scorer.config, replace(tables, events=events)), scorer.model)
+    dataset = CDSRDataset(pipeline.config, replace(tables, events=events))
+    changed = Pipeline(pipeline.config, dataset, pipeline.model, pipeline.state)
     for domain in range(2):
-        before, after = (each.scores(targets.histories(index), domain, False, now)[0] for each in (scorer, changed))
+        before, after = (
+            scores_of(each, targets.histories(index), domain, False, now)[0] for each in (pipeline, changed)
+        )
         assert torch.equal(before, after) and before.isfinite().any()
 
 
@@ -171,10 +174,10 @@ def test_a_moment_is_in_the_zone_of_the_data_set():
     assert local.equals(stated) and local["item_id"][0] == "a10"
 
 
-def test_refit_keeps_the_weights_even_if_it_is_interrupted(shop, monkeypatch):
+def test_a_refit_that_is_told_to_keeps_the_weights_even_if_it_is_interrupted(shop, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt_at(patch, RunFolder, "save_signal_state", 1)
-        refit(shop[2], run_dir="final")
+        refit(shop[2], run_dir="final", follow_data=False)
     assert train(run_dir="final")["signals_sha256"] == RunFolder(shop[2]).result["signals_sha256"]
     assert len(Recommender.load("final").recommend(users=["u0001"])) == 20
 
@@ -197,7 +200,7 @@ def test_too_few_targets_leave_sound_defaults(caplog):
 
 @pytest.mark.parametrize("times", [lambda log: log.groupby("user_id").cumcount(), lambda log: 1_700_000_000])
 def test_without_a_calendar_its_signals_are_off(times):
-    build("shop", log=random_log(8, users=150).assign(timestamp=times))
+    build("shop", log=random_log(8, users=150).assign(timestamp=times), ties="file")
     result = train("ABXILive", "shop", run_dir="run", exclude_seen=False, **QUICK)
     assert result["blend"]["signals"] == ["model", "repeats"] and not result["knows_request_time"]
     assert "these signals are off: trend, neighbours" in Path("run/train.log").read_text()
@@ -213,10 +216,9 @@ def test_recboles_steps_fit_the_same_blend(shop):
     config = api.CDSRConfig("ABXILive", "shop", config_dict={"data_path": shop[1], **QUICK})
     train_data, valid_data, test_data = api.data_preparation(config, api.create_dataset(config))
     model = RunFolder(shop[2]).load(None, {}).model
-    model.signal_state = None
     trainer = api.get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
     score, _ = trainer.fit(train_data, valid_data, saved=False)
-    assert model.signal_state.weights.matrix[1:].any() and 0 < score < 1
+    assert trainer.signal_state.weights.are_fitted and 0 < score < 1
     blended = trainer.evaluate(test_data)
     config["blend"] = False
     assert blended != trainer.evaluate(test_data)

@@ -139,6 +139,6 @@ def test_the_contract_catches_a_model_that_looks_ahead(tmp_path):
         model = Peeking
         settings = FAST | {"epochs": 1, "temperature": 1, "train_neg_sample_args": {"sample_num": 8}}
 
-    scorer = RunFolder(Contract.train_on(planted_data(), tmp_path)).load(Peeking, {})
+    pipeline = RunFolder(Contract.train_on(planted_data(), tmp_path)).load(Peeking, {})
     with pytest.raises(AssertionError, match="depends on later events"):
-        Contract().test_no_position_sees_later_events(scorer)
+        Contract().test_no_position_sees_later_events(pipeline)

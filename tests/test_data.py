@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from helpers import LOO, setup, whole_batch
+from helpers import LOO, scores_of, setup, whole_batch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.graphs import item_graph
 from recbole_cdsr.data.negatives.evaluation import evaluation_negatives
 from recbole_cdsr.data.negatives.training import TrainingSampler
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.batches import EvalDataLoader
+from recbole_cdsr.ranking.pipeline import Pipeline
 
 histories = st.lists(st.lists(st.integers(1, 9), min_size=2, max_size=14), min_size=1, max_size=5)
 
@@ -25,12 +25,12 @@ def test_leave_one_out_and_short_histories_only_train():
 
 def test_the_model_sees_the_latest_events_and_all_of_them_count_as_seen():
     config, dataset = setup([[1, 2, 3, 4, 5, 6]], [7, 1], MAX_ITEM_LIST_LENGTH=3, **LOO)
-    scorer, history = (
-        Scorer(config, dataset, config.model_class(config, dataset)),
+    pipeline, history = (
+        Pipeline(config, dataset, config.model_class(config, dataset)),
         dataset.targets("test").histories([0]),
     )
-    assert scorer.inputs(history, 0)[0].items.tolist() == [3, 4, 5]
-    assert scorer.scores(history, 0, exclude_seen=True)[0].isinf().tolist() == [[True] * 5 + [False] * 2]
+    assert pipeline.network.inputs(history)[0].items.tolist() == [3, 4, 5]
+    assert scores_of(pipeline, history, 0, exclude_seen=True)[0].isinf().tolist() == [[True] * 5 + [False] * 2]
 
 
 @given(histories, st.integers(1, 6))

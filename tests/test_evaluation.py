@@ -4,13 +4,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import LOO, cli, on_test, random_histories, random_log, random_model, setup
+from helpers import LOO, cli, on_test, random_histories, random_log, random_model, scores_of, setup
 
 from recbole_cdsr import CDSRError, build, evaluate, train
-from recbole_cdsr.data.dataloader import EvalDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.evaluation.ranking import evaluate_targets
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.batches import EvalDataLoader
+from recbole_cdsr.evaluation.ranks import evaluate_targets
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.folder import RunFolder
 
@@ -88,14 +88,14 @@ def test_scoring_the_candidates_alone_gives_the_ranks_of_scoring_the_domain(spli
     settings = {"eval_args": {"mode": "uni70", "split": split}, "exclude_seen": {"a": True, "b": False}}
     config = CDSRConfig(model, "shop", config_dict=settings | {"blend": blend, "embedding_size": 8, "use_gpu": False})
     dataset = CDSRDataset(config)
-    scorer, targets = Scorer(config, dataset, random_model(config, dataset.learned)), dataset.targets("test")
+    pipeline, targets = Pipeline(config, dataset, random_model(config, dataset.learned)), dataset.targets("test")
     expected = np.empty(len(targets))
     for batch in EvalDataLoader(config, dataset, targets):
-        scores = scorer.scores(batch.histories, batch.domain, batch.domain == 0, batch.times)[0].numpy()
+        scores = scores_of(pipeline, batch.histories, batch.domain, batch.domain == 0, batch.times)[0].numpy()
         for index, own, sample in zip(batch.indices, scores, batch.candidates.sample, strict=True):
             wanted = own[targets.items[index] - batch.candidates.span.start]
             expected[index] = (own[np.unique(sample)] >= wanted).sum() if wanted > -np.inf else np.inf
-    assert evaluate_targets(scorer, targets).ranks.tolist() == expected.tolist()
+    assert evaluate_targets(pipeline, targets).ranks.tolist() == expected.tolist()
 
 
 def test_validation_takes_a_fixed_sample_of_many_targets_and_the_test_takes_all(quick):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import random_log, whole_batch
+from helpers import random_log, scores_of, whole_batch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -120,7 +120,7 @@ def test_a_type_that_comes_later_changes_no_score():
     log, scores = funnel(30), []
     for added in ([], [log[:1].assign(event="a wish", timestamp=pd.Timestamp("2024-02-09"))]):
         build("shop", log=pd.concat([log, *added]), split_dates=CUTS, replace=True, **TYPES)
-        scorer = RunFolder(train("ABXILive", "shop", **QUICK)["run_dir"]).load(None, {})
-        targets = scorer.dataset.targets("test")
-        scores.append(scorer.scores(targets.histories(np.arange(9)), 0, True, targets.times[:9])[0])
+        pipeline = RunFolder(train("ABXILive", "shop", **QUICK)["run_dir"]).load(None, {})
+        targets = pipeline.dataset.targets("test")
+        scores.append(scores_of(pipeline, targets.histories(np.arange(9)), 0, True, targets.times[:9])[0])
     torch.testing.assert_close(*scores)

@@ -11,6 +11,7 @@ import pytest
 from helpers import setup
 from hypothesis import given
 from hypothesis import strategies as st
+from recbole_cdsr.serving.item_lists import listed_items
 
 from recbole_cdsr import CDSRError
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -18,7 +19,6 @@ from recbole_cdsr.ingest.ids import as_id
 from recbole_cdsr.ingest.item_lists import read_item_list, read_user_list
 from recbole_cdsr.ingest.reading import LogOptions, read_log
 from recbole_cdsr.serving.histories import StoredUsers, new_histories
-from recbole_cdsr.serving.item_lists import listed_items
 from recbole_cdsr.storage import csv_text
 
 

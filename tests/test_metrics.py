@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
-from helpers import random_histories, random_model, setup
+from helpers import random_histories, random_model, scores_of, setup
 from hypothesis import given
 from hypothesis import strategies as st
 from recbole.evaluator import Evaluator
@@ -13,7 +13,7 @@ from recbole_cdsr import CDSRError
 from recbole_cdsr.config.settings import LIST_METRICS, METRICS
 from recbole_cdsr.evaluation import metrics
 from recbole_cdsr.evaluation.metrics import gauc, per_target
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.results import evaluate_splits
 
 
@@ -45,21 +45,21 @@ def test_gauc_puts_a_miss_last_and_skips_a_target_without_rivals():
 def scored(rows, sizes, **settings):
     settings = {"eval_args.split": "leave_one_out", "metrics": list(METRICS), **settings}
     config, dataset = setup(rows, sizes, "SASRec", **settings)
-    scorer = Scorer(config, dataset, random_model(config, dataset, torch.float32))
-    return scorer, evaluate_splits(scorer)[1]
+    pipeline = Pipeline(config, dataset, random_model(config, dataset, torch.float32))
+    return pipeline, evaluate_splits(pipeline)[1]
 
 
 @pytest.mark.parametrize("tail_ratio", [0.3, 4])
 def test_each_domains_lists_are_judged_by_recbole_over_its_own_items(tail_ratio):
-    scorer, found = scored(random_histories(0, 60, [20, 30], 8), [20, 30], topk=[1, 4], tail_ratio=tail_ratio)
-    catalogue, targets = scorer.catalogue, found.targets
+    pipeline, found = scored(random_histories(0, 60, [20, 30], 8), [20, 30], topk=[1, 4], tail_ratio=tail_ratio)
+    catalogue, targets = pipeline.catalogue, found.targets
     stock = Evaluator({"metrics": LIST_METRICS, "topk": [1, 4], "tail_ratio": tail_ratio, "metric_decimal_place": 15})
     for domain, name in enumerate(catalogue.domains):
         span, own = catalogue.span(domain), np.flatnonzero(catalogue.item_domains[targets.items] == domain)
-        scores, data = scorer.scores(targets.histories(own), domain, True)[0], DataStruct()
+        scores, data = scores_of(pipeline, targets.histories(own), domain, True)[0], DataStruct()
         data.set("rec.items", scores.topk(4).indices + span.start)
         data.set("data.num_items", span.stop - span.start)
-        data.set("data.count_items", Counter(i for i in scorer.dataset.train.items if span.start <= i < span.stop))
+        data.set("data.count_items", Counter(i for i in pipeline.dataset.train.items if span.start <= i < span.stop))
         expected = stock.evaluate(data)
         assert {key: found.metrics[name][key] for key in expected} == pytest.approx(expected)
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from recbole_cdsr import Recommender, build, evaluate, refit, train
 from recbole_cdsr.data import dataset as dataset_module
-from recbole_cdsr.data.dataloader import EvalDataLoader
+from recbole_cdsr.evaluation.batches import EvalDataLoader
 from recbole_cdsr.runs.folder import RunFolder
 
 SIZES = [60, 60]
@@ -43,7 +43,7 @@ def test_each_domain_follows_its_own_repeats_unless_told():
     assert rule(rows, exclude_seen=True) == [True, True]
 
 
-def test_the_rule_is_printed_stored_and_never_derived_again(monkeypatch):
+def test_the_rule_is_printed_stored_and_derived_again_only_for_a_new_run(monkeypatch):
     log = random_log(0)
     build("shop", log=log[(log["domain"] == "b") | ~log.duplicated(["user_id", "item_id"])])
     result = train("SASRec", "shop", run_dir="run", **QUICK)
@@ -54,7 +54,8 @@ def test_the_rule_is_printed_stored_and_never_derived_again(monkeypatch):
     changed = evaluate("run", exclude_seen={"A": False})
     assert changed["protocol"]["exclude_seen"] is False and changed["test"]["b"] == result["test"]["b"]
     assert changed["test"]["a"]["mrr"] < result["test"]["a"]["mrr"]
-    assert refit("run")["protocol"]["exclude_seen"] == {"a": True, "b": False}
+    assert refit("run")["protocol"]["exclude_seen"] is True
+    assert refit("run", follow_data=False)["protocol"]["exclude_seen"] == {"a": True, "b": False}
     found = Recommender.load("run").recommend(top_k=1000).merge(log, on=["user_id", "domain", "item_id"])
     assert set(found["domain"]) == {"b"}
 
@@ -94,9 +95,9 @@ def test_an_item_is_a_candidate_only_after_its_first_event(growing):
 
 
 def test_sampled_negatives_are_the_unseen_items_of_the_past(growing):
-    scorer = RunFolder(train("Pop", "shop", **{"eval_args.mode": "uni999"})["run_dir"]).load(None, {})
-    dataset, targets = scorer.dataset, scorer.dataset.targets("test")
-    for batch in EvalDataLoader(scorer.config, dataset, targets):
+    pipeline = RunFolder(train("Pop", "shop", **{"eval_args.mode": "uni999"})["run_dir"]).load(None, {})
+    dataset, targets = pipeline.dataset, pipeline.dataset.targets("test")
+    for batch in EvalDataLoader(pipeline.config, dataset, targets):
         span = dataset.catalogue.span(batch.domain)
         for index, negatives in zip(batch.indices, batch.candidates.sample + span.start, strict=True):
             past = set(dataset.sequences.items[dataset.sequences.times < targets.times[index]])
@@ -145,7 +146,7 @@ def test_one_user_who_makes_most_targets_is_named_and_costs_no_square(caplog):
         {"user_id": "bot", "domain": "a", "item_id": [f"a{n % 20}" for n in range(3000)], "timestamp": times}
     )
     build("shop", log=pd.concat([random_log(2), bot]), split_dates=CUTS)
-    scorer = RunFolder(train("Pop", "shop")["run_dir"]).load(None, {})
+    pipeline = RunFolder(train("Pop", "shop")["run_dir"]).load(None, {})
     assert "The user 'bot' makes 3,000 of" in caplog.text
-    batches = EvalDataLoader(scorer.config, scorer.dataset, scorer.dataset.targets("test"))
+    batches = EvalDataLoader(pipeline.config, pipeline.dataset, pipeline.dataset.targets("test"))
     assert max(batch.histories.lengths.max() for batch in batches) < 600

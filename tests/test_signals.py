@@ -12,20 +12,23 @@ from helpers import random_histories, tables_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_cdsr.data.candidates import Candidates
 from recbole_cdsr.data.splits import SplitEvents
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import NANOSECONDS as SECOND
 from recbole_cdsr.datasets.sorting import distinct, stable_order
-from recbole_cdsr.evaluation.top import top
-from recbole_cdsr.signals import neighbours, repeats, text
-from recbole_cdsr.signals.base import Requests
-from recbole_cdsr.signals.clock import Clock
-from recbole_cdsr.signals.lists import TrendingList, with_own_items_first
-from recbole_cdsr.signals.model_score import ModelScore, StandardVectors, standard_scores
-from recbole_cdsr.signals.timeline import Timeline
-from recbole_cdsr.signals.trend import DecayedCounts, Trend
-from recbole_cdsr.signals.weights import Examples, SoftmaxFit, Weights
+from recbole_cdsr.ranking.candidates import Candidates
+from recbole_cdsr.ranking.clock import Clock
+from recbole_cdsr.ranking.decayed_counts import DecayedCounts
+from recbole_cdsr.ranking.index import EventIndex
+from recbole_cdsr.ranking.request import Requests
+from recbole_cdsr.ranking.signals import neighbours, repeats, text
+from recbole_cdsr.ranking.signals.model_score import ModelScore
+from recbole_cdsr.ranking.signals.trend import Trend
+from recbole_cdsr.ranking.sources.lists import RepeatSource, TrendingSource
+from recbole_cdsr.ranking.sources.standard_scores import StandardVectors, standard_scores
+from recbole_cdsr.ranking.top import top
+from recbole_cdsr.ranking.weights import Weights
+from recbole_cdsr.training.calibration.newton import Examples, Precisions, SoftmaxFit
 
 CLOCK = Clock(step=10, span=40, shortest=1.5, silence=3)
 START, DAY = 1_700_000_000 * SECOND, 86_400 * SECOND
@@ -49,7 +52,7 @@ class World:
             is_target=None if types is None else types == 0,
         )
         self.events = list(zip(sequences.rows, sequences.items, sequences.times, strict=True))
-        self.timeline = Timeline(sequences, self.catalogue, CLOCK)
+        self.index = EventIndex(sequences, self.catalogue, CLOCK)
         rows, self.domain = random.integers(len(sequences), size=6), int(random.integers(2))
         histories = sequences.take(rows)
         times = np.where(random.random(6) < 0.5, random.integers(0, 600, 6), histories.times[histories.offsets[1:] - 1])
@@ -83,7 +86,7 @@ class World:
         expected = torch.tensor(np.array(expected, dtype=float)).float().mT
         columns, close = torch.arange(requests.width).expand(len(requests), -1), {"atol": 1e-4, "rtol": 1e-4}
         torch.testing.assert_close(evidence.at(columns), expected, **close)
-        weights = torch.linspace(-1, 2, len(requests) * len(signal.defaults)).view(len(requests), -1)
+        weights = torch.linspace(-1, 2, len(requests) * len(signal.features)).view(len(requests), -1)
         evidence.add_to(scores := torch.ones(len(requests), requests.width), weights)
         torch.testing.assert_close(scores, 1 + (weights[:, :, None] * expected).sum(1), **close)
         candidates = Candidates(requests.span, self.sample)
@@ -106,7 +109,7 @@ def test_trend(seed, typed):
         targets = [log1p(world.count(bought.times[bought.items == item], now, half_lives[n]) / 0.1) for n in (2, 4)]
         return [*levels, *levels**2 / 8, *bursts, *newness, *targets[: 2 * typed]]
 
-    world.check(Trend(world.timeline), plain)
+    world.check(Trend(world.index), plain)
 
 
 @given(seeds, st.booleans(), st.booleans())
@@ -135,7 +138,10 @@ def test_repeats(seed, typed, excluded):
             bool(earlier) * log1p(sum(time < now for time in world.times_of(item))) / 2,
         ]
 
-    world.check(repeats.Repeats(world.timeline, (excluded, excluded), {1: False} if typed else {}), plain)
+    world.check(
+        repeats.Repeats(world.index, (excluded, excluded), [repeats.EventType("view", 1, False)] if typed else []),
+        plain,
+    )
 
 
 @given(seeds)
@@ -168,7 +174,7 @@ def test_neighbours(seed):
     with pytest.MonkeyPatch.context() as patch:
         for name, limit in limits.items():
             patch.setattr(neighbours, name, limit)
-        world.check(neighbours.Neighbours(world.timeline), plain)
+        world.check(neighbours.Neighbours(world.index), plain)
 
 
 @given(seeds, st.booleans())
@@ -188,8 +194,7 @@ def test_text_likeness(seed, with_words):
             shared.append(sum(weight * rows[other] @ rows[item] for weight, other in weighed))
         return [cosines[0], *shared, *np.log1p(np.array(shared) / text.FLOOR)] if with_words else cosines
 
-    spans = [world.catalogue.span(domain) for domain in range(2)]
-    world.check(text.TextLikeness(ItemText(None, vectors, words if with_words else None), spans), plain)
+    world.check(text.TextLikeness(ItemText(None, vectors, words if with_words else None), world.catalogue), plain)
 
 
 def test_a_models_scale_does_not_matter_and_what_it_does_not_know_scores_zero():
@@ -217,9 +222,18 @@ def test_standard_vectors_give_the_standard_scores(trained_items):
     torch.testing.assert_close(vectors.queries(queries) @ vectors.items.T, expected, atol=1e-4, rtol=1e-4)
 
 
+def test_the_example_in_the_index_is_true():
+    split = SplitEvents(tables_of([[1, 2, 1, 2, 1, 2]], [2]), "none")
+    times = np.array([12, 12, 25, 31, 500, 510])
+    index = EventIndex(replace(split.sequences, times=times), split.catalogue, CLOCK)
+    assert index.ticks(times).tolist() == [0, 0, 1, 2, 3, 4]
+    assert index.elapsed_of(np.arange(6)).tolist() == [0, 0, 1, 2, 5, 6]
+    assert (index.ticks(np.array([40])), index.elapsed_at(np.array([40]))) == (3, 3)
+
+
 def test_counts_carried_over_thousands_of_half_lives_are_those_of_a_plain_sum():
     world, clock = World(1), replace(CLOCK, step=1, silence=500)
-    counts = DecayedCounts(Timeline(world.sequences, world.catalogue, clock), np.array([0.1, 50]))
+    counts = DecayedCounts(EventIndex(world.sequences, world.catalogue, clock), np.array([0.1, 50]))
     for now in (100, 101, 300, 560, 200):
         found = counts(replace(world.requests.take(slice(0, 1)), times=np.array([now])), np.float64)[:, 0]
         ages = [[now - time for time in world.times_of(item) if time < now] for item in world.items]
@@ -247,10 +261,11 @@ def test_the_top_of_wide_rows_is_the_plain_one(width, count):
 def test_the_lists(seed):
     world = World(seed, typed=True)
     requests, own = world.requests, world.requests.histories.in_domain(world.catalogue, world.domain)
-    trending = TrendingList(world.timeline, 2.0, np.zeros(14))(requests)
+    source = TrendingSource(world.index, 2.0, np.zeros(14))
+    trending = source(requests).values
     counts = np.array([[world.count(world.times_of(item), now, 2.0) for item in world.items] for now in requests.times])
     np.testing.assert_allclose(trending.exp(), counts, rtol=1e-4)
-    for row, scores in enumerate(with_own_items_first(trending, requests, 4.0).numpy()):
+    for row, scores in enumerate(RepeatSource(source, 4.0)(requests).values.numpy()):
         history, had = own.take(np.array([row])), np.zeros(len(scores))
         for back, (item, is_target) in enumerate(zip(history.items[::-1], history.is_target[::-1], strict=True)):
             had[item - world.items[0]] += is_target * 0.5 ** (back / 4)
@@ -297,8 +312,8 @@ def test_the_fit_finds_the_optimum_of_the_plain_loss():
         return standard @ (matrix.detach() * kept)
 
     blocks = [Examples(facts, values, offsets).take(rows) for rows in torch.arange(600).split(150)]
-    fit = SoftmaxFit([blocks[:2], blocks[2:]], Weights.constant(defaults, 3), (3, 100))
-    for without, kept in ((None, [1, 1, 1, 1]), (slice(0, 1), [0, 1, 1, 1])):
-        for weights, rows in zip(fit(without), (slice(600), slice(300), slice(300, 600)), strict=True):
+    fit = SoftmaxFit([blocks[:2], blocks[2:]], Weights.constant(defaults, 3), Precisions(3, 100))
+    for without, kept in ((slice(0), [1, 1, 1, 1]), (slice(0, 1), [0, 1, 1, 1])):
+        for weights, rows in zip(fit.with_halves(without), (slice(600), slice(300), slice(300, 600)), strict=True):
             torch.testing.assert_close(weights.of(facts.numpy()), plain(rows, torch.tensor(kept)), atol=0.01, rtol=0)
     assert (weights.of(facts.numpy() * 50) == weights.of(facts.numpy())).all()  # no weight is extrapolated

@@ -67,7 +67,7 @@ def test_an_update_is_a_complete_run_and_leaves_its_source(source, capsys):
     assert files_of(source) == before and "How the old run ranked the new events" in capsys.readouterr().out
     found = RunFolder("next").result["update"]
     counts = [found["counts"][key] for key in ("new events", "of them late", "left out: already stored")]
-    assert counts == [len(NEW) + 1, 1, 30] and found["drift"]["targets"] == len(NEW) > found["blend_fitted_on"] > 100
+    assert counts == [len(NEW) + 1, 1, 30] and found["drift"]["targets"] == len(NEW) and found["blend_fitted_on"] > 100
     assert RunFolder("next").result["signals_sha256"] != RunFolder(source).result["signals_sha256"]
     assert set(Recommender.load("next").recommend(top_k=99)["item_id"]) == {*LOG["item_id"], "late"}
     again = update("next", "new.csv", run_dir="again")

@@ -12,6 +12,7 @@ from recbole.utils import EvaluatorType
 
 from recbole_cdsr.config.compatibility import restore_numpy_aliases
 from recbole_cdsr.config.properties import find_yaml, models_with_setting, recbole_yaml, shipped
+from recbole_cdsr.config.protocol import PROTOCOLS, ProtocolRules
 from recbole_cdsr.config.recbole_keys import ADVICE, RECBOLE_KEYS, RecBoleSettings, objection_to, recbole_defaults
 from recbole_cdsr.config.settings import RANK_METRICS, BadSettings, RunSettings, setting_names, validated
 from recbole_cdsr.errors import CDSRError, option, unknown
@@ -42,6 +43,11 @@ def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides:
     """The user's YAML files, in order, and then the overrides."""
     files = [config_files] if isinstance(config_files, str | Path) else config_files or []
     return layered(*(read_yaml(find_yaml(file, "recipe")) for file in files), overrides)  # type: ignore[union-attr]
+
+
+def default_settings(model: Any) -> dict[str, Any]:
+    own_file = {} if model.reads_config else shipped("model", f"{model.name}.yaml")
+    return layered(shipped("overall.yaml"), model.defaults(), own_file)
 
 
 def keys_not_taken(model: Any, settings: Mapping[str, Any]) -> set[str]:
@@ -94,8 +100,7 @@ class LayeredConfig(Config):
         self.compatibility_settings()
         self._init_parameters_category()
         self.model, self.model_class, self.dataset = model.name, model, dataset
-        own_file = {} if model.reads_config else shipped("model", f"{model.name}.yaml")
-        values = layered(shipped("overall.yaml"), model.defaults(), own_file, settings)
+        values = layered(default_settings(model), settings)
         problems, groups = dict(objections or {}), list[Any]()
         for schema in (*_SHARED, model.Settings):
             try:
@@ -110,6 +115,10 @@ class LayeredConfig(Config):
                 own = model.keys_read(self)
             self._resolve(self._storable({key: values[key] for key in own}, problems))
         self.refuse({key: value for key, value in values.items() if key not in own}, problems)
+
+    @property
+    def protocol_rules(self) -> ProtocolRules:
+        return PROTOCOLS[self.run_settings.protocol]
 
     def refuse(self, unused: Mapping[str, Any], problems: Mapping[str, str] | None = None) -> None:
         """Raise for the problems, and for keys that are no settings, unless they are harmless ones of RecBole's."""

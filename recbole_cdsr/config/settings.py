@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from recbole_cdsr.config.protocol import PROTOCOLS
 from recbole_cdsr.config.text_encoder import with_absolute_path
 from recbole_cdsr.errors import CDSRError, unknown
 
@@ -25,6 +26,7 @@ MAX_TOPK = 10_000
 INCIDENTAL_SETTINGS = (
     *("data_path", "run_dir", "use_gpu", "show_progress", "eval_batch_size"),
     *("gpu_id", "log_wandb", "wandb_project", "checkpoint_dir", "metric_decimal_place", "field_separator", "encoding"),
+    "seq_separator",
     *("USER_ID_FIELD", "ITEM_ID_FIELD", "TIME_FIELD", "LABEL_FIELD"),
     *("NEG_PREFIX", "LIST_SUFFIX", "ITEM_LIST_LENGTH_FIELD"),
 )
@@ -170,8 +172,14 @@ class RunSettings(Settings):
     eval_args: EvalArgs
     exclude_seen: bool | dict[str, bool] | None
     """Leave a history's items out of its candidates, in all domains or by domain. Unset: where repeats are rare."""
-    protocol: Annotated[Count, Field(le=2)]
-    """The version of the rules for candidates. 1 is that of releases before 0.3."""
+    protocol: Annotated[Count, Field(le=max(PROTOCOLS))]
+    """The version of the rules for targets and candidates."""
+    cart_completion: bool
+    """A target's history also has the lines of its own order that come before it in the shuffled order."""
+    bound_users: bool
+    """Bound the weight of a user who has far more events than a busy person, as a bot does."""
+    follow_data: bool
+    """`update` and `refit` derive again what was derived from the data, such as the clock."""
     metrics: Annotated[ListOf[str], Field(min_length=1)]
     """Any of RecBole's ranking metrics. Uncut MRR is always reported."""
     topk: Annotated[ListOf[Annotated[Count, Field(le=MAX_TOPK)]], Field(min_length=1)]

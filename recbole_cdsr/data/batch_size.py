@@ -34,7 +34,7 @@ def check_sequence_batches(config: Config, dataset: CDSRDataset) -> None:
         f"It counts sequences here, where RecBole counts targets, and this data set has {sequences:,} sequences. "
         f"Remove it, or use {like_recbole} for about {size} targets."
     )
-    if size > _LARGEST_USUAL and config["protocol"] > 1:  # a run that an earlier release began must resume
+    if size > _LARGEST_USUAL and config.protocol_rules.refuses_huge_batches:
         raise CDSRError(cause)
     if size > _LARGEST_WITHOUT_WARNING:
         logger.warning("%s", cause)

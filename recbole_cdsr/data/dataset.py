@@ -10,15 +10,20 @@ import pandas as pd
 from recbole.config import Config
 from recbole.data.dataset import Dataset
 
+from recbole_cdsr.data.id_map import IdMap
 from recbole_cdsr.data.recbole_fields import RecBoleFields
 from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
 from recbole_cdsr.data.sequences import Sequences
-from recbole_cdsr.data.splits import SplitEvents, Targets, shuffled
+from recbole_cdsr.data.splits import SplitEvents, SplitInTime, SplitRules
+from recbole_cdsr.data.targets import Targets, shuffled
 from recbole_cdsr.data.text import OWN_VECTORS, ItemText, has_content
-from recbole_cdsr.datasets.atomic import TRAIN, Tables
+from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import open_dataset
 from recbole_cdsr.datasets.relations import find_relations
 from recbole_cdsr.errors import CDSRError, option
+
+SeenRule = bool | dict[str, bool]
+"""Whether seen items are excluded: in all domains, or by domain."""
 
 
 def attach_relations(config: Config, tables: Tables) -> None:
@@ -36,19 +41,36 @@ def relations_fingerprint(config: Config, tables: Tables) -> str:
 class CDSRDataset(SplitEvents, RecBoleFields):
     """A cross-domain data set. Models may read `catalogue` and `train`."""
 
-    def __init__(self, config: Config, tables: Tables | None = None, split: Any = None, in_time: bool = False) -> None:
-        """`in_time` puts any split under the rules of a time split."""
+    def __init__(
+        self,
+        config: Config,
+        tables: Tables | None = None,
+        split: Any = None,
+        *,
+        item_text: ItemText | None = None,
+        seen_rule: SeenRule | None = None,
+    ) -> None:
+        """A stored run gives its `item_text` and its `seen_rule`. Otherwise both follow from the data."""
         tables = tables or open_dataset(config["dataset"], Path(config["data_path"]), config.settings)
         attach_relations(config, tables)
         split = split or config["eval_args"]["split"]
-        SplitEvents.__init__(self, tables, split)
+        SplitEvents.__init__(self, tables, split, self._split_rules(config))
         Dataset.__init__(self, config)
-        self.in_time = in_time or (isinstance(split, dict) and config["protocol"] > 1)
+        has_dates = isinstance(split, dict) and config.protocol_rules.hides_future_items
+        self.in_time = has_dates or isinstance(split, SplitInTime)
         """Whether an item exists only from its launch, or after its first event."""
-        self._whole: CDSRDataset | None = None  # of which this is the past
+        self.drawn_negatives: dict[tuple[str, int, int], dict[int, np.ndarray]] = {}
+        """Each target's sample, by split, size and seed. Every validation, and the lists beside a model, reuse it."""
+        self._given_text = item_text
+        self._seen_rule = config["exclude_seen"] if seen_rule is None else seen_rule
+
+    def _split_rules(self, config: Config) -> SplitRules:
+        return SplitRules.of(config.settings)
 
     @cached_property
     def _has_text(self) -> bool:
+        if self._given_text:
+            return True
         return bool((has_content(self.tables, self.config["text_encoder"]) & (self.popularity[1:] > 0)).any())
 
     @property
@@ -78,10 +100,10 @@ class CDSRDataset(SplitEvents, RecBoleFields):
     def item_text(self) -> ItemText | None:
         if not self.uses_text:
             return None
-        if self._whole is None:
-            return ItemText.fitted(self.tables, self.config["text_encoder"], self.popularity[1:] > 0)
-        text = self._whole.item_text
-        return text and ItemText(text.encoder, text.vectors[self._whole.ids_of_learned], None)
+        if self._given_text:
+            return self._given_text
+        trained = self.popularity[1:] > 0
+        return ItemText.fitted(self.tables, self.config["text_encoder"], trained, self.config["device"])
 
     @cached_property
     def has_text_vector(self) -> np.ndarray:
@@ -90,35 +112,31 @@ class CDSRDataset(SplitEvents, RecBoleFields):
     @cached_property
     def exclude_seen(self) -> list[bool]:
         """For each domain, whether a history's items are left out of its candidates."""
-        return self.seen_rule(self.config["exclude_seen"])
+        return self.exclude_seen_under(self._seen_rule)
 
-    def seen_rule(self, chosen: bool | dict[str, bool] | None) -> list[bool]:
-        if chosen is None and self.config["protocol"] == 1:
+    @property
+    def seen_rule(self) -> SeenRule:
+        """`exclude_seen` as a value of the setting."""
+        if len(set(self.exclude_seen)) == 1:
+            return self.exclude_seen[0]
+        return dict(zip(self.catalogue.domains, self.exclude_seen, strict=True))
+
+    def exclude_seen_under(self, chosen: SeenRule | None) -> list[bool]:
+        """A domain for which nothing is chosen follows its training events."""
+        domains = range(len(self.catalogue.domains))
+        if chosen is None and not self.config.protocol_rules.seen_rule_by_domain:
             chosen = not self.train.repeats().any()
-        count = len(self.catalogue.domains)
         if isinstance(chosen, bool):
-            return [chosen] * count
+            return [chosen for _ in domains]
         named = {self.catalogue.domain_index(name): rule for name, rule in (chosen or {}).items()}
-        return [named[d] if d in named else bool(self.repeat_shares[d] < REPEAT_THRESHOLD) for d in range(count)]
+        return [named[domain] if domain in named else self._repeats_are_rare(domain) for domain in domains]
+
+    def _repeats_are_rare(self, domain: int) -> bool:
+        return bool(self.repeat_shares[domain] < REPEAT_THRESHOLD)
 
     @cached_property
     def repeat_shares(self) -> np.ndarray:
         return repeat_shares(self.train, self.catalogue)
-
-    @cached_property
-    def learned_ids(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each user id and each item id in `learned`, or 0 where it is not there."""
-        users, items = np.arange(self.user_num) > 0, np.arange(self.item_num) > 0
-        if self.in_time:
-            users[self.train.users], items = self.train.lengths > 0, self.popularity > 0
-            firsts = self.catalogue.bounds[:-1]
-            items[firsts] |= np.add.reduceat(items, firsts) == 0  # no model takes an empty domain
-        return users.cumsum() * users, items.cumsum() * items
-
-    @cached_property
-    def ids_of_learned(self) -> np.ndarray:
-        """The id here of each item id in `learned`."""
-        return np.append(0, np.flatnonzero(self.learned_ids[1]))
 
     @property
     def learned(self) -> "CDSRDataset":
@@ -130,27 +148,39 @@ class CDSRDataset(SplitEvents, RecBoleFields):
 
     @cached_property
     def _past(self) -> "CDSRDataset":
-        tables, (users, items) = self.tables, self.learned_ids
-        events = tables.events[self.roles == TRAIN].reset_index(drop=True)
-        events = events.assign(user=users[events["user"] + 1] - 1, item=items[events["item"] + 1] - 1)
-        known = tables.items[items[1:] > 0].reset_index(drop=True)
-        vectors = None if tables.vectors is None else tables.vectors[items[1:] > 0]
-        tables = replace(tables, users=tables.users[users[1:] > 0], items=known, events=events, vectors=vectors)
-        past = CDSRDataset(self.config, tables, "none")
-        past._whole = self
-        return past
+        return _Past(self)
+
+    @cached_property
+    def users_to_learned(self) -> IdMap:
+        kept = np.ones(self.user_num, dtype=bool)
+        if self.in_time:
+            kept[self.train.users] = self.train.lengths > 0
+        return IdMap.keeping(kept)
+
+    @cached_property
+    def items_to_learned(self) -> IdMap:
+        if not self.in_time:
+            return IdMap.keeping(np.ones(self.item_num, dtype=bool))
+        kept = self.popularity > 0
+        first_items = self.catalogue.bounds[:-1]
+        kept[first_items] |= ~np.logical_or.reduceat(kept, first_items)  # no model takes an empty domain
+        return IdMap.keeping(kept)
 
     def build(self) -> tuple[Sequences, Targets, Targets]:
         """The training sequences, the validation targets and the test targets."""
         return self.train, self.targets("valid"), self.targets("test")
 
-    def judged(self, split: str) -> Targets:
-        """What a run is scored on: all the test's targets, and for validation at most `valid_targets` a domain."""
-        targets = self.targets(split)
-        if split != "valid" or (most := self.config["valid_targets"]) is None:
+    def scored_targets(self, split: str) -> Targets:
+        """What a run is scored on. The test has all its targets.
+
+        Validation makes choices, so it leaves outliers out. It has at most `valid_targets` in a domain.
+        """
+        if split != "valid":
+            return self.targets(split)
+        targets, most = self.targets(split, with_outliers=False), self.config["valid_targets"]
+        if most is None:
             return targets
-        domains = self.catalogue.item_domains[targets.items]
-        return targets.take(np.sort(shuffled(domains, most, self.config["eval_args"]["seed"])))
+        return targets.take(np.sort(shuffled(targets.domains, most, self.config["eval_args"]["seed"])))
 
     def describe(self, targets: Targets) -> pd.DataFrame:
         """The targets in the user's own ids."""
@@ -158,7 +188,42 @@ class CDSRDataset(SplitEvents, RecBoleFields):
             {
                 "split": targets.split,
                 "user_id": self.user_ids[targets.users],
-                "domain": np.array(self.catalogue.domains, dtype=object)[self.catalogue.item_domains[targets.items]],
+                "domain": np.array(self.catalogue.domains, dtype=object)[targets.domains],
                 "item_id": self.catalogue.item_ids[targets.items],
             }
         )
+
+
+class _Past(CDSRDataset):
+    """The training events of a time split, with only the users and items that have some."""
+
+    def __init__(self, whole: CDSRDataset) -> None:
+        self._whole = whole
+        tables, users, items = whole.tables, whole.users_to_learned, whole.items_to_learned
+        events = tables.events[whole.trains].reset_index(drop=True)
+        # Tables count from 0, and ids from 1.
+        events = events.assign(user=users(events["user"] + 1) - 1, item=items(events["item"] + 1) - 1)
+        kept_items = items.kept[1:]
+        past = replace(
+            tables,
+            users=tables.users[users.kept[1:]],
+            items=tables.items[kept_items].reset_index(drop=True),
+            events=events,
+            vectors=None if tables.vectors is None else tables.vectors[kept_items],
+        )
+        super().__init__(whole.config, past, "none")
+
+    def _split_rules(self, config: Config) -> SplitRules:
+        """The whole data set has bounded its outliers already."""
+        return replace(super()._split_rules(config), bound_users=False)
+
+    @cached_property
+    def _has_text(self) -> bool:
+        return self._whole._has_text
+
+    @cached_property
+    def item_text(self) -> ItemText | None:
+        text = self._whole.item_text
+        if text is None:
+            return None
+        return ItemText(text.encoder, text.vectors[self._whole.items_to_learned.inverse().new_ids], None)

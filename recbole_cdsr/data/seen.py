@@ -12,8 +12,7 @@ _EVENTS_COUNTED_PER_USER = 200
 def repeat_shares(train: Sequences, catalogue: Catalogue) -> np.ndarray:
     """For each domain, the share of training targets whose user already had the item.
 
-    No accident may decide for everyone. So a row that is logged twice is no repeat, one repeat is passed over,
-    and a bot weighs no more than a busy person.
+    Duplicate rows do not count as repeats, and neither does a domain's first repeat. A user weighs at most 200 events.
     """
     train = train.of_target_types()
     copies = (np.diff(train.items, prepend=0) == 0) & (np.diff(train.times, prepend=0) == 0)

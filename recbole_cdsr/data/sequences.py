@@ -16,7 +16,10 @@ def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
 
 
 def members(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each number in `ranges`: the index of its range, and the number."""
+    """For each number in `ranges`: the index of its range, and the number.
+
+    The ranges from 4 to 6 and from 9 to 10 give [0, 0, 1] and [4, 5, 9].
+    """
     return np.repeat(np.arange(len(ends)), ends - starts), ranges(starts, ends)
 
 
@@ -38,6 +41,10 @@ class Catalogue:
     def span(self, domain: int) -> slice:
         return slice(int(self.bounds[domain]), int(self.bounds[domain + 1]))
 
+    @property
+    def spans(self) -> list[slice]:
+        return [self.span(domain) for domain in range(len(self.domains))]
+
     def domain_index(self, name: str) -> int:
         """Letter case and surrounding space do not tell domains apart."""
         return int(domain_numbers([name], self.domains)[0])
@@ -45,7 +52,11 @@ class Catalogue:
 
 @dataclass(frozen=True)
 class Sequences:
-    """Sequence `i` belongs to `users[i]`, and is `items[offsets[i]:offsets[i + 1]]`, oldest first."""
+    """Sequence `i` belongs to `users[i]`, and is `items[offsets[i]:offsets[i + 1]]`, oldest first.
+
+    With the items [7, 3, 9, 3, 5] and the offsets [0, 2, 2, 5], the sequences are [7, 3], [] and [9, 3, 5].
+    An event's position is its index in `items`, and its row is the index of its sequence: [0, 0, 2, 2, 2].
+    """
 
     items: np.ndarray
     times: np.ndarray  # of each event, in nanoseconds
@@ -81,6 +92,8 @@ class Sequences:
 
     def keep(self, mask: np.ndarray) -> "Sequences":
         """The same sequences with only the marked events. Some may become empty."""
+        if mask.all():
+            return self
         return self.select(mask, offsets_of(mask)[self.offsets], self.users)
 
     def cut(self, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Sequences":
@@ -116,6 +129,11 @@ class Sequences:
         np.minimum.at(times, self.items, self.times)
         return times
 
+    def moment_starts(self) -> np.ndarray:
+        """For each event, the position of the first event that has its sequence and its time."""
+        starts_moment = starts_of_runs(self.times) | starts_of_runs(self.rows)
+        return np.maximum.accumulate(np.arange(len(self.times)) * starts_moment)
+
     def transitions(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of neighbouring events, as the earlier items and the later ones."""
         rows = self.rows
@@ -124,7 +142,9 @@ class Sequences:
 
     def repeats(self) -> np.ndarray:
         """Whether each event's item came earlier in its sequence. Target types and the others are counted apart."""
-        keys = self.rows * (self.items.max(initial=0) + 1) + self.items
-        order, marks = stable_order(keys := 2 * keys + self.can_be_target), np.zeros(len(keys), dtype=bool)
+        sequence_and_item = self.rows * (self.items.max(initial=0) + 1) + self.items
+        keys = 2 * sequence_and_item + self.can_be_target
+        order = stable_order(keys)
+        marks = np.zeros(len(keys), dtype=bool)
         marks[order] = ~starts_of_runs(keys[order])
         return marks

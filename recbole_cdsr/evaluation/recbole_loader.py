@@ -12,13 +12,13 @@ from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
-from recbole_cdsr.data.dataloader import EvalBatch, EvalDataLoader
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.examples import requests
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.evaluation.ranking import scores_of
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.batches import EvalBatch, EvalDataLoader
+from recbole_cdsr.evaluation.ranks import scores_of
 from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
 
 _LOWEST = torch.finfo(torch.float64).min
 
@@ -60,10 +60,10 @@ class HeldOutDataLoader(FullSortEvalDataLoader):
     """RecBole's Trainer iterates over this, in a sampled mode too. Ours takes `targets`."""
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, split: str) -> None:
-        self.targets = dataset.judged(split)
+        self.targets = dataset.scored_targets(split)
         self.batches = EvalDataLoader(config, dataset, self.targets)
         self.sample_size = len(self.batches)
-        self._scorer: Scorer | None = None
+        self._pipeline: Pipeline | None = None
         # The parent's constructor wants a table with a padded row for each target.
         AbstractDataLoader.__init__(self, config, dataset, None)
 
@@ -73,15 +73,15 @@ class HeldOutDataLoader(FullSortEvalDataLoader):
     @cached_property
     def _columns(self) -> Tensor:
         """Each item id's column. Those that the model was built on keep its ids, by which RecBole counts them."""
-        learned = self._dataset.learned_ids[1]
+        learned = self._dataset.items_to_learned(np.arange(self._dataset.item_num))
         columns = np.where(learned > 0, learned, learned.max() + (learned == 0).cumsum() - 1)
         return torch.from_numpy(columns).to(self.config["device"])
 
     def over_all_items(self, model: CDSRModel, batch: EvalBatch) -> tuple[Tensor, Tensor]:
         """Scores with minus infinity for what is no candidate, and each target's column."""
-        if self._scorer is None or self._scorer.model is not model:
-            self._scorer = Scorer(self.config, self._dataset, model)
-        own, candidates = scores_of(self._scorer, batch)[0].double(), batch.candidates
+        if self._pipeline is None or self._pipeline.model is not model:
+            self._pipeline = Pipeline(self.config, self._dataset, model, derived_state(self.config, self._dataset))
+        own, candidates = scores_of(self._pipeline, batch).values.double(), batch.candidates
         columns = self._columns[candidates.items_at(np.arange(candidates.width)[None])].expand_as(own)
         scores = own.new_full((len(own), len(self._columns)), -torch.inf).scatter_reduce_(1, columns, own, "amax")
         return scores, self._target_columns(batch)
@@ -98,7 +98,8 @@ class HeldOutDataLoader(FullSortEvalDataLoader):
         """RecBole's padded histories and its mask, where they can express the protocol."""
         config, dataset = self.config, self._dataset
         indifferent = _Indifferent(config, dataset.learned)
-        histories, usable = Scorer(config, dataset, indifferent).inputs(batch.histories, batch.domain)
+        pipeline = Pipeline(config, dataset, indifferent)
+        histories, usable = pipeline.network.inputs(batch.requests(pipeline).histories)
         if dataset.in_time or not usable.all():
             return {}, None
         scores, targets = self.over_all_items(indifferent, batch)

@@ -1,7 +1,7 @@
 """What every model is to the rest of the package."""
 
 from collections.abc import Callable, Container, Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -20,7 +20,6 @@ from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.bridge import bridge
 from recbole_cdsr.model.kernels import linear
 from recbole_cdsr.model.losses import Negatives
-from recbole_cdsr.signals.live import SignalState
 
 T = TypeVar("T")
 _RECBOLE_SAMPLING = ("distribution", "alpha", "dynamic", "candidate_num")
@@ -103,12 +102,8 @@ class CDSRModel(SequentialRecommender):
     reads_config: ClassVar[bool] = False
     """True for a user's class written for RecBole, whose settings are the keys that it reads: see `keys_read`."""
     seen_keys: ClassVar[frozenset[str]] = frozenset()
-    live_list: ClassVar[Literal["trending", "repeat"] | None] = None
-    """Set by a model whose scores are one of the lists in `signals`."""
     summed_terms: Container[str] = ()
     """The terms of the loss that are sums over a batch, and not means. Workers add those up as they are."""
-    signal_state: SignalState | None = None
-    """What the Trainer has fitted for the blend or the list. It goes with the weights."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

@@ -5,6 +5,7 @@ import json
 import platform
 from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -18,18 +19,18 @@ import safetensors.numpy
 from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.data.dataset import CDSRDataset, relations_fingerprint
+from recbole_cdsr.data.dataset import CDSRDataset, SeenRule, relations_fingerprint
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.ingest.ids import domain_numbers
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin, name_in_settings
-from recbole_cdsr.runs.assembly import UnfitWeights, assembled
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
-from recbole_cdsr.runs.protocol import protocol_of
-from recbole_cdsr.signals.live import SignalState
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.sources.network import TrainedOn
+from recbole_cdsr.ranking.state import SignalState
+from recbole_cdsr.runs.assembly import RunParts, UnfitWeights
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_result, migrated_settings
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
 
@@ -63,6 +64,16 @@ def _checked(path: Path, checksum: str | None) -> bytes:
     return content
 
 
+@dataclass(frozen=True)
+class Inheritance:
+    """What a refit takes from its source. It is in run.json, so that a refit that is resumed still has it."""
+
+    source: str
+    """The source's folder, or "" if that is not known."""
+    seen_rule: SeenRule | None
+    signals: SignalState | None
+
+
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
@@ -89,7 +100,7 @@ class RunFolder:
         if not self.started:
             raise CDSRError(f"{self.path} is not a run folder: it has no {self.manifest_file.name}.")
         keys = ("model", "own_model", "dataset", "data_fingerprint", "domains", "data")
-        return read_versioned(self.manifest_file, FORMAT_VERSION, keys)
+        return migrated_manifest(read_versioned(self.manifest_file, FORMAT_VERSION, keys))
 
     @cached_property
     def result(self) -> dict[str, Any]:
@@ -97,10 +108,7 @@ class RunFolder:
             raise CDSRError(
                 f"The run in {self.path} has not finished. Resume it: recbole-cdsr train --run_dir={self.path}"
             )
-        result = read_json(self.result_file)
-        return result | {
-            "protocol": {**result.get("protocol", {}), "version": result.get("protocol", {}).get("version", 1)}
-        }
+        return migrated_result(read_json(self.result_file), self.manifest["format_version"])
 
     @property
     def epochs_from_nothing(self) -> int:
@@ -108,8 +116,8 @@ class RunFolder:
         return self.result.get("update", {}).get("epochs_from_nothing", self.result["best_epoch"])
 
     @property
-    def seen_rule(self) -> bool | dict[str, bool] | None:
-        """As the run recorded it. Before format 3 that was only once it had finished."""
+    def seen_rule(self) -> SeenRule | None:
+        """As the run recorded it, whether it was chosen or derived."""
         return (self.result["protocol"] if self.finished else self.manifest).get("exclude_seen")
 
     def _seen_rule_with(self, chosen: Any) -> Any:
@@ -135,8 +143,7 @@ class RunFolder:
         return stored
 
     def _began_with(self, settings: Mapping[str, Any]) -> bool:
-        """Before format 3 there is no record of that."""
-        return self.manifest.get("settings_sha256") in (None, _training_checksum(settings))
+        return self.manifest["settings_sha256"] in (None, _training_checksum(settings))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -146,33 +153,15 @@ class RunFolder:
     def settings_checksum(self) -> str:
         return _checksum(self._stored_settings)
 
-    def start(self, config: LayeredConfig, dataset: CDSRDataset, inherited: SignalState | None = None) -> None:
+    def start(self, config: LayeredConfig, dataset: CDSRDataset, inheritance: Inheritance | None = None) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
-        tables, fingerprint = dataset.tables, dataset.tables.fingerprint()
-        name, related = name_in_settings(config.model_class), relations_fingerprint(config, tables)
+        name = name_in_settings(config.model_class)
         settings = {"model": name, "dataset": config["dataset"], **config.settings, "run_dir": None}
         if self.started:
-            self.check_same(config, fingerprint)
-            self.check_same_relations(config, tables)
-            dataset.exclude_seen = dataset.seen_rule(
-                config["exclude_seen"] if self.seen_rule is None else self.seen_rule
-            )
+            self.check_same(config, dataset.tables.fingerprint())
+            self.check_same_relations(config, dataset.tables)
         else:
-            libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "pandas")}
-            manifest = {
-                "format_version": FORMAT_VERSION,
-                "model": config["model"],
-                "own_model": not is_builtin(config.model_class),
-                "dataset": config["dataset"],
-                "data_fingerprint": fingerprint,
-                "settings_sha256": _training_checksum(settings),
-                "domains": tables.domains,
-                "data": tables.manifest,
-                "exclude_seen": protocol_of(config, dataset)["exclude_seen"],
-                "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
-            }
-            manifest |= {"relations_fingerprint": related} if related else {}
-            write_json(self.manifest_file, manifest | ({"signals": inherited.as_json()} if inherited else {}))
+            write_json(self.manifest_file, _new_manifest(config, dataset, settings, inheritance))
         if not self.settings_file.exists():
             if not self._began_with(settings):
                 raise CDSRError(
@@ -180,14 +169,16 @@ class RunFolder:
                     "Repeat its command, or use another run_dir for a new run."
                 )
             write_yaml(self.settings_file, settings)
-            self._stored_settings = settings
+        self._save_tables(dataset.tables)
+
+    def _save_tables(self, tables: Tables) -> None:
         (self.path / "data").mkdir(exist_ok=True)
         frames = {
             "users": tables.users.to_frame(index=False, name="user_id"),
             "items": tables.items,
             "events": tables.events,
         }
-        if related and tables.relations:
+        if self.manifest.get("relations_fingerprint") and tables.relations:
             frames |= {"triples": tables.relations.triples, "links": tables.relations.links}
         for name, frame in frames.items():
             with replacing(self.path / "data" / f"{name}.parquet") as scratch:
@@ -217,16 +208,26 @@ class RunFolder:
     def save_weights(self, content: bytes) -> str:
         return _save(self.weights_file, content)
 
-    def save_unlearned(self, events: np.ndarray) -> str:
-        return _save(self.unlearned_file, safetensors.numpy.save({"events": events}))
+    def save_unlearned(self, events: np.ndarray, trained_on: TrainedOn) -> str:
+        arrays = {"events": events, "trained_items": trained_on.items, "trained_until": np.array([trained_on.until])}
+        return _save(self.unlearned_file, safetensors.numpy.save(arrays))
+
+    @cached_property
+    def _unlearned(self) -> dict[str, np.ndarray]:
+        checksum = self.result.get("unlearned_sha256")
+        return safetensors.numpy.load(_checked(self.unlearned_file, checksum)) if checksum else {}
 
     @property
-    def unlearned(self) -> np.ndarray:
+    def unlearned_events(self) -> np.ndarray:
         """The rows of the events that an update took in without training on them."""
-        checksum = self.result.get("unlearned_sha256")
-        return (
-            safetensors.numpy.load(_checked(self.unlearned_file, checksum))["events"] if checksum else np.empty(0, int)
-        )
+        return self._unlearned.get("events", np.empty(0, int))
+
+    @property
+    def trained_on(self) -> TrainedOn | None:
+        """None where the weights have seen all the training events."""
+        if "trained_items" not in self._unlearned:
+            return None
+        return TrainedOn(self._unlearned["trained_items"], int(self._unlearned["trained_until"][0]))
 
     def save_text(self, text: ItemText) -> str:
         return _save(self.text_file, text.serialised())
@@ -240,12 +241,16 @@ class RunFolder:
         return SignalState.from_json(json.loads(_checked(self.signals_file, checksum))) if checksum else None
 
     @property
-    def inherited_signal_state(self) -> SignalState | None:
-        """It is in run.json, so that a refit that is resumed still has it."""
+    def inheritance(self) -> Inheritance | None:
+        """None unless the run is a refit."""
+        manifest = self.manifest
+        if not (manifest["refit_of"] or "signals" in manifest):
+            return None
         try:
-            return SignalState.from_json(self.manifest["signals"]) if "signals" in self.manifest else None
+            signals = SignalState.from_json(manifest["signals"]) if "signals" in manifest else None
         except ValueError:
             raise CDSRError(f"{self.manifest_file} is damaged: its signals cannot be read.") from None
+        return Inheritance(manifest["refit_of"] or "", manifest.get("exclude_seen_before"), signals)
 
     def tables(self) -> Tables:
         manifest = self.manifest
@@ -270,7 +275,7 @@ class RunFolder:
 
     def ranks(self, split: str) -> np.ndarray:
         """The split's ranks, in the order of its targets."""
-        recorded = self.result.get("ranks_sha256")  # since format 3
+        recorded = self.result.get("ranks_sha256")
         try:
             if recorded and recorded != self.ranks_checksum():
                 raise ValueError("it does not match the checksum in result.json")
@@ -292,20 +297,60 @@ class RunFolder:
     def config(self, model: ModelRef | None, overrides: Mapping[str, Any]) -> LayeredConfig:
         return LayeredConfig(self.model_class(model), self.manifest["dataset"], layered(self.settings, overrides))
 
-    def load(self, model: ModelRef | None, overrides: Mapping[str, Any], serving: bool = False) -> Scorer:
+    def load(self, model: ModelRef | None, overrides: Mapping[str, Any], serving: bool = False) -> Pipeline:
         """The trained model with its data, ready to score."""
-        checksum = self.result.get("weights_sha256")
-        rule = self._seen_rule_with(overrides.get("exclude_seen", self.seen_rule))
-        config = self.config(model, {"use_gpu": True, **overrides, "exclude_seen": rule})
-        if isinstance(config["eval_args"]["split"], dict) and config["protocol"] != self.settings["protocol"]:
-            raise CDSRError(
-                f"The run in {self.path} has a time split, where the two protocols give a model different items to "
-                f"train on. Train it again with {option('protocol', config['protocol'])}."
-            )
-        text_checksum = self.result.get("text_sha256")
+        result = self.result
+        config = self.config(model, {"use_gpu": True, **overrides})
+        rule = self._seen_rule_with(config["exclude_seen"]) if "exclude_seen" in overrides else self.seen_rule
+        tables = self.tables()
+        if "protocol" in overrides:
+            self._check_same_training(config, tables)
+        text_checksum = result.get("text_sha256")
         text = ItemText.deserialised(_checked(self.text_file, text_checksum)) if text_checksum else None
-        parts = self.tables(), _checked(self.weights_file, checksum), self.signal_state, text
+        weights = _checked(self.weights_file, result.get("weights_sha256"))
         try:
-            return assembled(config, *parts, serving=serving)
+            return RunParts(tables, weights, rule, self.signal_state, text, self.trained_on).assembled(config, serving)
         except UnfitWeights as error:
             raise CDSRError(f"The weights in {self.path} do not fit its config.yaml or its model: {error}") from None
+
+    def _check_same_training(self, config: LayeredConfig, tables: Tables) -> None:
+        """Refuse a protocol under which the model would have trained on other events or items."""
+        stored = CDSRDataset(self.config(config.model_class, {"use_gpu": False}), tables)
+        wanted = CDSRDataset(config, tables)
+        if stored.in_time != wanted.in_time:
+            cause = "has a time split, where the two protocols give a model different items to train on"
+        elif not np.array_equal(stored.trains, wanted.trains):
+            cause = "is split by leave-one-out, where the two protocols hold out different lines of an order"
+        else:
+            return
+        raise CDSRError(
+            f"The run in {self.path} {cause}. Train it again with {option('protocol', config['protocol'])}."
+        )
+
+
+def _new_manifest(
+    config: LayeredConfig, dataset: CDSRDataset, settings: Mapping[str, Any], inheritance: Inheritance | None
+) -> dict[str, Any]:
+    tables = dataset.tables
+    libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "pandas")}
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "model": config["model"],
+        "own_model": not is_builtin(config.model_class),
+        "dataset": config["dataset"],
+        "data_fingerprint": tables.fingerprint(),
+        "settings_sha256": _training_checksum(settings),
+        "stores_choices": True,
+        "refit_of": inheritance.source if inheritance else None,
+        "domains": tables.domains,
+        "data": tables.manifest,
+        "exclude_seen": dataset.seen_rule,
+        "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
+    }
+    if related := relations_fingerprint(config, tables):
+        manifest["relations_fingerprint"] = related
+    if inheritance:
+        manifest["exclude_seen_before"] = inheritance.seen_rule
+    if inheritance and inheritance.signals:
+        manifest["signals"] = inheritance.signals.as_json()
+    return manifest

@@ -1,4 +1,4 @@
-"""Bringing the settings and weights of a stored run, sweep or comparison up to date, as it is opened."""
+"""Bringing a stored run, sweep or comparison up to date as it is opened, so that no other code asks how old it is."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -8,17 +8,22 @@ from typing import Any
 from torch import Tensor
 
 from recbole_cdsr.config.properties import shipped
+from recbole_cdsr.config.text_encoder import with_absolute_path
 
 Values = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Migration:
-    """The step from one format version to the next. Both functions are given the model's name first."""
+    """The step from one format version to the next. The first two functions are given the model's name first."""
 
     settings: Callable[[str, Values], Values] = lambda model, settings: settings
     weight_name: Callable[[str, str], str | None] = lambda model, name: name
     """None for a weight that is gone."""
+    manifest: Callable[[Values], Values] = lambda manifest: manifest
+    """For a run's run.json."""
+    result: Callable[[Values], Values] = lambda result: result
+    """For its result.json."""
 
 
 def _settings_at_2(model: str, settings: Values) -> Values:
@@ -30,6 +35,15 @@ def _settings_at_3(model: str, settings: Values) -> Values:
     """ABXILive can be here only as a new variant of an old comparison, and must then be itself."""
     unblended = {} if model == "ABXILive" else {"blend": False, "use_text": False, "text_encoder": None}
     return {"protocol": 1, **unblended, **settings}
+
+
+def _manifest_at_3(manifest: Values) -> Values:
+    """Neither the rule for seen items nor a checksum of the settings was recorded before a run had finished."""
+    return {"exclude_seen": None, "settings_sha256": None, **manifest}
+
+
+def _result_at_3(result: Values) -> Values:
+    return {"ranks_sha256": None, **result, "protocol": {"version": 1, **result.get("protocol", {})}}
 
 
 _ITEM_WEIGHTS_AT_3 = {
@@ -65,11 +79,28 @@ def _settings_at_4(model: str, settings: Values) -> Values:
     return {"valid_targets": None, "item_update_step": 1, "precision": "float32", **settings}
 
 
+def _settings_at_5(model: str, settings: Values) -> Values:
+    """Every event counted in full, updates kept what was first derived, and a sentence model's path stayed as typed."""
+    if settings.get("text_encoder"):
+        settings = settings | {"text_encoder": with_absolute_path(settings["text_encoder"])}
+    return {"protocol": 2, "cart_completion": False, "bound_users": False, "follow_data": False, **settings}
+
+
+def _manifest_at_5(manifest: Values) -> Values:
+    """An update's or a refit's settings had derived values among the chosen ones. A refit did not name its source."""
+    return {"stores_choices": False, "refit_of": None, **manifest}
+
+
+def _result_at_5(result: Values) -> Values:
+    return {**result, "protocol": {"whole_orders": False, "cart_completion": False, **result.get("protocol", {})}}
+
+
 # The first leads from version 1 to version 2, and so on.
 MIGRATIONS = [
     Migration(settings=_settings_at_2),
-    Migration(_settings_at_3, _weight_name_at_3),
+    Migration(_settings_at_3, _weight_name_at_3, _manifest_at_3, _result_at_3),
     Migration(_settings_at_4),
+    Migration(_settings_at_5, manifest=_manifest_at_5, result=_result_at_5),
 ]
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
@@ -79,6 +110,19 @@ def migrated_settings(settings: Mapping[str, Any], model: str, version: int) -> 
     result = dict(settings)
     for migration in MIGRATIONS[version - 1 :]:
         result = migration.settings(model, result)
+    return result
+
+
+def migrated_manifest(manifest: Values) -> Values:
+    """Its `format_version` stays the one that the run was begun with."""
+    for migration in MIGRATIONS[manifest["format_version"] - 1 :]:
+        manifest = migration.manifest(manifest)
+    return manifest
+
+
+def migrated_result(result: Values, version: int) -> Values:
+    for migration in MIGRATIONS[version - 1 :]:
+        result = migration.result(result)
     return result
 
 

@@ -1,20 +1,31 @@
 """The rules under which a run is scored, as it stores them and as it prints them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.config.protocol import PROTOCOLS
 from recbole_cdsr.data.dataset import CDSRDataset
 
 
 def protocol_of(config: LayeredConfig, dataset: CDSRDataset) -> dict[str, Any]:
-    """What must be equal for two runs on the same data to be compared."""
-    rules = dataset.exclude_seen
     return {
         **{key: config["eval_args"][key] for key in ("mode", "split", "seed")},
-        "exclude_seen": rules[0] if len(set(rules)) == 1 else dict(zip(dataset.catalogue.domains, rules, strict=True)),
+        "exclude_seen": dataset.seen_rule,
         "MAX_ITEM_LIST_LENGTH": config["MAX_ITEM_LIST_LENGTH"],
+        "whole_orders": dataset.whole_orders,
+        "cart_completion": dataset.whole_orders and config["cart_completion"],
         "version": config["protocol"],
     }
+
+
+def have_same_rules(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    """Of two results of `protocol_of`. Versions that differ in whole orders alone are one where the order is real."""
+    in_effect = [
+        vars(PROTOCOLS[protocol["version"]]) | {"whole_orders": protocol["whole_orders"]}
+        for protocol in (first, second)
+    ]
+    return in_effect[0] == in_effect[1]
 
 
 def seen_rule_in_words(dataset: CDSRDataset) -> str:

@@ -10,28 +10,29 @@ import pandas as pd
 from recbole_cdsr.config.configurator import user_settings
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
 from recbole_cdsr.errors import CDSRError, unknown
-from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
 from recbole_cdsr.model.registry import ModelRef
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.runs.findings import signal_summary
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.runs.protocol import protocol_of
-from recbole_cdsr.runs.signal_report import signal_summary
 from recbole_cdsr.storage import PathLike, csv_text, is_unused, write_json, write_text
 
-_RESCORING_SETTINGS = (
+_OF_SCORING = (
     "eval_args.mode",
     "eval_args.seed",
     "exclude_seen",
     "protocol",
+    "cart_completion",
     "metrics",
     "topk",
     "valid_targets",
-    *INCIDENTAL_SETTINGS,
 )
+_RESCORING_SETTINGS = (*_OF_SCORING, *INCIDENTAL_SETTINGS)
 _MANY_TARGETS = 20
 _CAVEATS = {
     "repeated_misses": "repeat an item of their history and count as misses, since exclude_seen is on",
-    "unknown_targets": "are items with no earlier event or launch, and count as misses",
+    "unknown_targets": "are items that had no earlier event or launch, or were delisted, and count as misses",
     "without_history": "have no history and are ranked by the fallback for new users",
     "short_of_negatives": "are ranked among all unseen items of their domain, fewer than the negatives asked",
 }
@@ -39,20 +40,20 @@ _CAVEATS = {
 logger = logging.getLogger(__name__)
 
 
-def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
+def evaluate_splits(pipeline: Pipeline) -> list[Evaluation]:
     """The validation and test evaluations. A run on all events has neither."""
-    if scorer.config["eval_args"]["split"] == "none":
+    if pipeline.config["eval_args"]["split"] == "none":
         return []
     evaluations = []
-    for targets in map(scorer.dataset.judged, ("valid", "test")):
-        evaluations.append(evaluation := evaluate_targets(scorer, targets, scorer.config["show_progress"]))
+    for targets in map(pipeline.dataset.scored_targets, ("valid", "test")):
+        evaluations.append(evaluation := evaluate_targets(pipeline, targets, pipeline.config["show_progress"]))
         for flag, caveat in _CAVEATS.items():
             if count := sum(domain[flag] for domain in evaluation.metrics.values()):
                 logger.warning("%s %s targets %s.", f"{count:,}", targets.split, caveat)
         if len(targets) >= _MANY_TARGETS and (counts := np.bincount(targets.users)).max() > len(targets) / 2:
             logger.warning(
                 "The user %r makes %s of the %s %s targets, and so decides the metrics. If it is a bot, leave it out.",
-                scorer.dataset.user_ids[counts.argmax()],
+                pipeline.dataset.user_ids[counts.argmax()],
                 f"{counts.max():,}",
                 f"{len(targets):,}",
                 targets.split,
@@ -60,32 +61,32 @@ def evaluate_splits(scorer: Scorer) -> list[Evaluation]:
     return evaluations
 
 
-def summary(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
-    config = scorer.config
+def summary(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
+    config = pipeline.config
     return {
         "model": config["model"],
         "dataset": config["dataset"],
-        "description": scorer.dataset.tables.manifest.get("description", ""),
+        "description": pipeline.dataset.tables.manifest.get("description", ""),
         "valid": {},
         "test": {},
         **{evaluation.targets.split: evaluation.metrics for evaluation in evaluations},
-        **_valid_sample(scorer, evaluations),
-        "protocol": protocol_of(config, scorer.dataset),
-        **signal_summary(scorer),
+        **_valid_sample(pipeline, evaluations),
+        "protocol": protocol_of(config, pipeline.dataset),
+        **signal_summary(pipeline),
     }
 
 
-def _valid_sample(scorer: Scorer, evaluations: list[Evaluation]) -> dict[str, Any]:
-    if not evaluations or (used := len(evaluations[0].targets)) == (count := len(scorer.dataset.targets("valid"))):
+def _valid_sample(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
+    if not evaluations or (used := len(evaluations[0].targets)) == (count := len(pipeline.dataset.targets("valid"))):
         return {}
     return {"valid_sample": {"targets": used, "of": count}}
 
 
-def write_ranks(path: Path, scorer: Scorer, evaluations: list[Evaluation]) -> None:
+def write_ranks(path: Path, pipeline: Pipeline, evaluations: list[Evaluation]) -> None:
     text = "split,user_id,domain,item_id,rank\n"
     for evaluation in evaluations:
         ranks = pd.Series(np.char.mod("%.0f", evaluation.ranks), dtype="str")
-        text += csv_text(scorer.dataset.describe(evaluation.targets).assign(rank=ranks), header=False)
+        text += csv_text(pipeline.dataset.describe(evaluation.targets).assign(rank=ranks), header=False)
     write_text(path, text)
 
 
@@ -95,7 +96,7 @@ def rescoring_settings(settings: dict[str, Any]) -> dict[str, Any]:
         is_group = isinstance(value, dict) and key not in _RESCORING_SETTINGS  # exclude_seen may name domains
         for name in [f"{key}.{inner}" for inner in value] if is_group else [key]:
             if name in setting_names(RunSettings) and name not in _RESCORING_SETTINGS:
-                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_RESCORING_SETTINGS[:7])}.")
+                raise CDSRError(f"{name} is fixed by training. These can change: {', '.join(_OF_SCORING)}.")
             if name not in _RESCORING_SETTINGS:
                 raise unknown("setting for a saved run", name, _RESCORING_SETTINGS)
     # The saved choice may name a cut-off that is no longer asked for.
@@ -113,12 +114,12 @@ def evaluate(
     """Score a saved run again, as in result.json. The run is not changed; `output` names a folder for the files."""
     if output is not None and not is_unused(Path(output)):
         raise CDSRError(f"{output} is not empty. Name a new folder.")
-    scorer = RunFolder(run_dir).load(model, rescoring_settings(user_settings(config_files, settings)))
-    if not (evaluations := evaluate_splits(scorer)):
+    pipeline = RunFolder(run_dir).load(model, rescoring_settings(user_settings(config_files, settings)))
+    if not (evaluations := evaluate_splits(pipeline)):
         raise CDSRError(f"The run in {run_dir} trained on all events, so it has none to be tested on.")
-    result = summary(scorer, evaluations)
+    result = summary(pipeline, evaluations)
     if output is not None:
         Path(output).mkdir(parents=True, exist_ok=True)
-        write_ranks(Path(output, "ranks.csv"), scorer, evaluations)
+        write_ranks(Path(output, "ranks.csv"), pipeline, evaluations)
         write_json(Path(output, "result.json"), result)
     return result

@@ -1,1 +1,1 @@
-"""Recommendations and vectors from a saved run."""
+"""Recommendations, similar items and vectors from a saved run."""

@@ -1,7 +1,7 @@
-"""Results as frames, in the user's own ids and with their catalogue's columns."""
+"""Results as frames, in the user's own ids and with their item file's columns."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,29 +9,34 @@ from torch import Tensor
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.evaluation.top import top
 from recbole_cdsr.ingest.columns import COLUMN
+from recbole_cdsr.ranking.top import top
 
 
 def text(values: np.ndarray) -> Any:
     return pd.array(values.tolist(), dtype="str")
 
 
-def best_of(domains: Iterable[tuple[Tensor, slice]], top_k: int) -> tuple[np.ndarray, ...]:
-    """From each domain's scores and item ids: the row, rank, item id and score of each row's best in each domain."""
-    blocks = []
+class Best(NamedTuple):
+    """The entries of lists, one request after another."""
+
+    rows: np.ndarray
+    ranks: np.ndarray
+    items: np.ndarray
+    scores: np.ndarray
+
+
+def best_of(domains: Iterable[tuple[Tensor, slice]], top_k: int) -> Best:
+    """Each row's best in each domain, from the domain's scores and its item ids."""
+    parts = []
     for scores, span in domains:
-        best, columns = (tensor.cpu().numpy() for tensor in top(scores, top_k))
-        rows, places = np.nonzero(best > -np.inf)
-        blocks.append((rows, places + 1, columns[rows, places] + span.start, best[rows, places].astype(np.float32)))
-    joined = [np.concatenate(column) for column in zip(*blocks, strict=True)]
-    order = joined[0].argsort(kind="stable")
-    return tuple(column[order] for column in joined)
-
-
-def vector_frame(ids: dict[str, Any], vectors: Tensor) -> pd.DataFrame:
-    values = pd.DataFrame(vectors.detach().cpu().numpy()).add_prefix("v")
-    return pd.concat([pd.DataFrame(ids, index=values.index, dtype="str"), values], axis=1)
+        values, columns = (tensor.cpu().numpy() for tensor in top(scores, top_k))
+        rows, places = np.nonzero(values > -np.inf)
+        items = columns[rows, places] + span.start
+        parts.append(Best(rows, places + 1, items, values[rows, places].astype(np.float32)))
+    joined = Best(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    order = joined.rows.argsort(kind="stable")
+    return Best(*(column[order] for column in joined))
 
 
 class ItemColumns:
@@ -50,5 +55,7 @@ class ItemColumns:
 
     def frame(self, own: dict[str, Any], items: np.ndarray) -> pd.DataFrame:
         """The result's `own` columns, and then those of these item ids. A name that is taken gets `item:` before it."""
-        added = {"item:" * (name in own) + name: values.take(items - 1) for name, values in self.columns.items()}
+        added = {}
+        for name, values in self.columns.items():
+            added[f"item:{name}" if name in own else name] = values.take(items - 1)
         return pd.DataFrame(own | added, copy=False)

@@ -1,115 +1,140 @@
 """The histories that recommendations are asked for."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences, offsets_of
-from recbole_cdsr.datasets.event_types import is_target, type_codes
+from recbole_cdsr.datasets.event_types import is_target
+from recbole_cdsr.datasets.histories import read_history
 from recbole_cdsr.datasets.new_events import not_yet_stored
 from recbole_cdsr.datasets.ordering import event_order
-from recbole_cdsr.datasets.plausibility import check_clock
-from recbole_cdsr.ingest.ids import IdIndex, domain_numbers
+from recbole_cdsr.ingest.ids import IdIndex
 from recbole_cdsr.ingest.item_lists import read_user_list
-from recbole_cdsr.ingest.reading import INCOMPLETE, Log, LogOptions, read_log
-from recbole_cdsr.serving.item_lists import StoredItems
+from recbole_cdsr.ingest.reading import Log
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.serving.stored_items import StoredItems
 
 Columns = dict[str, np.ndarray]
+_NO_HISTORY = -1
 
 
 @dataclass(frozen=True)
-class Request:
-    """The user `user_ids[i]` has the history `sequences[rows[i]]`, or none where that row is -1."""
+class UserHistories:
+    """The user `names[i]` has the history `sequences[rows[i]]`, and asks at `times[i]`."""
 
+    names: np.ndarray
     user_ids: np.ndarray
+    """The stored user of each name, or 0."""
     sequences: Sequences
     rows: np.ndarray
+    times: np.ndarray
     skipped: dict[str, int]
-    askers: np.ndarray
-    """The stored user of each id, or 0."""
-    at: int | None
-    """The moment that is asked about. A history has no event after it, and a stored one none at it either."""
+    cut_at: int | None = None
+    """Events from this time on are left out."""
 
-    def batch(self, part: slice) -> Sequences:
-        rows, offsets = self.rows[part], self.sequences.offsets
-        histories = self.sequences.cut(rows, offsets[rows] * (rows >= 0), offsets[rows + 1])
-        return (
-            histories
-            if self.at is None
-            else histories.keep((histories.times < self.at) | (histories.users == 0)[histories.rows])
-        )
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def batch(self, users: slice) -> Sequences:
+        return _histories(self.sequences, self.rows[users], self.cut_at)
 
 
-class StoredUsers:
-    def __init__(self, dataset: CDSRDataset) -> None:
-        self.ids, self.sequences = dataset.tables.users.to_numpy(object), dataset.sequences
-        self._index = IdIndex(self.ids)
-        # Where a user has several overlapping windows, the one that ends last stands for them.
-        by_end = np.argsort(dataset.tables.events["time"].to_numpy()[self.sequences.offsets[1:] - 1], kind="stable")
-        self.rows = pd.Series(by_end).groupby(self.sequences.users[by_end]).last().to_numpy()
+def _histories(sequences: Sequences, rows: np.ndarray, cut_at: int | None) -> Sequences:
+    has_history = rows != _NO_HISTORY
+    starts = np.where(has_history, sequences.offsets[rows], 0)
+    ends = np.where(has_history, sequences.offsets[rows + 1], 0)
+    histories = sequences.cut(rows, starts, ends)
+    return histories if cut_at is None else histories.keep(histories.times < cut_at)
 
-    def numbers(self, names: np.ndarray) -> np.ndarray:
-        return self._index.find(names) + 1
 
-    def request(self, users: Iterable[object] | None, at: int | None) -> Request:
+class HistoryFinder:
+    """It finds the histories of stored users, and reads new ones."""
+
+    def __init__(self, pipeline: Pipeline, items: StoredItems) -> None:
+        self._pipeline, self._dataset, self._items = pipeline, pipeline.dataset, items
+        self._names = pipeline.dataset.tables.users.to_numpy(object)
+        self._index = IdIndex(self._names)
+        self._rows = _row_of_each_user(pipeline.dataset)
+
+    def stored(self, users: Iterable[object] | None, at: int | None) -> UserHistories:
+        """Of these users, or of all. `at` is the moment asked about, and no event from then on counts."""
         if users is None:
-            return Request(self.ids, self.sequences, self.rows, {}, np.arange(1, len(self.ids) + 1), at)
-        asked = read_user_list(users, self._index).names
-        found = self._index.find(asked)
-        names = np.where(found >= 0, self.ids[found], asked)
-        rows = np.where(found >= 0, self.rows[found], -1)
-        return Request(names, self.sequences, rows, {"unknown_users": int((found < 0).sum())}, found + 1, at)
+            names, user_ids, skipped = self._names, np.arange(1, len(self._names) + 1), {}
+        else:
+            asked = read_user_list(users, self._index).names
+            user_ids = self._index.find(asked) + 1
+            names = np.where(user_ids > 0, self._names[user_ids - 1], asked)
+            skipped = {"unknown_users": int((user_ids == 0).sum())}
+        times = np.full(len(names), self._pipeline.now if at is None else at)
+        return UserHistories(names, user_ids, self._dataset.sequences, self._rows[user_ids], times, skipped, at)
 
-
-def new_histories(
-    dataset: CDSRDataset, users_stored: StoredUsers, log: Log, options: LogOptions, at: int | None, append: bool = False
-) -> Request:
-    """Each user's known events, ordered as the data set's own are. Users stay in order of first appearance."""
-    catalogue, manifest = dataset.catalogue, dataset.tables.manifest
-    user_ids, events, skipped = _known_events(dataset, log, options)
-    askers = users_stored.numbers(user_ids)
-    if at is not None:
-        skipped["later_events"] = int((events["time"] > at).sum())
-        events = _taken(events, events["time"] <= at)
-    if append:
-        if len(events["time"]):
-            check_clock(np.array([dataset.last_time]), events["time"], options)
-        past = Request(user_ids, dataset.sequences, np.append(-1, users_stored.rows)[askers], {}, askers, at).batch(
-            slice(None)
+    def new(self, log: Log, reading: Mapping[str, Any], at: int | None, append: bool) -> UserHistories:
+        """The log's users, in order of first appearance. Their events at the very moment `at` count, as a cart's do."""
+        dataset = self._dataset
+        read = read_history(
+            dataset.tables.manifest,
+            dataset.catalogue.domains,
+            log,
+            reading,
+            self._items,
+            self._items.find,
+            last_time=dataset.last_time,
+            append=append,
         )
-        stored = {"user": past.rows, "item": past.items, "time": past.times}
-        if past.types is not None:
-            stored["event"] = dataset.type_numbers.argsort()[past.types]
-        events = _taken(events, not_yet_stored(stored, events))
-        events = {name: np.concatenate([stored[name], events[name]]) for name in events}
-    codes, distinct = pd.factorize(events["item"])
-    named = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in distinct)
-    events = _taken(events, event_order(events | {"item": codes}, user_ids, named, manifest))
-    offsets = offsets_of(np.bincount(events["user"], minlength=len(user_ids)))
-    typed = (dataset.type_numbers[events["event"]], is_target(events["event"], manifest)) if dataset.event_types else ()
-    sequences = Sequences(events["item"], events["time"], offsets, np.zeros(len(user_ids), np.int64), *typed)
-    return Request(user_ids, sequences, np.arange(len(user_ids)), skipped, askers, at)
+        names, events, skipped = read.user_ids, read.events, dict(read.skipped)
+        user_ids = self._index.find(names) + 1
+        if at is not None:
+            is_later = events["time"] > at
+            skipped["later_events"] = int(is_later.sum())
+            events = _taken(events, ~is_later)
+        stored = self._stored_events(user_ids, at) if append else None
+        if stored:
+            events = _taken(events, not_yet_stored(stored, events))
+        times = self._moments_after(events, len(names)) if at is None else np.full(len(names), at)
+        if stored:
+            events = {name: np.concatenate([stored[name], column]) for name, column in events.items()}
+        return UserHistories(names, user_ids, self._in_order(events, names), np.arange(len(names)), times, skipped)
+
+    def _stored_events(self, user_ids: np.ndarray, at: int | None) -> Columns:
+        histories = _histories(self._dataset.sequences, self._rows[user_ids], at)
+        events = {"user": histories.rows, "item": histories.items, "time": histories.times}
+        if histories.types is not None:
+            events["event"] = self._dataset.type_numbers.argsort()[histories.types]
+        return events
+
+    def _moments_after(self, events: Columns, user_count: int) -> np.ndarray:
+        """For each user, the first moment at which their new events and all those of the data set count."""
+        moments = np.full(user_count, self._pipeline.now)
+        np.maximum.at(moments, events["user"], self._pipeline.first_moments_after(events["time"]))
+        return moments
+
+    def _in_order(self, events: Columns, names: np.ndarray) -> Sequences:
+        """As the data set's own events are ordered, ties included."""
+        dataset = self._dataset
+        catalogue, manifest = dataset.catalogue, dataset.tables.manifest
+        codes, items = pd.factorize(events["item"])
+        named_items = ((catalogue.domains[catalogue.item_domains[item]], catalogue.item_ids[item]) for item in items)
+        events = _taken(events, event_order(events | {"item": codes}, names, named_items, manifest))
+        offsets = offsets_of(np.bincount(events["user"], minlength=len(names)))
+        no_stored_users = np.zeros(len(names), np.int64)
+        if not dataset.event_types:
+            return Sequences(events["item"], events["time"], offsets, no_stored_users)
+        types, are_targets = dataset.type_numbers[events["event"]], is_target(events["event"], manifest)
+        return Sequences(events["item"], events["time"], offsets, no_stored_users, types, are_targets)
+
+
+def _row_of_each_user(dataset: CDSRDataset) -> np.ndarray:
+    """By user id. Where a user has several overlapping windows, the one that ends last stands for them."""
+    sequences = dataset.sequences
+    by_end = np.argsort(sequences.times[sequences.offsets[1:] - 1], kind="stable")
+    last_rows = pd.Series(by_end).groupby(sequences.users[by_end]).last()
+    return last_rows.reindex(range(dataset.user_num), fill_value=_NO_HISTORY).to_numpy()
 
 
 def _taken(events: Columns, rows: np.ndarray) -> Columns:
     return {name: column[rows] for name, column in events.items()}
-
-
-def _known_events(dataset: CDSRDataset, log: Log, options: LogOptions) -> tuple[np.ndarray, Columns, dict[str, int]]:
-    """The users' ids, the events whose items are in the catalogue, and how many rows were skipped."""
-    catalogue, stored, rows_skipped = dataset.catalogue, StoredItems(dataset.catalogue), Counter[str]()
-    needed, optional = (["domain"], []) if len(catalogue.domains) > 1 else ([], ["domain"])
-    read = read_log(log, options, needed + ["event"] * bool(dataset.event_types), rows_skipped, optional, stored)
-    domains = np.zeros(len(read["time"]), dtype=np.int64)
-    if "domain" in read:
-        domains = domain_numbers(read["domain"].names, catalogue.domains)[read["domain"].codes]
-    items = stored.find(domains, read["item"].names[read["item"].codes])
-    events = {"user": read["user"].codes, "item": items, "time": read["time"]}
-    if dataset.event_types:
-        events["event"] = type_codes(read["event"], dataset.tables.manifest)
-    skipped = {"unknown_items": int((items == 0).sum()), "incomplete_rows": rows_skipped[INCOMPLETE]}
-    return read["user"].names, _taken(events, items > 0), skipped

@@ -8,44 +8,44 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
 from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.ingest.reading import Log, LogOptions
-from recbole_cdsr.ingest.times import parse_moment
-from recbole_cdsr.model.base import VectorModel
+from recbole_cdsr.ingest.times import TimeOptions, are_calendar_times, parse_moment
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
-from recbole_cdsr.runs.assembly import assembled
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.rules import Filters
+from recbole_cdsr.runs.assembly import RunParts
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.runs.weights import serialised
-from recbole_cdsr.serving.frames import ItemColumns, best_of, text, vector_frame
-from recbole_cdsr.serving.histories import Request, StoredUsers, new_histories
-from recbole_cdsr.serving.item_lists import Items, listed_items
+from recbole_cdsr.serving.frames import ItemColumns, best_of, text
+from recbole_cdsr.serving.histories import HistoryFinder, UserHistories
 from recbole_cdsr.serving.similar import SimilarItems
+from recbole_cdsr.serving.stored_items import Items, ListForUsers, StoredItems
+from recbole_cdsr.serving.vectors import Vectors
 from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
 _NOTICES = {
     "unknown_items": "Skipped %s events whose items the model does not know.",
+    "unknown_types": "Skipped %s events of types that the run does not know or leaves out.",
     "later_events": "Skipped %s events that are later than the moment asked about.",
     "incomplete_rows": "Skipped %s rows with a missing value.",
     "unknown_users": "%s of the users asked for are not stored in the run, and get the list for new users.",
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
+    "users_not_allowed": "%s of the users have no row in the allow table, and so get no items.",
+    "trained_on_later_events": (
+        "The run has trained on %s events from the moment asked about or later, so these lists know the future. "
+        "To see what could have been recommended then, use a time split or a backtest."
+    ),
 }
-_AS_BUILT = ("timezone", "day_first")
-_UNBLENDED = (
-    "These are the vectors of the model inside this %s run. Their dot products leave out its signals (%s), which "
-    "change with each request and have no vectors, so they do not give the lists or the accuracy of recommend."
-)
 
 logger = logging.getLogger(__name__)
 
 
-class _RequestOptions(LogOptions):
+class _HistoryOptions(LogOptions):
     at: Any = None
     append: bool = False
 
@@ -55,16 +55,16 @@ class _ListOptions(Settings):
     item_columns: ListOf[str] = []  # noqa: RUF012
 
 
-class _Options(_RequestOptions, _ListOptions):
+class _Options(_HistoryOptions, _ListOptions):
     exclude_seen: bool | None = None
 
 
 class Recommender:
-    def __init__(self, scorer: Scorer, run_files: Iterable[Path] = (), model: ModelRef | None = None) -> None:
-        self._model = in_any_folder(model) or portable(scorer.config.model_class)
+    def __init__(self, pipeline: Pipeline, run_files: Iterable[Path] = (), model: ModelRef | None = None) -> None:
+        self._pipeline, self._dataset, self._catalogue = pipeline, pipeline.dataset, pipeline.catalogue
+        self._model = in_any_folder(model) or portable(pipeline.config.model_class)
         self._run_files = [path.resolve() for path in run_files]
-        self._scorer, self._dataset, self._catalogue = scorer, scorer.dataset, scorer.catalogue
-        self._batch_size = batch_size_for(scorer.config, scorer.dataset)
+        self._batch_size = batch_size_for(pipeline.config, pipeline.dataset)
 
     @classmethod
     def load(cls, run_dir: PathLike, model: ModelRef | None = None, use_gpu: bool = True) -> "Recommender":
@@ -74,9 +74,8 @@ class Recommender:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is put together from the run's parts, and so needs no folder."""
-        config, network = self._scorer.config, self._scorer.model
-        parts = self._dataset.tables, serialised(network.state_dict()), network.signal_state, self._dataset.item_text
-        return _from_parts, (self._model, config["dataset"], config.settings, self._run_files, *parts)
+        config, parts = self._pipeline.config, RunParts.of(self._pipeline)
+        return _from_parts, (self._model, config["dataset"], config.settings, self._run_files, parts)
 
     @property
     def domains(self) -> list[str]:
@@ -96,57 +95,44 @@ class Recommender:
         """The top items of one domain, or of each, as `user_id, domain, rank, item_id, score, source`.
 
         They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
-        hold item ids or (domain, item id) pairs. `options` are `exclude_seen`, `at`, `append`, `item_columns` and those
-        for reading a log. `at` is the moment of the request, by default the first at which every known event counts.
+        hold item ids or (domain, item id) pairs, or are tables, which may have a row for each user.
+        `options` are `exclude_seen`, `at`, `append`, `item_columns` and those for reading a log. `at` is the moment of
+        the request, by default the first at which every known event counts.
         The frame's `attrs` count what was skipped.
         """
-        frames, skipped = self._stream(domain, top_k, users, history, allow, block, **options)
+        frames, notices = self._lists(domain, top_k, users, history, allow, block, **options)
         parts = list(frames)
         result = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
-        result.attrs.update(skipped)
+        result.attrs.update(notices)
         return result
 
     def write(self, output: PathLike | None, domain: str | None = None, top_k: int = 10, **arguments: Any) -> None:
         """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
-        refuse_overwriting(output, [*map(arguments.get, ("history", "allow", "block")), *self._run_files])
-        write_table(self._stream(domain, top_k, **arguments)[0], output)
+        self._refuse_overwriting(output, arguments)
+        frames, _ = self._lists(domain, top_k, **arguments)
+        write_table(frames, output)
 
     def similar(
         self, item: Items, item_domain: str | None = None, domain: str | None = None, top_k: int = 10, **options: Any
     ) -> pd.DataFrame:
         """The items of one domain, or of each, that are most like an item, or like each of several.
 
+        `options` are `allow`, `block` and `item_columns`, as in `recommend`.
         The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
         """
         return pd.concat(self._similar(item, item_domain, domain, top_k=top_k, **options), ignore_index=True)
 
     def write_similar(self, output: PathLike | None, item: Items, **arguments: Any) -> None:
         """As `similar`, to a CSV or Parquet file, or with None to standard output."""
-        refuse_overwriting(output, [item, *self._run_files])
+        self._refuse_overwriting(output, arguments | {"item": item})
         write_table(self._similar(item, **arguments), output)
 
-    def _similar(
-        self, item: Items, item_domain: str | None = None, domain: str | None = None, **options: Any
-    ) -> Iterator[pd.DataFrame]:
-        checked, items = validated(_ListOptions, options), self._similar_items.asked(item, item_domain)
-        columns = ItemColumns(self._dataset.tables, checked.item_columns)
-        return self._similar_items.frames(items, self._domain_indices(domain), checked.top_k, columns)
-
-    @cached_property
-    def _similar_items(self) -> SimilarItems:
-        return SimilarItems(self._scorer)
-
     def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
-        """`domain, item_id, v0, v1, …`, for each item that the model knows. Scores are dot products."""
-        model, frames = self._vector_model(), []
-        for index in self._domain_indices(domain):
-            items = self._scorer.network_ids[model.catalogue.span(index)]
-            # A run of the first protocol keeps the index that it had.
-            trained = np.flatnonzero(self._scorer.known_to_model[items] | (self._scorer.config["protocol"] == 1))
-            ids = {"domain": self.domains[index], "item_id": self._catalogue.item_ids[items[trained]]}
-            with torch.no_grad():
-                frames.append(vector_frame(ids, model.item_vectors(index)[trained]))
-        return pd.concat(frames, ignore_index=True)
+        """`domain, item_id, v0, v1, …`, for each item that the model knows, unless it is delisted.
+
+        Scores are dot products.
+        """
+        return Vectors(self._pipeline).of_items(self._domain_indices(domain))
 
     def query_vectors(
         self,
@@ -157,71 +143,34 @@ class Recommender:
         **options: Any,
     ) -> pd.DataFrame:
         """`user_id, domain, v0, v1, …`, for each history that has anything usable."""
-        model, frames = self._vector_model(), []
-        request = self._request(users, history, validated(_RequestOptions, options))
-        _report(request.skipped)
-        for part in self._parts(request):
-            histories = request.batch(part)
-            for index in self._domain_indices(domain):
-                inputs, usable = self._scorer.inputs(histories, index)
-                with torch.no_grad():
-                    vectors = model.query_vectors(inputs, index) if usable.any() else model.item_vectors(index)[:0]
-                frames.append(
-                    vector_frame({"user_id": request.user_ids[part][usable], "domain": self.domains[index]}, vectors)
-                )
-        return pd.concat(frames, ignore_index=True)
+        vectors = Vectors(self._pipeline)
+        histories, notices = self._histories(users, history, validated(_HistoryOptions, options))
+        _report(notices)
+        result = vectors.of_queries(histories, self._batches(histories), self._domain_indices(domain))
+        result.attrs.update(notices)
+        return result
 
     def export(self, output: PathLike | None, domain: str | None = None, queries: bool = False, **whose: Any) -> None:
         """Write `item_vectors`, or `query_vectors` if `queries`, `users`, `history` or `at` asks for them."""
-        refuse_overwriting(output, [whose.get("history"), *self._run_files])
+        self._refuse_overwriting(output, whose)
         of_users = queries or whose.keys() & {"history", "users", "at"}
         write_table([self.query_vectors(domain, **whose) if of_users else self.item_vectors(domain)], output)
 
-    def _vector_model(self) -> VectorModel:
-        if not isinstance(network := self._scorer.network, VectorModel):
-            raise CDSRError(f"{self._scorer.model.name} has no vectors to export. Use recommend.")
-        if self._scorer.live:
-            logger.warning(_UNBLENDED, self._scorer.model.name, ", ".join(self._scorer.live.state.signals[1:]))
-        return network
+    # These take time to make, so a run that is only loaded does without them.
 
     @cached_property
-    def _stored(self) -> StoredUsers:
-        return StoredUsers(self._dataset)
+    def _items(self) -> StoredItems:
+        return StoredItems(self._catalogue)
 
-    def _domain_indices(self, domain: str | None) -> list[int]:
-        return list(range(len(self.domains))) if domain is None else [self._catalogue.domain_index(str(domain))]
+    @cached_property
+    def _history_finder(self) -> HistoryFinder:
+        return HistoryFinder(self._pipeline, self._items)
 
-    def _request(self, users: Iterable[str] | None, history: Log | None, options: _RequestOptions) -> Request:
-        # What the request leaves open is as it was in the data set's logs.
-        built = self._dataset.tables.manifest.get("choices", {})
-        options = options.model_copy(update={key: built.get(key) for key in _AS_BUILT if getattr(options, key) is None})
-        at = None if options.at is None else self._moment(options)
-        if history is None and options.append:
-            raise CDSRError(
-                f"{option('append', True)} adds the events of a history to the stored ones. Give a history."
-            )
-        if history is None:
-            return self._stored.request(users, at)
-        if users is not None:
-            raise CDSRError("Give stored users or a history, not both.")
-        if not self._scorer.model.takes_new_histories:
-            raise CDSRError(f"{self._scorer.model.name} is a model of user ids, and cannot take new histories.")
-        return new_histories(self._dataset, self._stored, history, options.also_as_built(built), at, options.append)
+    @cached_property
+    def _similar_items(self) -> SimilarItems:
+        return SimilarItems(self._pipeline)
 
-    def _moment(self, options: _RequestOptions) -> int:
-        is_text = isinstance(options.at, str) and not options.at.isdecimal()
-        at = parse_moment(
-            options.at, options if is_text else options.model_copy(update={"time_format": None}), option("at")
-        )
-        if at <= (first := self._dataset.exists_after[1:].min()):
-            raise CDSRError(f"{option('at', options.at)} is before any item exists: {pd.Timestamp(first)} UTC.")
-        return at
-
-    def _parts(self, request: Request) -> Iterator[slice]:
-        # One part even for no users, so that the result has its columns.
-        return (slice(start, start + self._batch_size) for start in range(0, len(request.rows) or 1, self._batch_size))
-
-    def _stream(
+    def _lists(
         self,
         domain: str | None,
         top_k: int,
@@ -229,72 +178,142 @@ class Recommender:
         history: Log | None = None,
         allow: Items | None = None,
         block: Items | None = None,
-        **options: Any,
+        **given: Any,
     ) -> tuple[Iterator[pd.DataFrame], dict[str, int]]:
-        domains, checked = self._domain_indices(domain), validated(_Options, {"top_k": top_k, **options})
-        request = self._request(users, history, checked)
-        chosen = checked.exclude_seen
-        exclude_seen = self._dataset.exclude_seen if chosen is None else self._dataset.seen_rule(chosen)
-        barred, skipped = None, dict.fromkeys(_NOTICES, 0) | request.skipped
-        for items, wanted in ((allow, True), (block, False)):
-            if items is not None:
-                listed, unknown = listed_items(self._catalogue, items, checked)
-                barred = (listed != wanted) if barred is None else barred | (listed != wanted)
-                skipped["unknown_listed"] += unknown
-        columns = ItemColumns(self._dataset.tables, checked.item_columns)
-        _report(skipped)
-        frames = (
-            self._top(request, part, domains, checked.top_k, exclude_seen, barred, columns)
-            for part in self._parts(request)
-        )
-        return frames, skipped
+        """All input is checked at once. The frames, one for each batch of users, are made as they are taken."""
+        domains, options = self._domain_indices(domain), validated(_Options, {"top_k": top_k, **given})
+        histories, notices = self._histories(users, history, options)
+        allowed, blocked = (self._list_for(histories, items, options) for items in (allow, block))
+        notices["unknown_listed"] = sum(each.unknown_entries for each in (allowed, blocked) if each)
+        notices["users_not_allowed"] = allowed.users_without_rows if allowed else 0
+        columns = ItemColumns(self._dataset.tables, options.item_columns)
+        _report(notices)
 
-    def _top(
-        self,
-        request: Request,
-        part: slice,
-        domains: list[int],
-        top_k: int,
-        exclude_seen: list[bool],
-        barred: np.ndarray | None,
-        columns: ItemColumns,
+        def frames() -> Iterator[pd.DataFrame]:
+            for batch in self._batches(histories):
+                own_allowed = allowed.batch(batch) if allowed else None
+                own_blocked = blocked.batch(batch) if blocked else None
+                filters = Filters(options.exclude_seen, own_allowed, own_blocked)
+                yield self._top_items(histories, batch, domains, filters, options.top_k, columns)
+
+        return frames(), notices
+
+    def _top_items(
+        self, users: UserHistories, batch: slice, domains: list[int], filters: Filters, top_k: int, columns: ItemColumns
     ) -> pd.DataFrame:
-        histories, catalogue = request.batch(part), self._catalogue
-        times = self._scorer.present(histories) if request.at is None else np.full(len(histories), request.at)
-        usable = np.zeros((len(catalogue.domains), len(histories)), dtype=bool)
+        pipeline, catalogue, histories = self._pipeline, self._catalogue, users.batch(batch)
+        from_history = np.zeros((len(catalogue.domains), len(histories)), dtype=bool)
 
         def scored(domain: int) -> tuple[Tensor, slice]:
-            span = catalogue.span(domain)
-            scores, usable[domain] = self._scorer.scores(
-                histories, domain, exclude_seen[domain], times, request.askers[part]
-            )
-            if barred is not None:
-                scores.masked_fill_(torch.from_numpy(barred[span]).to(scores.device), -torch.inf)
-            return scores, span
+            requests = pipeline.requests(histories, domain, users.times[batch], users.user_ids[batch])
+            scores, from_history[domain] = pipeline.scores(requests, filters)
+            return scores, requests.span
 
-        rows, ranks, items, values = best_of(map(scored, domains), top_k)
-        fallback, item_domains = "trending" if self._scorer.clock else "popular", catalogue.item_domains[items]
+        best = best_of(map(scored, domains), top_k)
+        item_domains = catalogue.item_domains[best.items]
+        for_new_users = "trending" if pipeline.clock else "popular"
         own = {
-            "user_id": text(request.user_ids[part][rows]),
+            "user_id": text(users.names[batch][best.rows]),
             "domain": text(np.array(self.domains)[item_domains]),
-            "rank": ranks,
-            "item_id": text(catalogue.item_ids[items]),
-            "score": values,
-            "source": text(np.where(usable[item_domains, rows], "model", fallback)),
+            "rank": best.ranks,
+            "item_id": text(catalogue.item_ids[best.items]),
+            "score": best.scores,
+            "source": text(np.where(from_history[item_domains, best.rows], "model", for_new_users)),
         }
-        return columns.frame(own, items)
+        return columns.frame(own, best.items)
+
+    def _histories(
+        self, users: Iterable[str] | None, history: Log | None, options: _HistoryOptions
+    ) -> tuple[UserHistories, dict[str, int]]:
+        """With the count for each notice."""
+        at = None if options.at is None else self._moment(options)
+        if history is None:
+            if options.append:
+                append = option("append", True)
+                raise CDSRError(f"{append} adds the events of a history to the stored ones. Give a history.")
+            histories = self._history_finder.stored(users, at)
+        elif users is not None:
+            raise CDSRError("Give stored users or a history, not both.")
+        elif not self._pipeline.model.takes_new_histories:
+            raise CDSRError(f"{self._pipeline.model.name} is a model of user ids, and cannot take new histories.")
+        else:
+            reading = {key: getattr(options, key) for key in options.model_fields_set & LogOptions.model_fields.keys()}
+            histories = self._history_finder.new(history, reading, at, options.append)
+        notices = dict.fromkeys(_NOTICES, 0) | histories.skipped
+        if at is not None:
+            notices["trained_on_later_events"] = self._pipeline.events_trained_on_from(at)
+        return histories, notices
+
+    def _moment(self, options: _HistoryOptions) -> int:
+        """What the request leaves open is as it was in the data set's logs. A number is never in a layout of dates."""
+        built = self._dataset.tables.manifest.get("choices", {})
+        is_text = isinstance(options.at, str) and not options.at.isdecimal()
+        size_tells_unit = are_calendar_times(self._pipeline.now)
+        spelling = TimeOptions(
+            time_unit=options.time_unit or (None if size_tells_unit else built.get("time_unit")),
+            time_format=options.time_format if is_text else None,
+            timezone=options.timezone or built.get("timezone"),
+            day_first=built.get("day_first") if options.day_first is None else options.day_first,
+        )
+        at = parse_moment(options.at, spelling, option("at"))
+        first = self._pipeline.rules.availability.first_moment
+        if at <= first:
+            raise CDSRError(f"{option('at', options.at)} is before any item exists: {pd.Timestamp(first)} UTC.")
+        return at
+
+    def _list_for(self, users: UserHistories, items: Items | None, options: LogOptions) -> ListForUsers | None:
+        if items is None:
+            return None
+        options = options.also_as_built(self._dataset.tables.manifest.get("choices", {}))
+        return ListForUsers(self._items.matches(items, options), users.names, self._catalogue.n_items)
+
+    def _similar(
+        self,
+        item: Items,
+        item_domain: str | None = None,
+        domain: str | None = None,
+        allow: Items | None = None,
+        block: Items | None = None,
+        **given: Any,
+    ) -> Iterator[pd.DataFrame]:
+        options, similar = validated(_ListOptions, given), self._similar_items
+        items = similar.asked(self._items.matches(item, domain=item_domain), item_domain)
+        barred = np.zeros(self._catalogue.n_items, dtype=bool)
+        if allow is not None:
+            barred |= ~self._listed_for_everyone(allow, "allow")
+        if block is not None:
+            barred |= self._listed_for_everyone(block, "block")
+        columns = ItemColumns(self._dataset.tables, options.item_columns)
+        return similar.frames(items, self._domain_indices(domain), options.top_k, barred, columns)
+
+    def _listed_for_everyone(self, items: Items, name: str) -> np.ndarray:
+        options = LogOptions().also_as_built(self._dataset.tables.manifest.get("choices", {}))
+        matches = self._items.matches(items, options)
+        if not pd.isna(matches.listed.users).all():
+            raise CDSRError(f"Similar items are the same for every user. Give {option(name)} without a user column.")
+        _report({"unknown_listed": int((matches.counts == 0).sum())})
+        return np.bincount(matches.items, minlength=self._catalogue.n_items) > 0
+
+    def _domain_indices(self, domain: str | None) -> list[int]:
+        return list(range(len(self.domains))) if domain is None else [self._catalogue.domain_index(str(domain))]
+
+    def _batches(self, users: UserHistories) -> Iterator[slice]:
+        # One batch even for no users, so that the result has its columns.
+        return (slice(start, start + self._batch_size) for start in range(0, len(users) or 1, self._batch_size))
+
+    def _refuse_overwriting(self, output: PathLike | None, arguments: dict[str, Any]) -> None:
+        inputs = [arguments.get(name) for name in ("history", "users", "item", "allow", "block")]
+        refuse_overwriting(output, [*inputs, *self._run_files])
 
 
-def _from_parts(model: ModelRef, name: str, settings: dict[str, Any], files: list[Path], *parts: Any) -> Recommender:
-    tables, weights, state, item_text = parts
-    return Recommender(
-        assembled(LayeredConfig(find_model(model), name, settings), tables, weights, state, item_text, serving=True),
-        files,
-        model,
-    )
+def _from_parts(
+    model: ModelRef, name: str, settings: dict[str, Any], files: list[Path], parts: RunParts
+) -> Recommender:
+    config = LayeredConfig(find_model(model), name, settings)
+    return Recommender(parts.assembled(config, serving=True), files, model)
 
 
-def _report(skipped: dict[str, int]) -> None:
-    for kind, count in skipped.items():
+def _report(notices: dict[str, int]) -> None:
+    for kind, count in notices.items():
         if count:
             logger.warning(_NOTICES[kind], f"{count:,}")

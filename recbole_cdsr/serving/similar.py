@@ -9,79 +9,87 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.item_encoder import ItemEncoder
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.serving.frames import ItemColumns, best_of, text
-from recbole_cdsr.serving.item_lists import Items, entries_found
+from recbole_cdsr.serving.stored_items import Matches
 
 _SCORES_AT_ONCE = 2**24
 
 
 @torch.no_grad()
-def _model_vectors(scorer: Scorer) -> Tensor | None:
+def _model_vectors(pipeline: Pipeline) -> Tensor | None:
     """By item id, at length 1. Each domain's mean is taken out, or a domain would be most of what a vector says."""
-    network, catalogue = scorer.network, scorer.catalogue
+    source, catalogue = pipeline.network, pipeline.catalogue
+    network = source.network
     # A model's output vectors may lie in another space for each domain. Those of its inputs share one.
-    if tables := [part() for part in network.modules() if isinstance(part, ItemEncoder)]:
+    tables = [part() for part in network.modules() if isinstance(part, ItemEncoder)]
+    if tables:
         own = torch.cat(tables, dim=1)
     elif isinstance(network, VectorModel):
         own = F.pad(torch.cat([network.item_vectors(domain) for domain in range(network.n_domains)]), (0, 0, 1, 0))
     else:
         return None
     vectors = torch.zeros(catalogue.n_items, own.shape[1])
-    vectors[scorer.network_ids] = own.float().cpu()
-    for span in map(catalogue.span, range(len(catalogue.domains))):
-        if (trained := torch.from_numpy(scorer.dataset.popularity[span] > 0)).sum() > 1:
+    vectors[source.item_ids] = own.float().cpu()
+    for span in catalogue.spans:
+        trained = torch.from_numpy(pipeline.trained_on.items[span])
+        if trained.sum() > 1:
             vectors[span] -= vectors[span][trained].mean(0)
-    return F.normalize(vectors, dim=1) * torch.from_numpy(scorer.known_to_model)[:, None]
+    return F.normalize(vectors, dim=1) * torch.from_numpy(source.has_vector)[:, None]
 
 
 class SimilarItems:
     """A score is the cosine of two items' vectors in the model, or of their text, or the mean of both."""
 
-    def __init__(self, scorer: Scorer) -> None:
-        dataset, self.catalogue = scorer.dataset, scorer.catalogue
-        parts = [_model_vectors(scorer), torch.from_numpy(dataset.item_text.vectors) if dataset.item_text else None]
-        if not (present := [part for part in parts if part is not None]):
+    def __init__(self, pipeline: Pipeline) -> None:
+        item_text, self._catalogue = pipeline.dataset.item_text, pipeline.catalogue
+        parts = [_model_vectors(pipeline), torch.from_numpy(item_text.vectors) if item_text else None]
+        self._parts = [part for part in parts if part is not None]
+        if not self._parts:
             raise CDSRError(
-                f"{scorer.model.name} has no item vectors, and the run has no text, so no item is like another."
+                f"{pipeline.model.name} has no item vectors, and the run has no text, so no item is like another."
             )
-        self.parts, self.known = present, torch.stack([part.any(1) for part in present]).any(0).numpy()
-        self.offered = self.known & (dataset.exists_after < scorer.now)
+        self._known = torch.stack([part.any(1) for part in self._parts]).any(0).numpy()
+        self._offered = self._known & ~pipeline.rules.availability.lacks(slice(None), pipeline.now)
 
-    def asked(self, items: Items, domain: str | None) -> np.ndarray:
-        """The item id of each entry, or an error that names the first without one."""
-        entries, rows, found = entries_found(self.catalogue, items, domain=domain)
-        counts = np.bincount(rows, minlength=len(entries))
-        for row in np.flatnonzero(counts != 1)[:1]:
-            (place, name), cure = entries[row], option("item_domain")
-            if counts[row]:
-                raise CDSRError(f"Several domains have an item {name!r}. Name one with {cure}.")
+    def asked(self, matches: Matches, domain: str | None) -> np.ndarray:
+        """The item id of each entry, or an error that names the first without one. It may be a delisted item."""
+        counts = matches.counts
+        if (counts != 1).any():
+            entry = int(np.argmax(counts != 1))
+            name, place = matches.listed.items[entry], matches.listed.domains[entry] or domain
+            if counts[entry]:
+                raise CDSRError(f"Several domains have an item {name!r}. Name one with {option('item_domain')}.")
             raise CDSRError(f"The run has no item {name!r}{f' in {place}' if place else ''}.")
-        for item in found[~self.known[found]][:1]:
+        unknown = matches.items[~self._known[matches.items]]
+        if len(unknown):
             raise CDSRError(
-                f"The run knows nothing of {self.catalogue.item_ids[item]!r}: it has no training event, and no text "
-                "with a word that the encoder knows."
+                f"The run knows nothing of {self._catalogue.item_ids[unknown[0]]!r}: it has no training event, and no "
+                "text with a word that the encoder knows."
             )
-        return found
+        return matches.items
 
-    def frames(self, items: np.ndarray, domains: list[int], top_k: int, columns: ItemColumns) -> Iterator[pd.DataFrame]:
-        catalogue, size = self.catalogue, max(1, _SCORES_AT_ONCE // self.catalogue.n_items)
-        names = np.array(catalogue.domains)[catalogue.item_domains]
-        for start in range(0, len(items) or 1, size):
+    def frames(
+        self, items: np.ndarray, domains: list[int], top_k: int, barred: np.ndarray, columns: ItemColumns
+    ) -> Iterator[pd.DataFrame]:
+        """`barred` marks item ids that the caller rules out."""
+        catalogue = self._catalogue
+        size = max(1, _SCORES_AT_ONCE // catalogue.n_items)
+        domain_names = np.array(catalogue.domains)[catalogue.item_domains]
+        for start in range(0, len(items) or 1, size):  # one frame even for no items, so that the result has its columns
             asked = items[start : start + size]
-            scores = torch.stack([part[asked] @ part.T for part in self.parts]).mean(0).clamp_(-1, 1)
-            scores[:, ~self.offered] = scores[range(len(asked)), asked] = -torch.inf
-            rows, ranks, found, values = best_of(
-                [(scores[:, span], span) for span in map(catalogue.span, domains)], top_k
-            )
+            scores = torch.stack([part[asked] @ part.T for part in self._parts]).mean(0).clamp_(-1, 1)
+            scores[:, barred | ~self._offered] = -torch.inf
+            scores[range(len(asked)), asked] = -torch.inf
+            best = best_of([(scores[:, span], span) for span in map(catalogue.span, domains)], top_k)
             own = {
-                "item_id": text(catalogue.item_ids[asked[rows]]),
-                "item_domain": text(names[asked[rows]]),
-                "domain": text(names[found]),
-                "rank": ranks,
-                "similar_item_id": text(catalogue.item_ids[found]),
-                "score": values,
+                "item_id": text(catalogue.item_ids[asked[best.rows]]),
+                "item_domain": text(domain_names[asked[best.rows]]),
+                "domain": text(domain_names[best.items]),
+                "rank": best.ranks,
+                "similar_item_id": text(catalogue.item_ids[best.items]),
+                "score": best.scores,
             }
-            yield columns.frame(own, found)
+            yield columns.frame(own, best.items)

@@ -8,11 +8,13 @@ import numpy as np
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.sequences import Catalogue
-from recbole_cdsr.data.splits import Targets
-from recbole_cdsr.evaluation.calibration import Calibration
-from recbole_cdsr.evaluation.ranking import Evaluation, by_domain, evaluate_targets, metric_of_ranks
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.data.targets import Targets
+from recbole_cdsr.evaluation.ranks import Evaluation, by_domain, evaluate_targets, metric_of_ranks
 from recbole_cdsr.model.registry import builtin_model
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.state import SignalState
+from recbole_cdsr.training.calibration.half_lives import with_repeat_half_life, with_trend_half_life
+from recbole_cdsr.training.calibration.sample import FittingSample
 
 _MOST_CELLS, _FEWEST_TARGETS = 2**30, 4096
 _SHARED = ("eval_args", "protocol", "history", "eval_batch_size", "metrics", "topk", "valid_metric")
@@ -25,33 +27,47 @@ def bounded(targets: Targets, catalogue: Catalogue) -> np.ndarray:
 
 
 def beside_baselines(
-    scorer: Scorer, test: Evaluation, names: Sequence[str] = ("Trending", "Repeat", "Pop")
+    pipeline: Pipeline, test: Evaluation, names: Sequence[str] = ("Trending", "Repeat", "Pop")
 ) -> dict[str, Any]:
     """The figures of the model and of each list, on the same targets."""
-    dataset, metric, chosen = scorer.dataset, metric_of_ranks(scorer.config), bounded(test.targets, scorer.catalogue)
-    targets, ranks = test.targets.take(chosen), dict[str, np.ndarray]()
-
-    def scorer_of(name: str, state: Any = None) -> Scorer:
-        settings = {key: scorer.config.settings[key] for key in _SHARED} | {"use_gpu": False}
-        settings |= {key: scorer.config[key] for key in ("USER_ID_FIELD", "ITEM_ID_FIELD")}
-        config = LayeredConfig(builtin_model(name), scorer.config["dataset"], settings)
-        model = config.model_class(config, dataset.learned)
-        model.signal_state = state
-        return Scorer(config, dataset, model)
-
-    # A run with signals has chosen the trend's half-life in the same way.
-    if scorer.live:
-        state = replace(scorer.live.state, signals=(), weights=None)
-    else:
-        state = Calibration(scorer_of("Trending")).with_trend_half_life()
-    if "Repeat" in names and not all(dataset.exclude_seen):
-        state = Calibration(scorer_of("Repeat", state)).with_repeat_half_life(state)
+    metric, catalogue = metric_of_ranks(pipeline.config), pipeline.catalogue
+    chosen = bounded(test.targets, catalogue)
+    targets, trending = test.targets.take(chosen), _trending_beside(pipeline)
+    ranks: dict[str, np.ndarray] = {}
     for name in names:
-        is_trending = name == "Repeat" and all(dataset.exclude_seen)
-        ranks[name] = ranks["Trending"] if is_trending else evaluate_targets(scorer_of(name, state), targets).ranks
+        if name == "Repeat" and all(pipeline.dataset.exclude_seen):
+            ranks[name] = ranks["Trending"]
+        else:
+            ranks[name] = evaluate_targets(_list_beside(trending, name), targets).ranks
     return {
         "metric": metric,
         "targets": len(targets),
-        "model": by_domain(metric, test.ranks[chosen], targets, scorer.catalogue),
-        "lists": {name: by_domain(metric, own, targets, scorer.catalogue) for name, own in ranks.items()},
+        "model": by_domain(metric, test.ranks[chosen], targets, catalogue),
+        "lists": {name: by_domain(metric, own, targets, catalogue) for name, own in ranks.items()},
     }
+
+
+def _trending_beside(pipeline: Pipeline) -> Pipeline:
+    if pipeline.state:  # it has chosen the trend's half-life in the same way
+        return _with_model(pipeline, "Trending", replace(pipeline.state, signals=(), weights=None))
+    state = SignalState.derived(pipeline.dataset, blend=False, with_model=False)
+    unfitted = _with_model(pipeline, "Trending", state)
+    return unfitted.with_state(with_trend_half_life(state, FittingSample.of_validation(unfitted)))
+
+
+def _list_beside(trending: Pipeline, name: str) -> Pipeline:
+    assert trending.state
+    if name == "Trending":
+        return trending
+    if name == "Repeat":
+        return _with_model(trending, name, with_repeat_half_life(trending.state, FittingSample.of_validation(trending)))
+    return _with_model(trending, name, None)
+
+
+def _with_model(pipeline: Pipeline, name: str, state: SignalState | None) -> Pipeline:
+    """A pipeline for the same requests."""
+    settings = {key: pipeline.config.settings[key] for key in _SHARED} | {"use_gpu": False}
+    settings |= {key: pipeline.config[key] for key in ("USER_ID_FIELD", "ITEM_ID_FIELD")}
+    config = LayeredConfig(builtin_model(name), pipeline.config["dataset"], settings)
+    model = config.model_class(config, pipeline.dataset.learned)
+    return Pipeline(config, pipeline.dataset, model, state, index=pipeline.index)

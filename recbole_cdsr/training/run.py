@@ -17,25 +17,29 @@ from torch.utils.tensorboard import SummaryWriter
 from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settings
 from recbole_cdsr.console import log_file, logging_to
 from recbole_cdsr.data.dataloader import training_sequences
-from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.dataset import CDSRDataset, SeenRule
+from recbole_cdsr.data.text import encoder_for
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import NAMED
-from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.calibration import calibrate
+from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
-from recbole_cdsr.evaluation.scorer import Scorer
+from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, new_model
 from recbole_cdsr.model.registry import ModelRef
+from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
+from recbole_cdsr.ranking.state import SignalState
+from recbole_cdsr.runs import findings
+from recbole_cdsr.runs.choices import chosen_settings
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
-from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.folder import Inheritance, RunFolder
 from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
-from recbole_cdsr.runs.signal_report import signals_in_words
 from recbole_cdsr.runs.weights import serialised
-from recbole_cdsr.signals.live import SignalState
 from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
 from recbole_cdsr.training.baselines import beside_baselines
+from recbole_cdsr.training.calibration.fitting import calibrated
+from recbole_cdsr.training.calibration.following import fitted_afresh, still_fits
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
 from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
@@ -65,6 +69,8 @@ def train(
     on_workers = _take_worker_options(values)
     folder = RunFolder(str(values.get("run_dir") or ""))
     if values.get("run_dir") and folder.settings_file.exists() and folder.started:
+        if dataset is None and folder.settings["eval_args"]["split"] == "none":
+            return run(folder.config(model, values), _tables_of_refit(folder), folder.path, on_workers=on_workers)
         if dataset is None:
             model, dataset = folder.model_class(model), folder.manifest["dataset"]
         # A run resumes from its own settings, whatever the defaults have become.
@@ -79,21 +85,37 @@ def refit(
 ) -> dict[str, Any]:
     """Train a finished run's settings on all its events, held-out ones included, up to its best epoch."""
     source, on_workers = RunFolder(source_dir), _take_worker_options(settings)
-    on_everything = {
-        "eval_args.split": "none",
-        "stop_epoch": source.epochs_from_nothing,
-        "exclude_seen": source.seen_rule,
-    }
-    config = source.config(model, layered(on_everything, settings))
-    same_signals = all(config[key] == source.settings[key] for key in ("blend", "use_text", "text_encoder"))
+    on_everything = {"eval_args.split": "none", "stop_epoch": source.epochs_from_nothing}
+    values = layered(chosen_settings(source, model), on_everything, settings)
+    config = source.config(model, values)
+    if not config["follow_data"] and "exclude_seen" not in settings:
+        config = source.config(model, values | {"exclude_seen": source.seen_rule})
+    tables = source.tables()
+    signals = source.signal_state if _has_same_features(config, tables, source) else None
+    inheritance = Inheritance(str(source.path.resolve()), source.seen_rule, signals)
     path = Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit"))
-    return run(config, source.tables(), path, source.signal_state if same_signals else None, on_workers=on_workers)
+    return run(config, tables, path, inheritance, on_workers=on_workers)
+
+
+def _has_same_features(config: LayeredConfig, tables: Tables, source: RunFolder) -> bool:
+    """Whether the weights of the source's blend can mean the same under these settings."""
+    old_encoder = source.result.get("text_encoder")
+    if old_encoder and old_encoder != encoder_for(tables, config["text_encoder"]):
+        return False
+    return all(config[key] == source.settings[key] for key in ("blend", "use_text", "protocol", "cart_completion"))
+
+
+def _tables_of_refit(folder: RunFolder) -> Tables | None:
+    """After updates, a refit's events are in no data set. A kill may have come before it had copied them."""
+    source = folder.manifest["refit_of"]
+    try:
+        return folder.tables()
+    except CDSRError:
+        return RunFolder(source).tables() if source else None
 
 
 def _take_worker_options(values: dict[str, Any]) -> dict[str, Any]:
     """They are no settings: a run does not store them, and may resume with others."""
-    if values.get("worker"):
-        logger.warning("RecBole's `worker` has no effect. To train in several processes, give %s.", option("workers"))
     given = {key: values.pop(key, None) for key in ("workers", "address", "cpus_per_worker")}
     return {key: value for key, value in given.items() if value is not None}
 
@@ -106,9 +128,9 @@ def _trainer_kind(config: LayeredConfig, on_workers: Mapping[str, Any] | None) -
     return trainer_on_workers(config, on_workers)
 
 
-def checked_dataset(config: LayeredConfig, tables: Tables | None) -> CDSRDataset:
+def checked_dataset(config: LayeredConfig, tables: Tables | None, seen_rule: SeenRule | None = None) -> CDSRDataset:
     """The data set, once it is clear that this model can train on it."""
-    dataset = CDSRDataset(config, tables)
+    dataset = CDSRDataset(config, tables, seen_rule=seen_rule)
     config.model_class.check(config, dataset.catalogue.domains)
     sequences = training_sequences(config, dataset)
     if not (sequences.can_be_target[1:] & (np.diff(sequences.rows) == 0)).any():
@@ -137,22 +159,23 @@ def run(
     config: LayeredConfig,
     tables: Tables | None,
     path: Path,
-    inherited: SignalState | None = None,
+    inheritance: Inheritance | None = None,
     with_baselines: bool = False,
     on_workers: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """The signals keep an `inherited` state, where they would otherwise be fitted."""
     folder = RunFolder(path)
     _check_usable(folder)
     with isolated(config["device"]), explaining_lack_of_memory(config), _trainer_kind(config, on_workers) as kind:
-        dataset = checked_dataset(config, tables)
+        dataset = checked_dataset(config, tables, folder.seen_rule if folder.started else None)
         if text := dataset.item_text:  # before the folder, which a missing sentence model would leave behind
             logger.info("%s items have text, encoded by %s.", f"{dataset.has_text_vector.sum():,}", text.encoder.name)
         with exclusive(path):
             _check_usable(folder)
-            folder.start(config, dataset, inherited)
+            folder.start(config, dataset, inheritance)
             with logging_to(own_log(path / "train.log")), wandb_run(config, path) as wandb:
-                result = finish(folder, *_fitted(config, dataset, folder, kind), with_baselines)
+                model, state, history = _trained(config, dataset, folder, kind)
+                pipeline, extras = _with_signals(Pipeline(config, dataset, model, state), folder.inheritance)
+                result = finish(folder, pipeline, history, extras, with_baselines)
                 for domain, metrics in result["test"].items():
                     wandb.log_eval_metrics(metrics, head=f"test/{domain}")
                 return result
@@ -164,15 +187,23 @@ def own_log(path: Path) -> logging.Handler:
     return handler
 
 
-def _fitted(
+def _trained(
     config: LayeredConfig, dataset: CDSRDataset, folder: RunFolder, kind: TrainerKind
-) -> tuple[Scorer, list[EpochRecord]]:
+) -> tuple[CDSRModel, SignalState | None, list[EpochRecord]]:
     """The trainer ends here, and with it several copies of the weights."""
     logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], folder.path)
     logger.info("%s.", seen_rule_in_words(dataset))
+    for sentence in findings.outliers_in_words(findings.outliers_among(dataset)):
+        logger.warning("%s", sentence)
     trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file, kind)
     if not valid_data:
         logger.info("There are no validation targets, so the last epoch is kept.")
+    if not valid_data and dataset.whole_orders and config["eval_args"]["split"] == "leave_one_out":
+        logger.warning(
+            "No user has events at three different times, so nothing can be held out. If the order of the log's rows "
+            "is the real one, build the data set with %s.",
+            option("ties", "file"),
+        )
     if folder.checkpoint_file.exists():
         trainer.resume_checkpoint(folder.checkpoint_file)
     # Events that a killed run wrote are purged and written again from its checkpoint.
@@ -181,7 +212,7 @@ def _fitted(
             _add_to_board(board, record)
         trainer.after_epoch = lambda record: _add_to_board(board, record)
         trainer.fit_weights(train_data, valid_data, show_progress=config["show_progress"])
-    return Scorer(config, dataset, trainer.model), trainer.history
+    return trainer.model, trainer.signal_state, trainer.history
 
 
 def _check_usable(folder: RunFolder) -> None:
@@ -209,52 +240,78 @@ def finish_from_weights(
         model.load_state_dict(weights)
         folder.path.mkdir(exist_ok=True)
         folder.start(config, dataset)
-        return finish(folder, Scorer(config, dataset, model), history)
+        pipeline, extras = _with_signals(Pipeline(config, dataset, model), None)
+        return finish(folder, pipeline, history, extras)
 
 
-def _with_signals(folder: RunFolder, scorer: Scorer, extras: dict[str, Any]) -> Scorer:
-    """The scorer with its signals fitted and saved. What result.json says of them joins `extras`."""
-    model = scorer.model
-    if scorer.live:
-        model.signal_state = folder.inherited_signal_state or model.signal_state
-        figures = {} if model.signal_state else calibrate(scorer)
-        scorer = Scorer(scorer.config, scorer.dataset, model)
-        assert model.signal_state
-        extras["signals_sha256"] = folder.save_signal_state(model.signal_state)
-        if model.signal_state.signals:
-            extras["blend"] = {"signals": list(model.signal_state.signals), **figures}
-        if figures.get("fitted_on") == 0:
-            logger.warning("There are too few validation targets to fit the blend on, so it has its default weights.")
-    for sentence in signals_in_words(scorer):
-        logger.info(sentence)
-    return scorer
+def _with_signals(pipeline: Pipeline, inheritance: Inheritance | None) -> tuple[Pipeline, dict[str, Any]]:
+    """A trained model's pipeline with any signals fitted, and what result.json says of that."""
+    if inheritance:
+        return _with_inherited_signals(pipeline, inheritance)
+    derived = derived_state(pipeline.config, pipeline.dataset)
+    if pipeline.state or not derived:  # a list has been fitted for its validation
+        return pipeline, {}
+    pipeline = pipeline.with_state(derived)
+    state, figures = calibrated(pipeline)
+    if figures.get("fitted_on") == 0:
+        logger.warning("There are too few validation targets to fit the blend on, so it has its default weights.")
+    return pipeline.with_state(state), {"blend": figures} if state.signals else {}
+
+
+def _with_inherited_signals(pipeline: Pipeline, inheritance: Inheritance) -> tuple[Pipeline, dict[str, Any]]:
+    """A refit keeps its source's signals for as long as they suit the data."""
+    config, dataset, state = pipeline.config, pipeline.dataset, inheritance.signals
+    derived = derived_state(config, dataset)
+    if derived is None:
+        state = None
+    elif state is None or (config["follow_data"] and not still_fits(state, derived)):
+        state, _ = fitted_afresh(Pipeline(config, dataset, pipeline.model, derived, serving=True), state)
+    old_rule = (
+        dataset.exclude_seen if inheritance.seen_rule is None else dataset.exclude_seen_under(inheritance.seen_rule)
+    )
+    changes = findings.changes_in_words(old_rule, inheritance.signals, state, dataset)
+    for sentence in changes:
+        logger.info("%s", sentence)
+    return pipeline.with_state(state), {"refit": {"changes": changes}}
 
 
 def finish(
-    folder: RunFolder, scorer: Scorer, history: list[EpochRecord], with_baselines: bool = False, **extras: Any
+    folder: RunFolder,
+    pipeline: Pipeline,
+    history: list[EpochRecord],
+    extras: Mapping[str, Any],
+    with_baselines: bool = False,
 ) -> dict[str, Any]:
-    """Fit any signals, and save and test the model. result.json comes last, and marks the run as finished."""
-    scorer = _with_signals(folder, scorer, extras)
-    if text := scorer.dataset.item_text:
+    """Save and test the model. result.json, with the `extras`, comes last and marks the run as finished."""
+    extras = dict(extras)
+    for sentence in findings.strays_in_words(pipeline.dataset):
+        logger.warning("%s", sentence)
+    for sentence in findings.signals_in_words(pipeline):
+        logger.info("%s", sentence)
+    if state := pipeline.state:
+        extras["signals_sha256"] = folder.save_signal_state(state)
+        if state.signals:
+            extras["blend"] = {"signals": list(state.signals), **extras.get("blend", {})}
+    if text := pipeline.dataset.item_text:
         extras |= {"text_encoder": text.encoder.name, "text_sha256": folder.save_text(text)}
-    checksum = folder.save_weights(serialised(scorer.model.state_dict()))
-    evaluations = evaluate_splits(scorer)
-    write_ranks(folder.ranks_file, scorer, evaluations)
+    checksum = folder.save_weights(serialised(pipeline.model.state_dict()))
+    evaluations = evaluate_splits(pipeline)
+    write_ranks(folder.ranks_file, pipeline, evaluations)
     if with_baselines and evaluations and evaluations[1].targets:
-        extras["baselines"] = beside_baselines(scorer, evaluations[1])
+        extras["baselines"] = beside_baselines(pipeline, evaluations[1])
     result = {
-        **summary(scorer, evaluations),
+        **summary(pipeline, evaluations),
         **extras,
         "best_epoch": best_epoch_of(history),
         "epoch_seconds": [record["seconds"] for record in history],
         "history": history,
-        "device": str(scorer.config["device"]),
+        "device": str(pipeline.config["device"]),
         "threads": torch.get_num_threads(),
         "weights_sha256": checksum,
         "ranks_sha256": folder.ranks_checksum(),
         "settings_sha256": folder.settings_checksum(),
     }
-    write_text(folder.path / "curves.svg", learning_curves(result, scorer.config.run_settings.valid_metric))
+    write_text(folder.path / "curves.svg", learning_curves(result, pipeline.config.run_settings.valid_metric))
     write_json(folder.result_file, result)
     folder.checkpoint_file.unlink(missing_ok=True)
     if "update" not in extras:

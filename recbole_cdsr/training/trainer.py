@@ -7,25 +7,27 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest.mock import DEFAULT, patch
 
 import numpy as np
 import torch
-from recbole.trainer import Trainer
+from recbole.evaluator import Collector, Evaluator
+from recbole.trainer import AbstractTrainer, Trainer
 from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.console import track
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.errors import CDSRError
-from recbole_cdsr.evaluation.calibration import calibrate
 from recbole_cdsr.evaluation.metrics import mean_over_domains
-from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets
+from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, reseed
+from recbole_cdsr.model.recommenders.trending import Trending
+from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
+from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.storage import PathLike
+from recbole_cdsr.training.calibration.fitting import calibrated
 from recbole_cdsr.training.checkpoint import load_checkpoint, save_checkpoint
 from recbole_cdsr.training.gradients import Gradients
 from recbole_cdsr.training.item_updates import item_update_spans, steps_stood_for
@@ -47,16 +49,20 @@ class CDSRTrainer(Trainer):
     """`history` has a record for each finished epoch. The best epoch, the patience and the rate follow from it."""
 
     model: Any
+    optimizer: Any  # None for a model that needs no training
     best_valid_result: dict[str, float] | None
 
-    def __init__(self, config: LayeredConfig, model: Any) -> None:
+    def __init__(self, config: LayeredConfig, model: Any, signal_state: SignalState | None = None) -> None:
         if not isinstance(model, CDSRModel | getattr(config.model_class, "wrapped", CDSRModel)):
             raise CDSRError(f"This Config is for {config['model']}. Make one with model={type(model).__name__}.")
         self.settings = config.run_settings
-        # The parent would create ./log_tensorboard, ./saved and ./wandb.
-        outputs = dict.fromkeys(("get_tensorboard", "ensure_dir", "WandbLogger"), DEFAULT)
-        with isolated(config["device"]), patch.multiple(Trainer.__module__, **outputs):
-            super().__init__(config, model.to(config["device"]))
+        self.signal_state = signal_state
+        """What `fit` has fitted for the blend or the list, beside the model's weights."""
+        # Trainer's own constructor would create ./log_tensorboard, ./saved and ./wandb.
+        AbstractTrainer.__init__(self, config, model.to(config["device"]))
+        self._set_recboles_attributes(config)
+        with isolated(self.device):
+            self.optimizer = self._build_optimizer()
         self.saved_model_file: PathLike | None = None
         """Set it to have `fit` save a checkpoint after each epoch."""
         self.after_epoch: Callable[[EpochRecord], None] | None = None
@@ -64,6 +70,29 @@ class CDSRTrainer(Trainer):
         self.last_epoch = min(self.epochs, self.settings.stop_epoch or self.epochs) if self.optimizer else 1
         self.history: list[EpochRecord] = []
         self.best_weights: dict[str, Tensor] = {}
+
+    def _set_recboles_attributes(self, config: LayeredConfig) -> None:
+        """Those that the parent's methods, and RecBole's scripts, read."""
+        self.logger = logging.getLogger()
+        self.device = config["device"]
+        self.learner = config["learner"]
+        self.learning_rate = config["learning_rate"]
+        self.weight_decay = config["weight_decay"]
+        self.clip_grad_norm = config["clip_grad_norm"]
+        self.epochs = config["epochs"]
+        self.start_epoch = 0
+        self.eval_step = min(config["eval_step"], self.epochs)
+        self.stopping_step = config["stopping_step"]
+        self.valid_metric = config["valid_metric"].lower()
+        self.valid_metric_bigger = config["valid_metric_bigger"]
+        self.test_batch_size = config["eval_batch_size"]
+        self.checkpoint_dir = config["checkpoint_dir"]
+        self.eval_type = config["eval_type"]
+        self.eval_collector = Collector(config)
+        self.evaluator = Evaluator(config)
+        self.best_valid_score = -np.inf
+        self.best_valid_result = None
+        self.train_loss_dict: dict[int, float] = {}
 
     def _build_optimizer(self, **kwargs: Any) -> torch.optim.Optimizer | None:
         """The parent's Adam is not fused and takes no decay rates, and it cannot clip by value."""
@@ -113,11 +142,19 @@ class CDSRTrainer(Trainer):
         with isolated(self.device):
             if valid_data and self.config["blend"]:
                 self.best_valid_result = None
-                if figures := calibrate(Scorer(self.config, valid_data.dataset, self.model), each_signal=False):
+                if figures := self._fit_signals(valid_data.dataset):
                     self.best_valid_score = float(np.mean([*figures["cross_validated"].values()]))
             if self.best_valid_result is None:  # or the best epoch came before a resumption
                 self.best_valid_result = self.evaluate(valid_data, load_best_model=False)
         return self.best_valid_score, self.best_valid_result
+
+    def _fit_signals(self, dataset: CDSRDataset) -> dict[str, Any]:
+        """It gives the figures of any blend."""
+        derived = derived_state(self.config, dataset)
+        if derived is None:
+            return {}
+        self.signal_state, figures = calibrated(Pipeline(self.config, dataset, self.model, derived), each_signal=False)
+        return figures
 
     def fit_weights(
         self,
@@ -135,8 +172,8 @@ class CDSRTrainer(Trainer):
         self._wrap_bare_model(train_data.dataset)
         folder = Path(self.saved_model_file).parent if self.saved_model_file else None
         with isolated(self.device), wandb_run(self.config, folder) as wandb:
-            if valid_data and self.model.live_list and not self.config["blend"]:
-                calibrate(Scorer(self.config, valid_data.dataset, self.model))
+            if valid_data and not self.config["blend"]:
+                self._fit_signals(valid_data.dataset)  # those of a list, which is nothing without them
             while not self.is_done:
                 record = self._run_epoch(train_data, valid_data, show_progress)
                 if saved:
@@ -239,8 +276,14 @@ class CDSRTrainer(Trainer):
         return self._evaluation(eval_data, show_progress).in_recbole_form(self.config["metric_decimal_place"])
 
     def _evaluation(self, eval_data: HeldOutDataLoader, show_progress: bool, blended: bool = True) -> Evaluation:
-        scorer = Scorer(self.config, eval_data.dataset, self.model, blended=blended)
-        return evaluate_targets(scorer, eval_data.targets, show_progress)
+        return evaluate_targets(self._pipeline(eval_data.dataset, blended), eval_data.targets, show_progress)
+
+    def _pipeline(self, dataset: CDSRDataset, blended: bool) -> Pipeline:
+        """Unless `blended`, a trained model stands alone."""
+        is_list = isinstance(self.model, Trending)
+        if not (is_list or (blended and self.config["blend"])):
+            return Pipeline(self.config, dataset, self.model)
+        return Pipeline(self.config, dataset, self.model, self.signal_state or derived_state(self.config, dataset))
 
     def _describe(self, record: EpochRecord) -> str:
         parts = [f"Epoch {record['epoch']}/{self.last_epoch}", f"{record['seconds']:.1f} s"]

@@ -11,7 +11,7 @@ import numpy as np
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import Natural
 from recbole_cdsr.data.dataset import CDSRDataset, attach_relations, relations_fingerprint
-from recbole_cdsr.data.splits import SplitEvents
+from recbole_cdsr.data.splits import SplitEvents, SplitRules
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import open_dataset
 from recbole_cdsr.errors import CDSRError, option
@@ -77,7 +77,7 @@ def backtest(
     for run in plan:
         attach_relations(run.config, tables)
     fingerprint = tables.fingerprint() + max(relations_fingerprint(run.config, tables) for run in plan)
-    schedule = schedule_of(tables, start, every, end, options.update_epochs)
+    schedule = schedule_of(tables, start, every, folder.end if end is None else end, options.update_epochs)
     _check_periods(tables, schedule)
     protocol = _shared_protocol(plan, before(tables, schedule.edges[1]), schedule)
     with folder.held_for(plan, schedule, {"dataset": name, "data_fingerprint": fingerprint, **protocol}):
@@ -109,7 +109,7 @@ def _for_replay(experiment: Experiment, mode: str) -> Experiment:
 
 
 def _check_periods(tables: Tables, schedule: Schedule) -> None:
-    events, (valid_from, start, *_, end) = SplitEvents(tables, "none"), schedule.edges
+    events, (valid_from, start, *_, end) = SplitEvents(tables, "none", SplitRules(bound_users=False)), schedule.edges
     times, domains = events.sequences.times, events.catalogue.item_domains[events.sequences.items]
     for domain in np.setdiff1d(np.arange(len(tables.domains)), domains[times < start]):
         raise CDSRError(
@@ -129,7 +129,7 @@ def _shared_protocol(plan: list[PlannedRun], past: Tables, schedule: Schedule) -
     for variant, planned in {run.variant: run.config for run in plan}.items():
         if planned["eval_args"]["split"] != "none":
             raise CDSRError(f"A backtest splits at {option('start')}, so it takes no eval_args.split.")
-        if planned["protocol"] == 1:
+        if not planned.protocol_rules.hides_future_items:
             raise CDSRError("A backtest cannot follow protocol 1, whose candidates include items that are yet to come.")
         config = first_config(planned, schedule)
         protocols[variant] = protocol_of(config, checked_dataset(config, past))
@@ -146,4 +146,4 @@ def _check_updatable(config: LayeredConfig, past: Tables) -> None:
         config = LayeredConfig(config.model_class, config["dataset"], cheap)
         dataset = CDSRDataset(config, past)
         check_updatable(model := new_model(config, dataset))
-        carried_over(model, config, dataset, dataset.ids_of_learned)
+        carried_over(model, config, dataset, dataset.items_to_learned.inverse())

@@ -17,7 +17,7 @@ from recbole_cdsr.experiments.comparison.folder import ComparisonFolder
 from recbole_cdsr.experiments.comparison.plan import PlannedRun
 from recbole_cdsr.experiments.settings import essential, plain
 from recbole_cdsr.runs.folder import RunFolder, differences
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_settings
+from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_result, migrated_settings
 from recbole_cdsr.storage import PARTIAL_SUFFIX, read_versioned, write_json, write_table
 
 
@@ -36,6 +36,10 @@ class ReplayFolder:
     @property
     def steps(self) -> list[dict[str, Any]]:
         return self.manifest.get("steps", [])
+
+    @property
+    def first_result(self) -> dict[str, Any]:
+        return migrated_result(self.steps[0], self.manifest["format_version"])
 
     @property
     def finished(self) -> bool:
@@ -91,6 +95,11 @@ class BacktestFolder(ComparisonFolder):
     @property
     def mode(self) -> str:
         return self.manifest.get("mode", "full")
+
+    @property
+    def end(self) -> str | None:
+        """Of the backtest that is here, if there is one."""
+        return self.manifest["edges"][-1] if "edges" in self.manifest else None
 
     @contextmanager
     def held_for(self, plan: list[PlannedRun], schedule: Schedule, shared: dict[str, Any]) -> Iterator[None]:

@@ -8,8 +8,8 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.merging import Merged
 
 
-def before(tables: Tables, moment: int) -> Tables:
-    """It has no trace of a later event, user, item or event type."""
+def before(tables: Tables, moment: int, with_all_listed: bool = False) -> Tables:
+    """It has no trace of a later event, user, item or event type. A run that is to be served needs all listed items."""
     events = tables.events[tables.events["time"] < moment].drop(columns="split", errors="ignore")
     manifest: dict[str, Any] = tables.manifest | {"settings": {}}
     kept = {
@@ -18,6 +18,8 @@ def before(tables: Tables, moment: int) -> Tables:
     }
     if "available_from" in tables.items:
         kept["item"] |= tables.items["available_from"].to_numpy() < moment
+    if with_all_listed and "listed" in tables.items:
+        kept["item"] |= tables.items["listed"].to_numpy()
     if "event" in events:
         names = np.array(manifest["event_types"])
         kept["event"] = np.isin(names, [*names[events["event"].unique()], *manifest["target_events"]])
@@ -34,9 +36,9 @@ def before(tables: Tables, moment: int) -> Tables:
     )
 
 
-def grown(tables: Tables, old: Tables, since: int, until: int) -> Merged:
+def grown(tables: Tables, old: Tables, since: int, until: int, with_all_listed: bool) -> Merged:
     """What an update adds to `old`, which is the data set before `since`."""
-    new = before(tables, until)
+    new = before(tables, until, with_all_listed)
     is_old = new.events["time"].to_numpy() < since
     counts = {
         "new events": int((~is_old).sum()),

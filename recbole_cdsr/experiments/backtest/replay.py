@@ -10,7 +10,7 @@ import pandas as pd
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.evaluation.ranking import Evaluation
+from recbole_cdsr.evaluation.ranks import Evaluation
 from recbole_cdsr.experiments.backtest.folder import ReplayFolder
 from recbole_cdsr.experiments.backtest.past import before, grown
 from recbole_cdsr.experiments.backtest.schedule import Schedule
@@ -54,9 +54,12 @@ def _update(folder: ReplayFolder, schedule: Schedule, config: LayeredConfig, tab
     source, is_ranked = folder.run_after(step - 1), step > 1
     old = source.load(config.model_class, {k: v for k, v in config.settings.items() if k in INCIDENTAL_SETTINGS})
     # The validation period is stored already. An update trains on it, since it was held out.
-    data = grown(tables, old.dataset.tables, schedule.edges[max(step - 1, 1)], schedule.edges[step])
+    since, is_last = schedule.edges[max(step - 1, 1)], step == folder.step_count - 1
+    data = grown(tables, old.dataset.tables, since, schedule.edges[step], with_all_listed=is_last)
     epochs = schedule.update_epochs if is_ranked else schedule.update_epochs or DEFAULT_EPOCHS
-    result, evaluation = continue_run(source, old, data, folder.run_after(step).path, epochs, rank_all=True)
+    path = folder.run_after(step).path
+    result, evaluation = continue_run(source, old, data, source.settings, path, epochs, rank_all=True)
+    assert evaluation
     record = {
         "counts": data.counts,
         "blend_fitted_on": result["update"].get("blend_fitted_on"),

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recbole_cdsr.data.splits import SplitEvents, SplitRules
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.times import TimeOptions, parse_moment
@@ -67,7 +68,10 @@ def schedule_of(tables: Tables, start: Any, every: Any, end: Any, update_epochs:
         raise CDSRError("This data set is made of overlapping windows, so it cannot be replayed in the order of time.")
     clock = TimeOptions(timezone=tables.manifest.get("choices", {}).get("timezone"))
     zone, length, times = clock.timezone or "UTC", _length(every), tables.events["time"]
-    first, last, begin = int(times.min()), int(times.max()), parse_moment(start, clock, option("start"))
+    begin = parse_moment(start, clock, option("start"))
+    first, last = int(times.min()), int(times.max())
+    if end is None:  # a stray date must not add years of empty periods
+        last = SplitEvents(tables, "none", SplitRules(bound_users=False)).last_time
     stop = None if end is None else parse_moment(end, clock, option("end"))
     span = f"The events run from {_local(first, zone)} to {_local(last, zone)}."
     if stop is not None and stop <= begin:

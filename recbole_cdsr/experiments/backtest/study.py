@@ -1,13 +1,12 @@
 """Finished replays as one study, over the targets of all periods."""
 
 from collections import defaultdict
-from dataclasses import replace
 from itertools import chain
 
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.data.splits import SplitEvents
+from recbole_cdsr.data.splits import SplitEvents, SplitInTime, SplitRules
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.experiments.backtest.folder import ReplayFolder
 from recbole_cdsr.experiments.backtest.schedule import Schedule
@@ -16,11 +15,11 @@ from recbole_cdsr.experiments.comparison.studies import target_facts
 from recbole_cdsr.experiments.report.statistics import Study
 
 
-def _targets(tables: Tables, schedule: Schedule, period: int) -> pd.DataFrame:
+def _targets(tables: Tables, schedule: Schedule, period: int, rules: SplitRules) -> pd.DataFrame:
     """An item's age is in seconds, and NaN where the item is not yet a candidate."""
     places = np.searchsorted(schedule.edges[period : period + 2], tables.events["time"], side="right")
     roles = np.array([TRAIN, VALID, TEST])[places]
-    events = SplitEvents(replace(tables, events=tables.events.assign(split=roles)), "given")
+    events = SplitEvents(tables, SplitInTime(roles), rules)
     targets = events.targets("valid")
     ages = targets.times - events.exists_after[targets.items]
     return target_facts(events, targets).assign(period=period - 1, item_age=np.where(ages > 0, ages / 1e9, np.nan))
@@ -32,13 +31,13 @@ def study_of(replays: list[tuple[PlannedRun, ReplayFolder]], tables: Tables, sch
         ranks[run.variant].append(np.concatenate([*map(folder.ranks, schedule.ranked)]))
         seconds = list(chain.from_iterable(step["epoch_seconds"] for step in folder.steps))
         results[run.variant].append(folder.steps[0] | {"epoch_seconds": seconds})
-    first = replays[0][1].steps[0]
+    first, rules = replays[0][1].first_result, SplitRules.of(replays[0][0].config.settings)
     return Study(
         first["dataset"],
         first["description"],
         first["protocol"],
         tables.domains,
-        pd.concat([_targets(tables, schedule, period) for period in schedule.ranked], ignore_index=True),
+        pd.concat([_targets(tables, schedule, period, rules) for period in schedule.ranked], ignore_index=True),
         {variant: np.stack(own) for variant, own in ranks.items()},
         dict(results),
         seedless=frozenset(run.variant for run, _ in replays if not run.config.model_class.depends_on_seed),

@@ -23,7 +23,15 @@ from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.storage import PathLike
 
 # These belong to the data and the machine, so they hold for every row even where one model's recipe names them.
-_NO_MODELS_OWN = ("dataset", "eval_args", "exclude_seen", "protocol", "MAX_ITEM_LIST_LENGTH", *INCIDENTAL_SETTINGS)
+_NO_MODELS_OWN = (
+    "dataset",
+    "eval_args",
+    "exclude_seen",
+    "protocol",
+    "cart_completion",
+    "MAX_ITEM_LIST_LENGTH",
+    *INCIDENTAL_SETTINGS,
+)
 
 logger = logging.getLogger(__name__)
 

@@ -10,12 +10,14 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
-from recbole_cdsr.data.splits import SplitEvents, Targets
+from recbole_cdsr.data.splits import SplitEvents, SplitRules
+from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.ranking import evaluate_targets
+from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Study
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import RunFolder, differences
+from recbole_cdsr.runs.protocol import have_same_rules
 from recbole_cdsr.storage import PARTIAL_SUFFIX, PathLike
 
 NamedRuns = list[tuple[str, RunFolder]]
@@ -67,19 +69,19 @@ def check_comparable(protocols: Mapping[Any, Mapping[str, Any]]) -> None:
     for name, protocol in others:
         if protocol.get("data") != expected.get("data"):
             raise CDSRError(f"{first} and {name} were trained on different data, and cannot share a table.")
-        if protocol["version"] != expected["version"]:
+        if not have_same_rules(protocol, expected):
             versions = expected["version"], protocol["version"]
             raise CDSRError(
-                f"{first} follows evaluation protocol {versions[0]} and {name} protocol {versions[1]}. These rank a "
-                "target among different candidates, so their figures cannot share a table. Train the older runs again "
+                f"{first} follows evaluation protocol {versions[0]} and {name} protocol {versions[1]}. These differ in "
+                "targets or candidates, so their figures cannot share a table. Train the older runs again "
                 f"in a new folder, or train the newer ones with {option('protocol', min(versions))}."
             )
-        if changed := differences(expected, protocol):
+        if changed := differences(expected, {**protocol, "version": expected["version"]}):
             raise CDSRError(f"{first} and {name} follow different protocols, and cannot share a table: {changed}.")
 
 
 def _test_targets(run: RunFolder) -> pd.DataFrame:
-    events = SplitEvents(run.tables(), run.result["protocol"]["split"])
+    events = SplitEvents(run.tables(), run.result["protocol"]["split"], SplitRules.of(run.settings))
     if not (targets := events.targets("test")):
         raise CDSRError(f"The run in {run.path} has no test targets.")
     return target_facts(events, targets)
@@ -89,7 +91,7 @@ def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
     """What the report slices by."""
     catalogue = events.catalogue
     domains = catalogue.item_domains[targets.items]
-    previous = catalogue.item_domains[targets.visible.items[targets.positions - 1]]
+    previous = catalogue.item_domains[targets.visible.items[targets.history_ends - 1]]
     return pd.DataFrame(
         {
             "user": targets.users,
@@ -103,8 +105,8 @@ def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
 
 def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | None) -> np.ndarray:
     if mode != run.result["protocol"]["mode"]:
-        scorer = run.load(model, {"eval_args.mode": mode})
-        return evaluate_targets(scorer, scorer.dataset.targets("test")).ranks
+        pipeline = run.load(model, {"eval_args.mode": mode})
+        return evaluate_targets(pipeline, pipeline.dataset.targets("test")).ranks
     if len(ranks := run.ranks("test")) != count or not (ranks >= 1).all():
         raise CDSRError(f"{run.ranks_file} is damaged: it does not have a rank for each test target.")
     return ranks

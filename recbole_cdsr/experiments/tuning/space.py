@@ -16,7 +16,16 @@ from recbole_cdsr.errors import CDSRError, option, unknown
 MAX_TRIALS = 10_000
 _KINDS = ("choice", "uniform", "loguniform", "randint")
 # Trials that differ in these would be scored by different rules, or are the same trial.
-_NOT_SEARCHABLE = ("eval_args", "exclude_seen", "protocol", "metrics", "topk", "valid_metric", *INCIDENTAL_SETTINGS)
+_NOT_SEARCHABLE = (
+    "eval_args",
+    "exclude_seen",
+    "protocol",
+    "cart_completion",
+    "metrics",
+    "topk",
+    "valid_metric",
+    *INCIDENTAL_SETTINGS,
+)
 
 Point = dict[str, Any]
 

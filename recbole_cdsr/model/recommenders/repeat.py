@@ -1,7 +1,7 @@
 """Repeat: a user's own items by frequency and recency, and then what is trending."""
 
-from recbole_cdsr.model.recommenders.pop import Pop
+from recbole_cdsr.model.recommenders.trending import Trending
 
 
-class Repeat(Pop):
-    live_list = "repeat"
+class Repeat(Trending):
+    """Ranking takes its scores from `RepeatSource`."""

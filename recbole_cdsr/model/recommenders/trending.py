@@ -4,6 +4,4 @@ from recbole_cdsr.model.recommenders.pop import Pop
 
 
 class Trending(Pop):
-    """A model sees no event after its training, so the scores are those of `signals.lists`."""
-
-    live_list = "trending"
+    """A model sees no event after its training, so ranking takes this one's scores from `TrendingSource`."""

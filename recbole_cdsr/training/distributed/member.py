@@ -13,7 +13,7 @@ import ray.train
 from ray.train.collective import broadcast_from_rank_zero
 from torch.distributed import FileStore, Store
 
-from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.dataset import CDSRDataset, SeenRule
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
@@ -34,7 +34,7 @@ class MemberWork:
     job: Job
     tables: Tables
     text: ItemText | None
-    exclude_seen: list[bool]
+    seen_rule: SeenRule
     checkpoint: np.ndarray | None
     launcher: Any
 
@@ -68,8 +68,7 @@ class MemberWork:
 
     def _train(self, team: Team, on_this_node: int, file: Path) -> None:
         config = self.job.start({"log_wandb": False})
-        dataset = CDSRDataset(config, self.tables)
-        dataset.item_text, dataset.exclude_seen = self.text, self.exclude_seen
+        dataset = CDSRDataset(config, self.tables, item_text=self.text, seen_rule=self.seen_rule)
         refuse_unless_it_fits(config, dataset, copies=on_this_node)
         team.gathered(None)  # none takes its memory before all have looked
         trainer = MemberTrainer(config, new_model(config, dataset), team)

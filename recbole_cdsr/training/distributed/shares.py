@@ -14,9 +14,8 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.randomness import new_seed
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.evaluation.ranking import Evaluation, evaluate_targets, metric_of_ranks
+from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets, metric_of_ranks
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
-from recbole_cdsr.evaluation.scorer import Scorer
 from recbole_cdsr.model.isolation import reseed
 from recbole_cdsr.training.distributed.team import Team
 from recbole_cdsr.training.gradients import Gradients, scaled_terms
@@ -147,7 +146,7 @@ class MemberTrainer(CDSRTrainer):
         is_a_mean = metric_of_ranks(self.config).lower() == metric
         owners = np.arange(len(eval_data.targets)) % (self.team.size if is_a_mean else 1)
         targets = eval_data.targets.take(np.flatnonzero(owners == self.team.rank))
-        found = evaluate_targets(Scorer(self.config, eval_data.dataset, self.model, blended=blended), targets)
+        found = evaluate_targets(self._pipeline(eval_data.dataset, blended), targets)
         of_members = self.team.gathered(found.metrics)
         metrics = {}
         for domain in found.metrics:

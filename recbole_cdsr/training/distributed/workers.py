@@ -173,5 +173,5 @@ class _CallerTrainer(CDSRTrainer):
     def _start_workers(self, dataset: CDSRDataset, count: int) -> None:
         file = self._checkpoint_file
         checkpoint = np.fromfile(file, np.uint8) if file.exists() else None
-        work = MemberWork(self.job, dataset.tables, dataset.item_text, dataset.exclude_seen, checkpoint, self.launcher)
+        work = MemberWork(self.job, dataset.tables, dataset.item_text, dataset.seen_rule, checkpoint, self.launcher)
         self._started.append(self.launcher.run.remote([ray.put(work)], count, self.job.resources))

@@ -1,0 +1,90 @@
+"""RecBole's DataLoader for held-out targets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from recbole.config import Config
+from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
+
+from recbole_cdsr.data.dataloader import batch_size_for
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.negatives.evaluation import SampledCandidates
+from recbole_cdsr.data.sequences import Sequences
+from recbole_cdsr.data.targets import Targets
+from recbole_cdsr.datasets.sorting import starts_of_runs
+from recbole_cdsr.ranking.candidates import Candidates
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.request import HISTORY_REACH, Requests
+
+
+def negative_count(config: Config) -> int | None:
+    """For each held-out target. None where whole domains are ranked."""
+    mode = config["eval_args"]["mode"]
+    return None if mode == "full" else int(mode.removeprefix("uni"))
+
+
+@dataclass(frozen=True)
+class EvalBatch:
+    """Targets of one domain."""
+
+    domain: int
+    indices: np.ndarray  # among the loader's targets
+    histories: Sequences
+    times: np.ndarray  # of the requests
+    candidates: Candidates
+    columns: np.ndarray  # of the targets, among the candidates
+    is_new_request: np.ndarray
+    """False for a target whose request is that of the target before, as with the lines of one order."""
+
+    def requests(self, pipeline: Pipeline) -> Requests:
+        return pipeline.requests(self.histories, self.domain, self.times, candidates=self.candidates)
+
+
+class EvalDataLoader(AbstractDataLoader):
+    """Each target once, with its history and its candidates."""
+
+    def __init__(
+        self,
+        config: Config,
+        dataset: CDSRDataset,
+        targets: Targets,
+        *,
+        by_time: bool = True,
+        scores_whole_domains: bool = True,
+        sampled: bool = True,
+    ) -> None:
+        """Signals carry their counts forward, and so are quickest `by_time`. Otherwise histories of like length go
+        together, which keeps attention's padded layout small.
+
+        Unless the model `scores_whole_domains`, a batch leaves room for the scores of its candidates alone.
+        Unless `sampled`, those are the whole domain in any mode.
+        """
+        self.targets = targets
+        count = negative_count(config) if sampled else None
+        self._sampled = SampledCandidates(dataset, targets, count, config["eval_args"]["seed"]) if count else None
+        order = np.argsort(targets.times if by_time else targets.history_lengths, kind="stable")
+        size = batch_size_for(config, dataset, None if scores_whole_domains else count)
+        self._groups = []
+        for domain in range(len(dataset.catalogue.domains)):
+            of_domain = order[targets.domains[order] == domain]
+            self._groups += [of_domain[start : start + size] for start in range(0, len(of_domain), size)]
+        self.sample_size = len(self._groups)
+        super().__init__(config, dataset, None)
+
+    def _init_batch_size_and_step(self) -> None:
+        self.step = 1  # an index stands for a whole group
+
+    def collate_fn(self, index: list[int]) -> EvalBatch:
+        indices = self._groups[index[0]]
+        targets = self.targets.take(indices)
+        domain = int(targets.domains[0])
+        span = self._dataset.catalogue.span(domain)
+        histories = self.targets.histories(indices, max(self.config["MAX_ITEM_LIST_LENGTH"], HISTORY_REACH))
+        columns = targets.items - span.start
+        if not self._sampled:
+            is_new_request = starts_of_runs(targets.history_ends)  # each sequence has positions of its own
+            return EvalBatch(domain, indices, histories, targets.times, Candidates(span), columns, is_new_request)
+        sample = self._sampled(domain, indices, histories)
+        columns = (sample == columns[:, None]).argmax(1)
+        is_new_request = np.ones(len(indices), dtype=bool)  # each target has a sample of its own
+        return EvalBatch(domain, indices, histories, targets.times, Candidates(span, sample), columns, is_new_request)

@@ -1,0 +1,163 @@
+"""Which items may be listed, and which go last. The rules write into the scores, whatever their source."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.splits import NEVER
+from recbole_cdsr.ranking.request import Requests
+
+BARRED = -torch.inf
+_BEYOND_ANY_SCORE = 1e12
+
+
+@dataclass(frozen=True)
+class ListedItems:
+    """An allow or block list, for a batch of requests."""
+
+    for_everyone: np.ndarray
+    """Marks item ids."""
+    # Pairs of a request and an item id that is listed for it alone.
+    rows: np.ndarray
+    items: np.ndarray
+
+
+@dataclass(frozen=True)
+class Filters:
+    """What a caller adds to the run's own rules."""
+
+    exclude_seen: bool | None = None
+    """None leaves it as the run has it."""
+    allow: ListedItems | None = None
+    block: ListedItems | None = None
+
+
+class Availability:
+    """When each item is a candidate: after one moment, and before another."""
+
+    def __init__(self, dataset: CDSRDataset, serving: bool) -> None:
+        self.after: np.ndarray | None = dataset.exists_after if dataset.in_time else None
+        """None where all items exist from the start."""
+        self.until = dataset.ends
+        if serving:
+            # Once all events are past, every item exists that has no launch: also one with no event, or a stray one.
+            self.after = np.minimum(dataset.exists_after, dataset.last_time)
+            if dataset.launches is not None:
+                self.after = np.where(dataset.launches == NEVER, self.after, dataset.exists_after)
+
+    @cached_property
+    def first_moment(self) -> int:
+        """Up to which there is no candidate."""
+        return np.iinfo(np.int64).min if self.after is None else int(self.after[1:].min())
+
+    def lacks(self, items: np.ndarray | slice, times: np.ndarray | int) -> np.ndarray:
+        """Whether the items are no candidates at these times."""
+        return self.lacks_sometime(items, times, times)
+
+    def lacks_sometime(self, items: np.ndarray | slice, first: np.ndarray | int, last: np.ndarray | int) -> np.ndarray:
+        """The same for any time from `first` to `last`. It is a lone False if no item has a time."""
+        lacking = np.array(False)
+        if self.after is not None:
+            lacking = self.after[items] >= first
+        if self.until is not None:
+            lacking = lacking | (self.until[items] <= last)
+        return lacking
+
+
+class UnknownItems:
+    """The items of which a run knows nothing. They come after all others, and tie."""
+
+    def __init__(self, dataset: CDSRDataset, known: np.ndarray, met_after: np.ndarray | None = None) -> None:
+        """A blend also knows a history's own items, and each item after the first event that its signals have."""
+        self._known, self._met_after = known, met_after
+        self._by_domain = [np.flatnonzero(~known[span]) + span.start for span in dataset.catalogue.spans]
+
+    def put_last(self, scores: Tensor, requests: Requests) -> None:
+        if not len(self._by_domain[requests.domain]):
+            return
+        columns, items = requests.candidates.holding(self._by_domain[requests.domain])
+        unknown = ~self._known[items]
+        if self._met_after is not None:
+            unknown = unknown & (self._met_after[items] >= requests.times[:, None])
+            if not unknown.any():
+                return
+            unknown &= ~requests.own_items()[:, columns]
+        lowest = scores.amin(1, keepdim=True)
+        below_all = (lowest - lowest.abs().clamp(min=1)).nan_to_num()
+        _set_where(scores, columns, unknown, below_all)
+
+
+class Rules:
+    def __init__(self, dataset: CDSRDataset, availability: Availability, unknown: UnknownItems | None) -> None:
+        self._dataset, self.availability, self._unknown = dataset, availability, unknown
+
+    def put_unknown_last(self, scores: Tensor, requests: Requests) -> None:
+        if self._unknown:
+            self._unknown.put_last(scores, requests)
+
+    def bar(self, scores: Tensor, requests: Requests, filters: Filters) -> None:
+        """What may not be listed gets minus infinity."""
+        _set_cells(scores, requests.candidates.repeated, BARRED)
+        self._bar_unavailable(scores, requests)
+        exclude_seen = filters.exclude_seen
+        if exclude_seen is None:
+            exclude_seen = self._dataset.exclude_seen[requests.domain]
+        if exclude_seen:
+            own = requests.own_candidates
+            _set_cells(scores, own.cells[requests.histories.can_be_target[own.events]], BARRED)
+        if filters.allow:
+            _bar_all_but(scores, requests, filters.allow)
+        if filters.block:
+            scores.masked_fill_(_for_everyone(filters.block, requests).to(scores.device), BARRED)
+            _set_cells(scores, _own_cells(filters.block, requests), BARRED)
+
+    def mask(self, requests: Requests) -> Tensor:
+        """What both rules do to scores of zero. Adding it applies them to many sets of scores of the same requests."""
+        zeros = torch.zeros(len(requests), requests.width)
+        self.put_unknown_last(zeros, requests)
+        self.bar(zeros, requests, Filters())
+        return zeros.mul_(_BEYOND_ANY_SCORE)
+
+    def _bar_unavailable(self, scores: Tensor, requests: Requests) -> None:
+        """Most items are available to all of a batch, so only the others are looked at for each request."""
+        if not len(requests):
+            return
+        span, times = requests.span, requests.times
+        suspects = np.flatnonzero(self.availability.lacks_sometime(span, times.min(), times.max())) + span.start
+        if len(suspects):
+            columns, items = requests.candidates.holding(suspects)
+            _set_where(scores, columns, self.availability.lacks(items, times[:, None]), BARRED)
+
+
+def _bar_all_but(scores: Tensor, requests: Requests, allowed: ListedItems) -> None:
+    own_cells = _rows_and_columns(_own_cells(allowed, requests), requests.width)
+    own_scores = scores[own_cells]
+    scores.masked_fill_(~_for_everyone(allowed, requests).to(scores.device), BARRED)
+    scores[own_cells] = own_scores
+
+
+def _for_everyone(listed: ListedItems, requests: Requests) -> Tensor:
+    return requests.candidates.narrow(torch.from_numpy(listed.for_everyone[None, requests.span]))
+
+
+def _own_cells(listed: ListedItems, requests: Requests) -> np.ndarray:
+    in_domain = (listed.items >= requests.span.start) & (listed.items < requests.span.stop)
+    return requests.candidates.find(listed.rows[in_domain], listed.items[in_domain])[1]
+
+
+def _rows_and_columns(cells: np.ndarray, width: int) -> tuple[Tensor, Tensor]:
+    rows, columns = np.divmod(cells, width)
+    return torch.from_numpy(rows), torch.from_numpy(columns)
+
+
+def _set_cells(scores: Tensor, cells: np.ndarray, value: float) -> None:
+    if len(cells):
+        scores[_rows_and_columns(cells, scores.shape[1])] = value
+
+
+def _set_where(scores: Tensor, columns: np.ndarray | slice, marks: np.ndarray, value: Tensor | float) -> None:
+    scores[:, columns] = torch.where(torch.from_numpy(marks).to(scores.device), value, scores[:, columns])

@@ -1,0 +1,1 @@
+"""What scores items by itself: a network, or a list such as Trending."""

@@ -1,0 +1,66 @@
+"""The lists that a shop has without any model."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_cdsr.ranking.decayed_counts import DecayedCounts, sharing_counts
+from recbole_cdsr.ranking.index import EventIndex
+from recbole_cdsr.ranking.request import Requests, Scores, Source
+from recbole_cdsr.ranking.signals.evidence import sums_by_key
+from recbole_cdsr.ranking.signals.repeats import by_recency
+
+_LEAST_COUNT, _ABOVE_ANY_TREND = 1e-300, 32.0
+
+
+class PopularSource:
+    """Each item's number of training events."""
+
+    def __init__(self, popularity: np.ndarray) -> None:
+        self._counts = torch.from_numpy(popularity)
+
+    def __call__(self, requests: Requests) -> Scores:
+        counts = requests.candidates.narrow(self._counts[None, requests.span])
+        return Scores(counts.expand(len(requests), -1).double(), requests.has_history)
+
+
+class TrendingSource:
+    """The log of each item's decayed count. Without a calendar there is no index, and it is that of its popularity."""
+
+    def __init__(self, index: EventIndex | None, half_life: float, popularity: np.ndarray) -> None:
+        self._index, self._popular = index, PopularSource(popularity)
+        if index:
+            self._counts = DecayedCounts(index, np.array([half_life]))
+
+    def __call__(self, requests: Requests) -> Scores:
+        if not self._index:
+            return Scores(_logarithms(self._popular(requests).values), requests.has_history)
+        scores = torch.empty(len(requests), requests.width)
+        for rows in sharing_counts(requests, self._index.clock.step):
+            scores[rows] = _logarithms(self._counts(requests.take(rows), np.float64)[0])
+        return Scores(scores, requests.has_history)
+
+
+def _logarithms(counts: Tensor) -> Tensor:
+    return counts.clamp_(min=_LEAST_COUNT).log_().float()
+
+
+class RepeatSource:
+    """The history's own items, and below them the others as they trend."""
+
+    def __init__(self, trending: Source, half_life: float) -> None:
+        self._trending, self._half_life = trending, half_life
+
+    def __call__(self, requests: Requests) -> Scores:
+        scores = self._trending(requests)
+        put_own_items_first(scores.values, requests, self._half_life)
+        return scores
+
+
+def put_own_items_first(scores: Tensor, requests: Requests, half_life: float) -> None:
+    """They are in the order of their counts, which halve over so many of the history's events."""
+    events, steps_back, cells = requests.own_candidates
+    had = requests.histories.can_be_target[events]
+    weights = by_recency(steps_back[had], np.array([half_life]))[0]
+    cells, counts = sums_by_key(cells[had], weights)
+    scores.numpy().reshape(-1)[cells] = _ABOVE_ANY_TREND + np.log1p(counts * 2.0**32)

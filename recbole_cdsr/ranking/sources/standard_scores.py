@@ -1,0 +1,35 @@
+"""A model's scores in standard deviations from each request's mean, which suits any model's scale."""
+
+from torch import Tensor
+
+_LEAST_DEVIATION, _ROWS_AT_ONCE = 1e-6, 2**15
+
+
+def standard_scores(scores: Tensor, trained: Tensor, known: Tensor) -> Tensor:
+    """An item that is not `known` has 0.
+
+    The mean and the deviation are those of the `trained` items, which no item yet to come can move.
+    """
+    if not scores.sum().isfinite():  # a model may rule items out with minus infinity
+        low, high = scores.nan_to_num(posinf=0, neginf=0).aminmax(dim=1, keepdim=True)
+        scores = scores.clamp(low, high)
+    of_trained = scores.gather(1, trained.nonzero().T.expand(len(scores), -1))
+    mean = of_trained.mean(1, keepdim=True).nan_to_num()
+    deviation = of_trained.sub_(mean).norm(dim=1, keepdim=True) / max(of_trained.shape[1], 1) ** 0.5
+    return scores.sub(mean).mul_(known).div_(deviation.clamp(min=_LEAST_DEVIATION))
+
+
+class StandardVectors:
+    """Vectors whose dot products are the `standard_scores` of a model's own, so that no other item need be scored."""
+
+    def __init__(self, items: Tensor, trained: Tensor, known: Tensor) -> None:
+        blocks = trained.nonzero()[:, 0].split(_ROWS_AT_ONCE)
+        count = max(int(trained.sum()), 1)
+        mean = sum(items.index_select(0, block).sum(0) for block in blocks) / count
+        self.items = items.sub(mean).mul_(known[:, None])
+        centred_blocks = (self.items.index_select(0, block) for block in blocks)
+        self._covariance = sum(centred.T @ centred for centred in centred_blocks) / count
+
+    def queries(self, queries: Tensor) -> Tensor:
+        variances = (queries @ self._covariance).mul_(queries).sum(1, keepdim=True)
+        return queries / variances.clamp(min=_LEAST_DEVIATION**2).sqrt()

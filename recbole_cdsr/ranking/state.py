@@ -1,0 +1,86 @@
+"""What a run stores of its signals. Counts are not stored, since they follow from the events."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from recbole_cdsr.config.settings import SIGNALS
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.ranking.clock import Clock
+from recbole_cdsr.ranking.weights import Weights
+
+NEED_A_CALENDAR = ("trend", "neighbours")
+_MOST_TYPES = 4
+
+
+@dataclass(frozen=True)
+class SignalState:
+    clock: Clock | None
+    trend_half_life: float
+    """In the clock's steps."""
+    repeat_half_life: float
+    """In events."""
+    signals: tuple[str, ...]
+    """Those of the blend, if there is one."""
+    exclude_seen: tuple[bool, ...]
+    """For each domain, the rule under which the blend was fitted."""
+    event_types: tuple[str, ...]
+    """Those that have weights of their own."""
+    weights: Weights | None = None
+    """None stands for the defaults."""
+
+    @staticmethod
+    def derived(dataset: CDSRDataset, blend: bool | list[str], with_model: bool) -> "SignalState":
+        """What follows from the training events, before anything is fitted."""
+        clock = Clock.of(dataset.train.times)
+        event_types = _types_told_apart(dataset)
+        has_data = {
+            "trend": clock is not None,
+            "neighbours": clock is not None,
+            "repeats": not all(dataset.exclude_seen) or bool(event_types),
+            "text": dataset.uses_text,
+        }
+        signals = [name for name in signals_asked(blend) if has_data[name]]
+        if signals and with_model:
+            signals.insert(0, "model")
+        return SignalState(
+            clock=clock,
+            trend_half_life=float(clock.half_lives(4)[1]) if clock else 0.0,
+            repeat_half_life=16.0,
+            signals=tuple(signals),
+            exclude_seen=tuple(dataset.exclude_seen),
+            event_types=event_types,
+        )
+
+    def is_like(self, other: "SignalState") -> bool:
+        """Whether both have the same features with about the same meaning, so that weights fit either."""
+        like_clocks = self.clock.is_like(other.clock) if self.clock and other.clock else self.clock == other.clock
+        same_rules = self.signals == other.signals and self.exclude_seen == other.exclude_seen
+        return like_clocks and same_rules and set(self.event_types) == set(other.event_types)
+
+    def as_json(self) -> dict[str, Any]:
+        return TypeAdapter(SignalState).dump_python(self, mode="json")
+
+    @staticmethod
+    def from_json(content: Any) -> "SignalState":
+        return TypeAdapter(SignalState).validate_python(content)
+
+
+def signals_asked(blend: bool | list[str]) -> list[str]:
+    if isinstance(blend, list):
+        return [name for name in SIGNALS if name in blend]
+    return list(SIGNALS) if blend else []
+
+
+def _types_told_apart(dataset: CDSRDataset) -> tuple[str, ...]:
+    """The commonest, but for a sole target type, which is what repeats are anyway."""
+    if dataset.train.types is None:
+        return ()
+    counts = np.bincount(dataset.train.types)
+    names = [dataset.event_types[kind] for kind in np.argsort(-counts, kind="stable") if counts[kind]]
+    targets = [name for name in names if name in dataset.tables.manifest["target_events"]]
+    if len(targets) == 1:
+        names.remove(targets[0])
+    return tuple(names[:_MOST_TYPES])

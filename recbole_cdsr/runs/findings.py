@@ -1,0 +1,89 @@
+"""What a run says of its data and its signals: in result.json, and in words."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.datasets.atomic import NANOSECONDS
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.state import NEED_A_CALENDAR, SignalState, signals_asked
+
+_NO_CALENDAR = "The times of this data set are counters, or have too few distinct values"
+_MOST_NAMED = 5
+
+
+def signal_summary(pipeline: Pipeline) -> dict[str, Any]:
+    if not (pipeline.state and pipeline.clock):
+        return {"knows_request_time": False}
+    seconds = pipeline.clock.step / NANOSECONDS
+    clock = {"step_seconds": seconds, "trend_half_life_seconds": pipeline.state.trend_half_life * seconds}
+    return {"knows_request_time": True, "clock": clock}
+
+
+def signals_in_words(pipeline: Pipeline) -> list[str]:
+    state, clock = pipeline.state, pipeline.clock
+    if state and clock:
+        half_life = clock.in_words(state.trend_half_life)
+        return [f"Trends move in steps of {clock.in_words(1)}. The trending list's half-life is {half_life}."]
+    off = [name for name in signals_asked(pipeline.config["blend"]) if name in NEED_A_CALENDAR]
+    if off:
+        return [f"{_NO_CALENDAR}, so these signals are off: {', '.join(off)}."]
+    if state and not pipeline.blend:
+        return [f"{_NO_CALENDAR}, so the trend is a plain count of training events."]
+    return []
+
+
+def outliers_among(dataset: CDSRDataset, events: np.ndarray | slice = slice(None)) -> dict[str, int]:
+    """The users of whose events some do not count, with how many those are. The largest comes first."""
+    sequences = dataset.sequences
+    users = sequences.users[sequences.rows[events]][~dataset.outliers.counted[events]]
+    counts = pd.Series(dataset.user_ids[users], dtype=object).value_counts()
+    return {str(user): int(count) for user, count in counts.items()}
+
+
+def outliers_in_words(outliers: dict[str, int]) -> list[str]:
+    if not outliers:
+        return []
+    named = [f"{user!r} ({count:,})" for user, count in list(outliers.items())[:_MOST_NAMED]]
+    if len(outliers) > _MOST_NAMED:
+        named.append(f"and {len(outliers) - _MOST_NAMED:,} more")
+    return [
+        "These users have far more events than a busy person, in all or with one item. So many of their events "
+        f"neither train nor count for others: {', '.join(named)}."
+    ]
+
+
+def strays_in_words(dataset: CDSRDataset) -> list[str]:
+    count = int((dataset.sequences.times > dataset.last_time).sum())
+    if not count:
+        return []
+    events = "1 event is" if count == 1 else f"{count:,} events are"
+    last = pd.Timestamp(dataset.last_time).floor("s")
+    return [f"{events} dated long after all others. The present is taken to be {last} UTC, when those end."]
+
+
+def changes_in_words(
+    old_rule: list[bool], old: SignalState | None, new: SignalState | None, dataset: CDSRDataset
+) -> list[str]:
+    """What is derived otherwise from `dataset` than it was from an earlier run's."""
+    changes = []
+    for domain, name in enumerate(dataset.catalogue.domains):
+        if dataset.exclude_seen[domain] != old_rule[domain]:
+            rule = "excluded" if dataset.exclude_seen[domain] else "candidates"
+            share = dataset.repeat_shares[domain]
+            changes.append(f"Seen items are now {rule} in {name}, where {share:.1%} of the events are repeats.")
+    old_signals, new_signals = (state.signals if state else () for state in (old, new))
+    changes += [f"The signal '{name}' is now on." for name in new_signals if name not in (*old_signals, "model")]
+    changes += [f"The signal '{name}' is now off." for name in old_signals if name not in (*new_signals, "model")]
+    if new and new.clock and not (old and old.clock == new.clock):
+        before = f" They were {_half_lives_in_words(old)}." if old and old.clock else ""
+        changes.append(f"Half-lives are now {_half_lives_in_words(new)}.{before}")
+    return changes
+
+
+def _half_lives_in_words(state: SignalState) -> str:
+    assert state.clock
+    shortest, longest = state.clock.half_lives(2)
+    return f"from {state.clock.in_words(shortest)} to {state.clock.in_words(longest)}"

@@ -1,0 +1,84 @@
+"""A user's item ids, and allow and block lists, as items of a run's catalogue."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.ingest.ids import IdIndex, domain_numbers
+from recbole_cdsr.ingest.item_lists import ItemList, read_item_list
+from recbole_cdsr.ingest.tables import TableOptions
+from recbole_cdsr.ranking.rules import ListedItems
+
+Items: TypeAlias = Iterable[Any] | os.PathLike[str] | pd.DataFrame
+_ANY_DOMAIN = -1
+
+
+@dataclass(frozen=True)
+class Matches:
+    """The entry `entries[i]` of a list names the item id `items[i]`. A bare id may match in several domains."""
+
+    listed: ItemList
+    entries: np.ndarray
+    items: np.ndarray
+
+    @property
+    def counts(self) -> np.ndarray:
+        """Of each entry."""
+        return np.bincount(self.entries, minlength=len(self.listed))
+
+
+class StoredItems:
+    """It holds the catalogue's item ids and domain names, as `as_id` asks of its `stored`."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.catalogue = catalogue
+        self._indexes = [IdIndex(catalogue.item_ids[span]) for span in catalogue.spans]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.catalogue.domains or any(name in index for index in self._indexes)
+
+    def find(self, domains: np.ndarray, names: np.ndarray) -> np.ndarray:
+        """The internal id of each of the user's ids in its domain, or 0 for an unknown one."""
+        found = np.zeros(len(domains), dtype=np.int64)
+        for domain in np.unique(domains):
+            of_domain = domains == domain
+            positions = self._indexes[domain].find(names[of_domain])
+            found[of_domain] = np.where(positions >= 0, positions + self.catalogue.bounds[domain], 0)
+        return found
+
+    def matches(self, items: Items, options: TableOptions | None = None, domain: str | None = None) -> Matches:
+        """An entry that names no domain is of `domain`, or else of any."""
+        listed, all_domains = read_item_list(items, options, self), self.catalogue.domains
+        codes, names = pd.factorize(listed.domains)
+        unnamed = _ANY_DOMAIN if domain is None else self.catalogue.domain_index(domain)
+        domains = np.append(domain_numbers(names, all_domains), unnamed)[codes, None]  # the code of None is -1
+        entries, searched = np.nonzero((domains == _ANY_DOMAIN) | (domains == np.arange(len(all_domains))))
+        found = self.find(searched, listed.items[entries])
+        return Matches(listed, entries[found > 0], found[found > 0])
+
+
+class ListForUsers:
+    """An allow or block list, for the users of one call. Rows for any other user are passed over."""
+
+    def __init__(self, matches: Matches, user_ids: np.ndarray, item_count: int) -> None:
+        self.unknown_entries = int((matches.counts == 0).sum())
+        users = matches.listed.users[matches.entries]
+        is_personal = ~pd.isna(users)
+        self._for_everyone = np.zeros(item_count, dtype=bool)
+        self._for_everyone[matches.items[~is_personal]] = True
+        rows = IdIndex(user_ids).find(users[is_personal]) if is_personal.any() else np.empty(0, dtype=np.int64)
+        order = rows.argsort()
+        self._rows, self._items = rows[order], matches.items[is_personal][order]
+        self.users_without_rows = 0
+        """In a table that has a row for each user."""
+        if not pd.isna(matches.listed.users).all():
+            self.users_without_rows = len(user_ids) - len(np.unique(rows[rows >= 0]))
+
+    def batch(self, users: slice) -> ListedItems:
+        start, end = self._rows.searchsorted([users.start, users.stop])
+        return ListedItems(self._for_everyone, self._rows[start:end] - users.start, self._items[start:end])

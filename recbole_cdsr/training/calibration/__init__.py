@@ -1,0 +1,1 @@
+"""Fitting what ranking learns apart from a network: the lists' half-lives and the blend's weights."""
