@@ -21,7 +21,7 @@ from recbole_cdsr.data.dataset import CDSRDataset, SeenRule
 from recbole_cdsr.data.text import encoder_for
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import NAMED
-from recbole_cdsr.errors import CDSRError
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, new_model
