@@ -15,10 +15,11 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from common import log_of, parser, timed
+from common import parser, timed
 
 from recbole_cdsr import Recommender
 from recbole_cdsr.datasets.named import open_dataset
+from recbole_cdsr.testing import log_of
 
 ON_RAY = ("tune", "compare", "backtest")
 OF_A_RUN = ("evaluate", "recommend", "similar", "export", "refit", "update", "requests")

@@ -7,8 +7,6 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-import numpy as np
-import pandas as pd
 import torch
 
 from recbole_cdsr.runs.configuration import CDSRConfig
@@ -41,18 +39,6 @@ def prepared(model, dataset, data_path, **settings):
     """A trainer on the CPU, and its training and validation data."""
     config = CDSRConfig(model, dataset, config_dict={"data_path": data_path, "use_gpu": False, **settings})
     return new_trainer(config, checked_dataset(config, None))
-
-
-def log_of(tables):
-    """A data set's events as a user's log, with times in seconds."""
-    items = tables.items.take(tables.events["item"])
-    columns = {
-        "user_id": tables.users.take(tables.events["user"]),
-        "item_id": items["item_id"].array,
-        "domain": np.array(tables.domains)[items["domain"]],
-        "timestamp": tables.events["time"].to_numpy() // 10**9,
-    }
-    return pd.DataFrame(columns)
 
 
 def product_rate(multiply=torch.mm):

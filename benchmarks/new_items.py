@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from common import log_of, parser
+from common import parser
 
 from recbole_cdsr import build, train
 from recbole_cdsr.data.splits import SplitEvents
@@ -15,6 +15,7 @@ from recbole_cdsr.datasets.named import open_dataset
 from recbole_cdsr.evaluation.batches import EvalDataLoader
 from recbole_cdsr.evaluation.ranks import by_domain, ranks_of, scores_of
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.testing import log_of
 
 HIDDEN_SHARE = 0.05
 

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import log_of, parser, prepared
+from common import parser, prepared
 
 from recbole_cdsr import CDSRConfig, build, create_dataset
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.testing import log_of
 
 SHARES = (0.01, 0.03, 0.1, 0.24)
 SMALL = {"embedding_size": 32, "n_layers": 1, "epochs": 8, "learning_rate": 0.01, "train_batch_size": 64}

@@ -12,6 +12,7 @@ from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.results import evaluate_splits
+from recbole_cdsr.testing import log_of
 
 LOO = {"eval_args.split": "leave_one_out"}
 
@@ -113,11 +114,8 @@ def assert_same_gradients(fast, plain, parameters, **tolerance):
 
 def events_of(tables):
     """(user, domain, item, nanoseconds) in stored order."""
-    items = tables.items.take(tables.events["item"])
-    domains = [tables.domains[domain] for domain in items["domain"]]
-    return list(
-        zip(tables.users.take(tables.events["user"]), domains, items["item_id"], tables.events["time"], strict=True)
-    )
+    log = log_of(tables, "ns")
+    return list(log[["user_id", "domain", "item_id", "timestamp"]].itertuples(index=False, name=None))
 
 
 def cli(*words):

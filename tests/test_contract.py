@@ -4,6 +4,7 @@ import pytest
 
 from recbole_cdsr.model.encoders import SASEncoder
 from recbole_cdsr.model.recommenders.sasrec import SASRec
+from recbole_cdsr.ranking.blend import Blend
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.testing import ModelContract, planted_data
 
@@ -103,6 +104,18 @@ class TestPop(ModelContract):
     learns_structure = False
 
 
+class TestTrending(ModelContract):
+    model = "Trending"
+    settings = {}
+    learns_structure = False
+
+
+class TestRepeat(ModelContract):
+    model = "Repeat"
+    settings = {}
+    learns_structure = False
+
+
 class TestItemKNN(ModelContract):
     model = "ItemKNN"
     settings = {}
@@ -124,6 +137,13 @@ class TestSRGNN(ModelContract):
 class TestABXILive(ModelContract):
     model = "ABXILive"
     settings = FAST | {"ensemble_size": 1}
+
+    def test_the_contract_reaches_the_blend(self, run, pipeline, monkeypatch):
+        monkeypatch.setattr(Blend, "__call__", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            self.test_reloads_to_the_same_scores(run)
+        with pytest.raises(ZeroDivisionError):
+            self.test_recommend_puts_the_target_at_its_rank(run, pipeline)
 
 
 class TestExampleModel(ModelContract):

@@ -1,5 +1,6 @@
 import random
 import resource
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from helpers import setup, tables_of, whole_batch
 
 from recbole_cdsr import CDSRError, train
+from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.model.ensemble import Ensemble
 from recbole_cdsr.model.footprint import Footprint
@@ -62,6 +64,15 @@ def test_small_steps_predict_a_large_catalogue_and_a_large_batch(name):
 def test_a_class_written_for_recbole_is_measured_too():
     config, dataset = wide("NeuMF", 1000)
     assert measured_footprint(config.model_class, config, dataset, 1, 1e9).item_weights == 2 * 48
+
+
+def test_a_model_that_reads_text_is_measured_with_text():
+    def scratch(use_text):
+        config, plain = wide("SASRec", 1000, use_text=use_text)
+        tables = replace(plain.tables, items=plain.tables.items.assign(text="red shoe"))
+        return measured_footprint(SASRec, config, CDSRDataset(config, tables), LENGTH, 1e9).item_scratch
+
+    assert scratch(use_text=True) >= scratch(use_text=False) + 48  # the sum of the two parts is a further table
 
 
 def test_measuring_leaves_the_generators_alone():

@@ -88,7 +88,7 @@ class PairNetworkModel(CDSRModel):
         item_parts = linear(self.dropout(items), item_weight)
         return user_parts, item_parts
 
-    def scores_of(self, users: Tensor, items: Tensor, domain: int) -> Tensor:
+    def _scores_of(self, users: Tensor, items: Tensor, domain: int) -> Tensor:
         """[B, K] each user's scores for their own K item ids of the domain."""
         table = self.once_per_evaluation("table", self.item_encoder)
         scores = table.new_zeros(items.shape)
@@ -113,7 +113,7 @@ class PairNetworkModel(CDSRModel):
         means = []
         for domain in batch.target_domains.unique().tolist():
             slots = batch.aimed_at(domain)
-            scores = self.scores_of(users[slots], items[slots], domain)
+            scores = self._scores_of(users[slots], items[slots], domain)
             losses = F.softplus(torch.cat([-scores[:, :1], scores[:, 1:]], 1))
             is_real = items[slots] > 0
             means.append(losses[is_real].mean())
@@ -121,7 +121,7 @@ class PairNetworkModel(CDSRModel):
 
     def sample_predict(self, histories: Histories, domain: int, columns: Tensor) -> Tensor:
         """[B, K] the scores of each history's own K items, which are numbered within the domain."""
-        return self.scores_of(histories.users, columns + self.catalogue.span(domain).start, domain)
+        return self._scores_of(histories.users, columns + self.catalogue.span(domain).start, domain)
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
         table = self.item_encoder()[self.catalogue.span(domain)]
