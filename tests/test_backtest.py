@@ -244,6 +244,20 @@ def test_the_past_is_the_data_set_that_one_could_have_built_then():
     assert events_of(past) == events_of(then) and past.fingerprint() == then.fingerprint()
 
 
+def test_the_last_run_has_every_listed_item_and_they_change_no_rank(without_ray):
+    log = random_log(0)
+    items = pd.DataFrame({"domain": "a", "item_id": ["unsold", "coming"], "available_from": ["", "2024-06-01"]})
+    options = {"start": "2024-01-15", "blend": True, "embedding_size": 8, "epochs": 1, "use_gpu": False}
+    for name, listing in (("listed", items), ("plain", None)):
+        build(name, log=log, items=listing)
+        (run,) = backtest("SASRec", name, run_dir=name, **options)["runs"]["SASRec"]
+        found = set(Recommender.load(run).recommend("a", 999, users=["x"], at="2024-06-01")["item_id"])
+        assert ({"unsold", "coming"} <= found) == (name == "listed")
+    assert ranks_in(Path("listed/runs/listed/SASRec/seed-0"), 2).equals(
+        ranks_in(Path("plain/runs/plain/SASRec/seed-0"), 2)
+    )
+
+
 @pytest.mark.parametrize("sample", sorted(Path(__file__).parent.glob("stored/backtest-*")), ids=lambda path: path.name)
 def test_a_stored_backtest_goes_on(sample, without_ray):
     """Its Trending is finished, and its blend was killed after the first period."""

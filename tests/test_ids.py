@@ -11,14 +11,15 @@ import pytest
 from helpers import setup
 from hypothesis import given
 from hypothesis import strategies as st
-from recbole_cdsr.serving.item_lists import listed_items
 
 from recbole_cdsr import CDSRError
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.ingest.ids import as_id
 from recbole_cdsr.ingest.item_lists import read_item_list, read_user_list
 from recbole_cdsr.ingest.reading import LogOptions, read_log
-from recbole_cdsr.serving.histories import StoredUsers, new_histories
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.serving.histories import HistoryFinder
+from recbole_cdsr.serving.stored_items import StoredItems
 from recbole_cdsr.storage import csv_text
 
 
@@ -167,10 +168,12 @@ def test_ids_that_an_earlier_release_stored_stay_addressable():
     config, dataset = setup([[1, 2]] * 6, [6])
     dataset.tables.items["item_id"], dataset.tables.users = stored, pd.Index(stored)
     dataset = CDSRDataset(config, dataset.tables)
+    items = StoredItems(dataset.catalogue)
+    finder = HistoryFinder(Pipeline(config, dataset, config.model_class(config, dataset)), items)
     for typed, position in [*zip(stored, range(6), strict=True), (1001, 0), ("x", 1), (5.0, 2), ("-a", 5)]:
-        assert np.flatnonzero(listed_items(dataset.catalogue, [typed], LogOptions())[0]).tolist() == [position + 1]
+        assert items.matches([typed]).items.tolist() == [position + 1]
         history = pd.DataFrame({"user": "u", "item": [typed], "time": 1})
-        request = new_histories(dataset, StoredUsers(dataset), history, LogOptions(), None)
+        request = finder.new(history, {}, None, append=False)
         assert request.sequences.items.tolist() == [position + 1]
-        request = StoredUsers(dataset).request([typed], None)
-        assert (request.user_ids.tolist(), request.rows.tolist()) == ([stored[position]], [position])
+        request = finder.stored([typed], None)
+        assert (request.names.tolist(), request.rows.tolist()) == ([stored[position]], [position])

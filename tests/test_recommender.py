@@ -7,9 +7,9 @@ import pytest
 from helpers import cli, events_of, random_log
 
 from recbole_cdsr import CDSRError, Recommender, build, train
-from recbole_cdsr.ingest.reading import LogOptions
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.serving.histories import StoredUsers, new_histories
+from recbole_cdsr.serving.histories import HistoryFinder
+from recbole_cdsr.serving.stored_items import StoredItems
 
 COLUMNS = ["user_id", "domain", "item_id", "timestamp"]
 ODD_IDS = ["007", "NA", "=1+1"]
@@ -47,17 +47,19 @@ def test_an_unknown_user_with_odd_ids_and_an_unknown_item(odd_run, caplog):
 
 
 def test_ties_in_a_new_history_follow_the_data_sets_rule(odd_run, run):
-    def items_of(dataset, log):
-        return new_histories(dataset, StoredUsers(dataset), log, LogOptions(), None).sequences.items.tolist()
+    def items_of(folder, log):
+        pipeline = RunFolder(folder).load(None, {})
+        finder = HistoryFinder(pipeline, StoredItems(pipeline.catalogue))
+        return finder.new(log, {}, None, append=False).sequences.items.tolist()
 
     dataset = RunFolder(odd_run).load(None, {}).dataset
     log = pd.DataFrame(events_of(dataset.tables), columns=COLUMNS).assign(timestamp=1)
     shuffled = log.sample(frac=1, random_state=0).sort_values("user_id", kind="stable")
-    assert items_of(dataset, shuffled) == dataset.sequences.items.tolist()
+    assert items_of(odd_run, shuffled) == dataset.sequences.items.tolist()
 
     by_row = RunFolder(run).load(None, {}).dataset
     log = pd.DataFrame([("u", "books", f"books-00-0{n}", 1) for n in (3, 0, 2, 1)], columns=COLUMNS)
-    assert items_of(by_row, log) == [4, 1, 3, 2]
+    assert items_of(run, log) == [4, 1, 3, 2]
 
 
 def test_a_stored_user_gets_the_same_list_from_all_their_events(recommender, run):

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -184,15 +185,29 @@ def test_no_run_is_written_over_and_another_model_says_why_not(source):
         update(train("BPR", "shop", **QUICK)["run_dir"], NEW)
 
 
-def test_a_kill_at_any_write_loses_nothing():
+@pytest.mark.parametrize("target_exists", [False, True])
+def test_a_kill_at_any_write_loses_nothing(target_exists):
     build("shop", log=OLD[:200])
     train("SASRec", "shop", run_dir="run", **QUICK)
-    expected, write = update("run", NEW[:20])["weights_sha256"], 0
-    while not Path("next").exists():
+    expected, write = update("run", NEW[:20], run_dir="whole/next")["weights_sha256"], 0
+    Path("out/next" if target_exists else "out").mkdir(parents=True)
+    while not RunFolder("out/next").finished:
         with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt):
             interrupt_at(patch, Path, "replace", write := write + 2)
-            update("run", NEW[:20], run_dir="next")
-    assert write > 6 and RunFolder("next").result["weights_sha256"] == expected
+            patch.setattr(shutil, "rmtree", unless_interrupted(shutil.rmtree))
+            update("run", NEW[:20], run_dir="out/next")
+        assert RunFolder("out/next").finished or files_of("out")
+    assert write > 6 and RunFolder("out/next").result["weights_sha256"] == expected
+    assert {path.relative_to("out") for path in Path("out").rglob("*")} == {
+        path.relative_to("whole") for path in Path("whole").rglob("*")
+    }
+
+
+def unless_interrupted(clean_up):
+    """A killed process cleans nothing up."""
+    return lambda *arguments, **options: (
+        isinstance(sys.exception(), KeyboardInterrupt) or clean_up(*arguments, **options)
+    )
 
 
 def test_a_run_of_an_earlier_release_updates():

@@ -1,6 +1,7 @@
 """Users with far more events than a busy person has, such as bots, and the bound on their weight."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +11,28 @@ from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
 from recbole_cdsr.ingest.times import are_calendar_times
 
 _DAY = 86_400 * NANOSECONDS
-# A limit is so many times what a busy user has. However quiet the others are, it is never below its floor.
-_BUSY_QUANTILE, _TIMES_BUSY = 0.95, 5
-_FLOOR_IN_ALL, _FLOOR_IN_A_DAY = 1000, 100
-_FLOOR_FOR_AN_ITEM, _FLOOR_FOR_AN_ITEM_IN_A_DAY = 50, 10
+_BUSY_QUANTILE = 0.95
+
+
+class Limit(NamedTuple):
+    """So many times what a busy user has. However quiet the others are, it is never below its floor."""
+
+    floor: int
+    times_busy: int
+
+    def given(self, counts: np.ndarray) -> int:
+        """From what each user has."""
+        counts = counts[counts > 0]
+        if not len(counts):
+            return self.floor
+        return max(self.floor, self.times_busy * int(np.quantile(counts, _BUSY_QUANTILE, method="lower")))
+
+
+# Each is just above what the keenest real customers reach in logs of orders, clicks and news.
+_IN_ALL = Limit(floor=1000, times_busy=30)
+_IN_A_DAY = Limit(floor=100, times_busy=10)
+_FOR_AN_ITEM = Limit(floor=50, times_busy=10)
+_FOR_AN_ITEM_IN_A_DAY = Limit(floor=10, times_busy=6)
 
 
 @dataclass(frozen=True)
@@ -33,34 +52,26 @@ class Outliers:
         return Outliers(np.zeros(event_count, dtype=bool), np.ones(event_count, dtype=bool))
 
 
-def limit_for(counts: np.ndarray, floor: int) -> int:
-    """The most that one user may have, given what each user has."""
-    counts = counts[counts > 0]
-    if not len(counts):
-        return floor
-    return max(floor, _TIMES_BUSY * int(np.quantile(counts, _BUSY_QUANTILE, method="lower")))
-
-
 def find_outliers(sequences: Sequences, is_training: np.ndarray) -> Outliers:
     """There are four limits: on a user's events, and on those with one item, each in all and in a day."""
     rows, starts = sequences.rows, sequences.offsets[:-1]
 
-    def past_limit(counts: np.ndarray, floor: int) -> np.ndarray:
+    def past_limit(counts: np.ndarray, limit: Limit) -> np.ndarray:
         most_of_each_user = np.maximum.reduceat(counts * is_training, starts)
-        return counts > limit_for(most_of_each_user, floor)
+        return counts > limit.given(most_of_each_user)
 
     user_and_item = rows * (sequences.items.max() + 1) + sequences.items
     by_item = stable_order(user_and_item)
     starts_user, starts_item = starts_of_runs(rows), starts_of_runs(user_and_item[by_item])
     with_item = _running_counts(starts_item, by_item)
-    too_many = past_limit(_running_counts(starts_user), _FLOOR_IN_ALL)
-    too_often = past_limit(with_item, _FLOOR_FOR_AN_ITEM)
+    too_many = past_limit(_running_counts(starts_user), _IN_ALL)
+    too_often = past_limit(with_item, _FOR_AN_ITEM)
     if are_calendar_times(sequences.times):
         days = sequences.times // _DAY
         in_day = _running_counts(starts_user | starts_of_runs(days))
         with_item_in_day = _running_counts(starts_item | starts_of_runs(days[by_item]), by_item)
-        too_many |= past_limit(in_day, _FLOOR_IN_A_DAY)
-        too_often |= past_limit(with_item_in_day, _FLOOR_FOR_AN_ITEM_IN_A_DAY)
+        too_many |= past_limit(in_day, _IN_A_DAY)
+        too_often |= past_limit(with_item_in_day, _FOR_AN_ITEM_IN_A_DAY)
 
     excess = too_many | too_often
     if not excess.any():

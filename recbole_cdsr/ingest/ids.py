@@ -19,7 +19,7 @@ from recbole_cdsr.ingest.cells import NULLS, Cells, objects
 from recbole_cdsr.storage import FORMULA
 
 MAX_ID_LENGTH = 1000
-_PLACEHOLDERS = NULLS | {"undefined", "unknown", "anonymous", "guest", "(not set)", "-1", str(UUID(int=0))}
+PLACEHOLDERS = NULLS | {"undefined", "unknown", "anonymous", "guest", "(not set)", "-1", str(UUID(int=0))}
 _ELEMENT = r"""(?:[\w.-]+|'[^']*'|"[^"]*")"""
 # Text that was a number or a list before it was saved: 1001.0, 9.78014E+12, ['a', 'b'].
 _ODD = re.compile(
@@ -141,7 +141,7 @@ class Ids:
 
     def placeholders(self, stored: Container[str] = ()) -> list[str]:
         """The words such as NULL that are too frequent to be one user or item. A rarer one is an ordinary id."""
-        suspects = np.array([name.lower() in _PLACEHOLDERS and name not in stored for name in self.names], dtype=bool)
+        suspects = np.array([name.lower() in PLACEHOLDERS and name not in stored for name in self.names], dtype=bool)
         if not suspects.any() or suspects.all():
             return []
         counts = np.bincount(self.codes + 1)[1:]

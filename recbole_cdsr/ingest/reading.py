@@ -17,7 +17,7 @@ from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest import returns
 from recbole_cdsr.ingest.cells import NUMBER, Cells, mask
 from recbole_cdsr.ingest.cut_files import refuse_if_cut
-from recbole_cdsr.ingest.ids import _PLACEHOLDERS, Ids, as_id, read_ids
+from recbole_cdsr.ingest.ids import PLACEHOLDERS, Ids, as_id, read_ids
 from recbole_cdsr.ingest.tables import Table, TableOptions, read_table
 from recbole_cdsr.ingest.times import TimeOptions, parse_times
 
@@ -56,7 +56,7 @@ class Precedents:
         """The words among `ids` that stand for nobody. The verdict holds from now on."""
         verdicts = self.placeholders.setdefault(role, set())
         verdicts.update(ids.placeholders(stored))
-        words = _PLACEHOLDERS if self.any_placeholder else {word.lower() for word in verdicts}
+        words = PLACEHOLDERS if self.any_placeholder else {word.lower() for word in verdicts}
         if not words:
             return []
         return [name for name in ids.names if name in verdicts or (name.lower() in words and name not in stored)]

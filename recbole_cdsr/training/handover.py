@@ -8,7 +8,7 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataset import CDSRDataset, SeenRule
 from recbole_cdsr.data.graphs import item_graph
 from recbole_cdsr.data.id_map import IdMap
-from recbole_cdsr.data.outliers import limit_for
+from recbole_cdsr.data.outliers import Limit
 from recbole_cdsr.data.splits import SplitInTime
 from recbole_cdsr.data.targets import Targets, shuffled
 from recbole_cdsr.data.text import ItemText
@@ -24,7 +24,7 @@ from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.training.baselines import beside_baselines, bounded
 from recbole_cdsr.training.calibration.following import fitted_afresh, moved, still_fits
 
-_FEWEST_DRIFT_TARGETS_OF_A_USER = 10
+_DRIFT_TARGETS_OF_A_USER = Limit(floor=10, times_busy=5)
 
 
 class Handover:
@@ -118,5 +118,5 @@ def all_new_targets_ranked(replay: Pipeline) -> Evaluation:
 
 
 def _with_bounded_users(targets: Targets) -> Targets:
-    most = limit_for(np.bincount(targets.users), _FEWEST_DRIFT_TARGETS_OF_A_USER)
+    most = _DRIFT_TARGETS_OF_A_USER.given(np.bincount(targets.users))
     return targets.take(np.sort(shuffled(targets.users, most, seed=0)))

@@ -18,7 +18,7 @@ from recbole_cdsr.ranking.request import Requests
 
 _MOST_TARGETS, _MOST_CELLS, _MOST_OF_ONE_USER = 8192, 2**30, 200
 _LAST_OF_EACH_USER = 6
-_LATEST_SHARE = 0.25
+_LATEST_SHARE, _FEWEST_LATEST = 0.25, 2000
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class FittingSample:
     def of_latest_training(pipeline: Pipeline) -> "FittingSample":
         """From the end of the training period, which is most like what comes next."""
         targets = _training_targets(pipeline.dataset)
-        latest = targets.times.argsort(kind="stable")[int(len(targets) * (1 - _LATEST_SHARE)) :]
+        count = max(int(len(targets) * _LATEST_SHARE), _FEWEST_LATEST)
+        latest = targets.times.argsort(kind="stable")[-count:]
         return FittingSample(pipeline, targets.take(np.sort(latest)))
 
     def __len__(self) -> int:
