@@ -57,7 +57,6 @@ def test_ties_in_a_new_history_follow_the_data_sets_rule(odd_run, run):
     shuffled = log.sample(frac=1, random_state=0).sort_values("user_id", kind="stable")
     assert items_of(odd_run, shuffled) == dataset.sequences.items.tolist()
 
-    by_row = RunFolder(run).load(None, {}).dataset
     log = pd.DataFrame([("u", "books", f"books-00-0{n}", 1) for n in (3, 0, 2, 1)], columns=COLUMNS)
     assert items_of(run, log) == [4, 1, 3, 2]
 

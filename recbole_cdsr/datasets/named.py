@@ -18,7 +18,7 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import DEMO_USERS, generate_demo
 from recbole_cdsr.datasets.recbole_folder import EXAMPLE, has_atomic_files, has_only_split_files, read_atomic_files
 from recbole_cdsr.errors import CDSRError, unknown
-from recbole_cdsr.storage import read_yaml
+from recbole_cdsr.storage import is_unused, read_yaml
 
 MIRROR_VARIABLE = "RECBOLE_CDSR_MIRROR"
 SOURCES = read_yaml(PROPERTIES / "sources.yaml")
@@ -66,7 +66,7 @@ def open_dataset(name: str, data_path: Path, reading: Mapping[str, Any] | None =
     if is_recbole_folder(name, data_path):
         return read_atomic_files(name, data_path, reading or {})
     if not atomic.exists(folder):
-        if folder.exists() and any(folder.iterdir()):
+        if not is_unused(folder):
             raise CDSRError(f"{folder} holds other files. Move them, or choose another data_path.")
         atomic.write(generate_demo() if name == "demo" else _download_benchmark(name, data_path), folder)
     tables = atomic.read(folder)
