@@ -10,7 +10,7 @@ _PUBLIC = {
     "build": "datasets.build",
     "inspect": "data.inspection",
     "train": "training.run",
-    "refit": "training.run",
+    "refit": "training.refit",
     "update": "training.update",
     "evaluate": "runs.results",
     "Recommender": "serving.recommender",

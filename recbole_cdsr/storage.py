@@ -6,7 +6,6 @@ import json
 import os
 import re
 import secrets
-import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -25,7 +24,7 @@ from recbole_cdsr.errors import CDSRError, printable
 PathLike = str | os.PathLike[str]
 PARTIAL_SUFFIX = ".partial"
 LOCK_FILE = ".lock"
-_MOVE_RECORD = f".moving{PARTIAL_SUFFIX}"
+MOVE_RECORD = f".moving{PARTIAL_SUFFIX}"
 MAX_YAML_SIZE = 1_000_000
 MAX_YAML_DEPTH = 50
 
@@ -36,10 +35,6 @@ _NO_ROOM = {
     errno.EDQUOT: "the disk quota is used up",
     errno.EFBIG: "it would pass the limit on a file's size",
 }
-
-
-class FolderTaken(CDSRError):
-    """The folder that was to be written holds something already."""
 
 
 @contextmanager
@@ -65,7 +60,7 @@ def naming_a_full_disk(target: Path, scratch: Path | None = None) -> Iterator[No
 
 
 @contextmanager
-def _locked(target: Path, lock_file: Path, wait: bool = False) -> Iterator[None]:
+def locked(target: Path, lock_file: Path, wait: bool = False) -> Iterator[None]:
     """The system frees the lock of a killed process."""
     lock = FileLock(lock_file, timeout=-1 if wait else 0)
     try:
@@ -92,7 +87,7 @@ def replacing(path: Path) -> Iterator[Path]:
     lock_file, scratch = (
         path.with_name(f".{path.name}.{tag}{PARTIAL_SUFFIX}") for tag in ("lock", secrets.token_hex(4))
     )
-    with _locked(path, lock_file):
+    with locked(path, lock_file):
         for abandoned in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}{PARTIAL_SUFFIX}"):
             abandoned.unlink(missing_ok=True)
         try:
@@ -110,11 +105,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def exclusive(folder: Path) -> Iterator[None]:
     """Create the folder and keep other processes out of it."""
     folder.mkdir(parents=True, exist_ok=True)
-    with _locked(folder, folder / LOCK_FILE):
+    with locked(folder, folder / LOCK_FILE):
         yield
 
 
-def _entries(folder: Path) -> list[Path]:
+def entries(folder: Path) -> list[Path]:
     """All but locks, scratch files, and the `lost+found` at the root of a disk."""
     return sorted(
         path
@@ -127,9 +122,9 @@ def contents(folder: Path) -> set[str]:
     """The names in a folder, which may be missing, without those that a killed writer has left."""
     if not folder.exists():
         return set()
-    names = {path.name for path in _entries(folder)}
-    if (folder / _MOVE_RECORD).exists():
-        move = read_json(folder / _MOVE_RECORD)
+    names = {path.name for path in entries(folder)}
+    if (folder / MOVE_RECORD).exists():
+        move = read_json(folder / MOVE_RECORD)
         if move["marker"] not in names:
             return names - set(move["names"])
     return names
@@ -138,79 +133,6 @@ def contents(folder: Path) -> set[str]:
 def is_unused(folder: Path) -> bool:
     """Whether the folder is missing, or holds only what a killed writer leaves behind."""
     return not folder.is_file() and not contents(folder)
-
-
-@contextmanager
-def staged_folder(target: Path, marker: str, *, replace: bool = False, wait: bool = False) -> Iterator[Path]:
-    """Yield an empty scratch folder, whose content becomes that of `target` once the block has succeeded.
-
-    `marker` names the file by which readers know a whole folder, such as result.json. It arrives last.
-    A target that is in use raises FolderTaken, unless `replace` is given: then all its `contents` go.
-    A second writer is refused, or with `wait` takes its turn. A result that cannot be moved is kept.
-    """
-    place = target.resolve()
-    # A folder that exists is filled from within, since it may be a mount point or the working directory.
-    staging = (place if place.is_dir() else place.parent) / f".{place.name}{PARTIAL_SUFFIX}"
-    scratch = staging / f".{secrets.token_hex(4)}{PARTIAL_SUFFIX}"
-    taken = f"{target} is not empty, and is left as it is."
-    with _locked(target, staging / LOCK_FILE, wait):
-        try:
-            if not (replace or is_unused(place)):
-                raise FolderTaken(f"{taken} Choose another folder.")
-            for earlier in staging.iterdir():
-                if earlier.is_dir() and not (earlier / marker).exists():
-                    shutil.rmtree(earlier)
-            with naming_a_full_disk(target):
-                scratch.mkdir()
-                yield scratch
-        except BaseException:
-            shutil.rmtree(scratch, ignore_errors=True)
-            _remove_staging(staging)
-            raise
-        kept = f"The result is kept in {scratch}."
-        if not (replace or is_unused(place)):
-            raise FolderTaken(f"{taken} It was written meanwhile. {kept}")
-        try:
-            if place.exists():
-                _move_contents(scratch, place, marker)
-            else:
-                scratch.rename(place)
-        except OSError as error:
-            raise CDSRError(f"Cannot write {target}: {error.strerror}. {kept}") from None
-        for leftover in list(staging.iterdir()):
-            if leftover.is_dir():
-                shutil.rmtree(leftover, ignore_errors=True)
-        _remove_staging(staging)
-
-
-def _remove_staging(staging: Path) -> None:
-    """Unless a result is kept in it. The lock goes last, since the next writer may come in at once."""
-    with suppress(OSError):
-        if not any(path.is_dir() for path in staging.iterdir()):
-            for file in sorted(staging.iterdir(), key=lambda path: path.name == LOCK_FILE):
-                file.unlink()
-            staging.rmdir()
-
-
-def _move_contents(source: Path, target: Path, marker: str) -> None:
-    """The old marker leaves first and the new one comes last, so that a mixture never passes for whole."""
-    retired = source.with_name(f".old{source.name}")
-    retired.mkdir()
-    old = sorted(_entries(target), key=lambda path: path.name != marker)
-    new = sorted(_entries(source), key=lambda path: path.name == marker)
-    # After a kill, this record tells the files of the mixture from a user's own.
-    write_json(target / _MOVE_RECORD, {"marker": marker, "names": [path.name for path in old + new]})
-    moves = [(path, retired / path.name) for path in old] + [(path, target / path.name) for path in new]
-    done = []
-    try:
-        for origin, destination in moves:
-            origin.rename(destination)
-            done.append((origin, destination))
-    except BaseException:
-        for origin, destination in reversed(done):
-            destination.rename(origin)
-        raise
-    (target / _MOVE_RECORD).unlink()
 
 
 def write_text(path: Path, text: str) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from recbole_cdsr import CDSRError
-from recbole_cdsr.storage import FolderTaken, is_unused, staged_folder
+from recbole_cdsr.staging import FolderTaken, staged_folder
+from recbole_cdsr.storage import is_unused
 
 TARGET = Path("runs/out")
 FILES = ("a.txt", "data/events", "result.json", "weights")
@@ -66,7 +67,7 @@ IN_A_CONTAINER = """
 mount -t tmpfs none runs && mkdir runs/out && mount -t tmpfs none runs/out && mount -o remount,ro,bind runs || exit 77
 "$0" -c "
 from pathlib import Path
-from recbole_cdsr.storage import staged_folder
+from recbole_cdsr.staging import staged_folder
 with staged_folder(Path('runs/out'), 'result.json') as scratch:
     (scratch / 'result.json').touch()
 " && ls -A runs/out

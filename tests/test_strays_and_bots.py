@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from recbole_cdsr import Recommender, build, train, update
 from recbole_cdsr.data import outliers
 from recbole_cdsr.data.sequences import Sequences, offsets_of
-from recbole_cdsr.data.strays import last_time_of
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.backtest.schedule import schedule_of
 from recbole_cdsr.runs.folder import RunFolder
@@ -55,19 +54,19 @@ def with_tail(days, users):
 )
 def test_strays_do_not_move_the_end_of_a_log(days, users):
     sequences, end = with_tail(days, list(users))
-    assert last_time_of(sequences) == end
+    assert sequences.last_time() == end
 
 
 @pytest.mark.parametrize(("days", "users"), [([1], [1]), (np.linspace(12, 13, 55), range(55))])
 def test_a_quiet_day_and_a_night_after_a_holiday_do(days, users):
     sequences, _ = with_tail(days, list(users))
-    assert last_time_of(sequences) == sequences.times.max()
+    assert sequences.last_time() == sequences.times.max()
 
 
 def test_a_sparse_log_and_counters_have_no_strays():
     monthly = START + np.arange(20) * 30 * DAY
     for times in (monthly, np.array([1, 2, 3, 4, 5, 6, 10**7]) * 10**9):
-        assert last_time_of(sequences_of(np.arange(len(times)), times)) == times.max()
+        assert sequences_of(np.arange(len(times)), times).last_time() == times.max()
 
 
 @pytest.mark.parametrize("model", ["ABXILive", "SASRec"])

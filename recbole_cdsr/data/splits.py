@@ -10,7 +10,6 @@ import numpy as np
 from recbole_cdsr.config.protocol import PROTOCOLS
 from recbole_cdsr.data.outliers import Outliers, find_outliers
 from recbole_cdsr.data.sequences import Catalogue, Sequences, ranges
-from recbole_cdsr.data.strays import last_time_of
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.event_types import is_target
@@ -80,12 +79,12 @@ class SplitEvents:
     @cached_property
     def last_time(self) -> int:
         """Of the latest event, held-out ones included. A few that are dated far ahead are passed over."""
-        return last_time_of(self.sequences)
+        return self.sequences.last_time()
 
     @cached_property
     def last_training_time(self) -> int:
         """The same of the training events."""
-        return last_time_of(self.train)
+        return self.train.last_time()
 
     @cached_property
     def launches(self) -> np.ndarray | None:

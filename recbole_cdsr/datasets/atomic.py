@@ -21,7 +21,8 @@ import safetensors.numpy
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ingest.availability import END
 from recbole_cdsr.ingest.reading import SPLIT_NAMES
-from recbole_cdsr.storage import FolderTaken, read_versioned, staged_folder, write_json
+from recbole_cdsr.staging import FolderTaken, staged_folder
+from recbole_cdsr.storage import read_versioned, write_json
 
 FORMAT_VERSION = 3  # the newest. A data set is stored in the oldest version that can hold it
 MANIFEST = "dataset.json"

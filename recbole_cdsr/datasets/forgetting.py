@@ -18,11 +18,9 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.strays import NO_TIME, last_time_of, latest_of_each
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ingest.ids import IdIndex, Ids, as_id
-
-_NEVER = np.iinfo(np.int64).min
-_WEEK = pd.Timedelta(days=7).value
 
 logger = logging.getLogger(__name__)
 
@@ -30,14 +28,16 @@ logger = logging.getLogger(__name__)
 def without_users(tables: Tables, names: np.ndarray, new: Mapping[str, Any]) -> tuple[Tables, dict[str, int]]:
     """The data set without these users, and counts. `new` has the columns of the events that are about to join it."""
     rows = IdIndex(tables.users.to_numpy(object)).find(names)
-    latest = np.append(_latest_of_each(tables.events["user"], tables.events["time"], len(tables.users)), _NEVER)[rows]
-    times = tables.events["time"].to_numpy()
+    users, times = tables.events["user"].to_numpy(), tables.events["time"].to_numpy()
+    # A row of -1, for a name that is not there, finds the last place, which is nobody's.
+    latest = latest_of_each(users, times, len(tables.users) + 1)[rows]
     if new:
-        new_rows = pd.Index(new["user"].names, dtype=object).get_indexer(names)
-        latest_new = _latest_of_each(new["user"].codes, new["time"], len(new["user"].names))
-        latest = np.maximum(latest, np.append(latest_new, _NEVER)[new_rows])
-        times = np.append(times, new["time"])
-    manifest = _with_cut_offs(tables.manifest, names, np.maximum(latest, _present(times)))
+        new_users = new["user"]
+        new_rows = pd.Index(new_users.names, dtype=object).get_indexer(names)
+        latest = np.maximum(latest, latest_of_each(new_users.codes, new["time"], len(new_users.names) + 1)[new_rows])
+        users, times = np.append(users, len(tables.users) + new_users.codes), np.append(times, new["time"])
+    # A stray date far ahead would bar everyone's return for years.
+    manifest = _with_cut_offs(tables.manifest, names, np.maximum(latest, last_time_of(times, users)))
 
     if len(names) and (rows < 0).all():
         logger.warning("The run has none of the users to forget. Are their ids written as in the log?")
@@ -59,20 +59,7 @@ def are_forgotten(manifest: Mapping[str, Any], users: Ids, times: np.ndarray) ->
         return np.zeros(len(times), bool)
     cut_offs = _cut_offs(manifest["forgotten"])
     hashes = _hashes(users.names, manifest["forgotten"]["salt"])
-    return times <= cut_offs.reindex(hashes, fill_value=_NEVER).to_numpy()[users.codes]
-
-
-def _latest_of_each(users: Any, times: Any, count: int) -> np.ndarray:
-    latest = np.full(count, _NEVER)
-    np.maximum.at(latest, np.asarray(users), np.asarray(times))
-    return latest
-
-
-def _present(times: np.ndarray) -> int:
-    """The latest time but for a few stray ones far ahead, which would bar everyone's return for years."""
-    few = min(max(3, len(times) // 1000), len(times) // 2)
-    reached = int(np.partition(times, -few - 1)[-few - 1])
-    return int(times[times - _WEEK <= reached].max())
+    return times <= cut_offs.reindex(hashes, fill_value=NO_TIME).to_numpy()[users.codes]
 
 
 def _hashes(names: Iterable[str], salt: str) -> np.ndarray:

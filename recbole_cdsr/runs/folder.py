@@ -2,12 +2,9 @@
 
 import hashlib
 import json
-import platform
 from collections.abc import Mapping
 from copy import deepcopy
-from dataclasses import dataclass
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +13,6 @@ import pandas as pd
 import pyarrow as pa
 import safetensors.numpy
 
-from recbole_cdsr import __version__
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.data.dataset import CDSRDataset, SeenRule, relations_fingerprint
@@ -25,11 +21,12 @@ from recbole_cdsr.datasets.atomic import Relations, Tables
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.ids import domain_numbers
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, is_builtin, name_in_settings
+from recbole_cdsr.model.registry import ModelRef, builtin_model, find_model, name_in_settings
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.sources.network import TrainedOn
 from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.runs.assembly import RunParts, UnfitWeights
+from recbole_cdsr.runs.manifest import Inheritance, checksum_of, new_manifest, training_checksum
 from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_result, migrated_settings
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
@@ -38,14 +35,6 @@ def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     """The settings that differ, in words. Empty if there are none."""
     keys = [key for key in {**saved, **wanted} if key not in INCIDENTAL_SETTINGS and saved.get(key) != wanted.get(key)]
     return "; ".join(f"{key} was {saved.get(key)!r} and is now {wanted.get(key)!r}" for key in keys)
-
-
-def _checksum(settings: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def _training_checksum(settings: Mapping[str, Any]) -> str:
-    return _checksum({key: value for key, value in settings.items() if key not in INCIDENTAL_SETTINGS})
 
 
 def _save(path: Path, content: bytes) -> str:
@@ -62,16 +51,6 @@ def _checked(path: Path, checksum: str | None) -> bytes:
     except OSError as error:
         raise CDSRError(f"{path} is damaged: {error}") from None
     return content
-
-
-@dataclass(frozen=True)
-class Inheritance:
-    """What a refit takes from its source. It is in run.json, so that a refit that is resumed still has it."""
-
-    source: str
-    """The source's folder, or "" if that is not known."""
-    seen_rule: SeenRule | None
-    signals: SignalState | None
 
 
 class RunFolder:
@@ -133,7 +112,7 @@ class RunFolder:
     def _stored_settings(self) -> dict[str, Any]:
         stored = read_yaml(self.settings_file)
         # A file that is cut short is still YAML, and defaults would stand in for what it lost.
-        if self.finished and _checksum(stored) != self.result.get("settings_sha256"):
+        if self.finished and checksum_of(stored) != self.result.get("settings_sha256"):
             raise CDSRError(f"{self.settings_file} is damaged or was edited: it does not match result.json.")
         if not self.finished and not self._began_with(stored):
             raise CDSRError(
@@ -143,7 +122,7 @@ class RunFolder:
         return stored
 
     def _began_with(self, settings: Mapping[str, Any]) -> bool:
-        return self.manifest["settings_sha256"] in (None, _training_checksum(settings))
+        return self.manifest["settings_sha256"] in (None, training_checksum(settings))
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -151,7 +130,7 @@ class RunFolder:
         return migrated_settings(deepcopy(own), self.manifest["model"], self.manifest["format_version"])
 
     def settings_checksum(self) -> str:
-        return _checksum(self._stored_settings)
+        return checksum_of(self._stored_settings)
 
     def start(self, config: LayeredConfig, dataset: CDSRDataset, inheritance: Inheritance | None = None) -> None:
         """Record a new run, or check that an interrupted one is the same run. Each step can be repeated."""
@@ -161,7 +140,7 @@ class RunFolder:
             self.check_same(config, dataset.tables.fingerprint())
             self.check_same_relations(config, dataset.tables)
         else:
-            write_json(self.manifest_file, _new_manifest(config, dataset, settings, inheritance))
+            write_json(self.manifest_file, new_manifest(config, dataset, settings, inheritance))
         if not self.settings_file.exists():
             if not self._began_with(settings):
                 raise CDSRError(
@@ -326,31 +305,3 @@ class RunFolder:
         raise CDSRError(
             f"The run in {self.path} {cause}. Train it again with {option('protocol', config['protocol'])}."
         )
-
-
-def _new_manifest(
-    config: LayeredConfig, dataset: CDSRDataset, settings: Mapping[str, Any], inheritance: Inheritance | None
-) -> dict[str, Any]:
-    tables = dataset.tables
-    libraries = {name: version(name) for name in ("recbole", "torch", "numpy", "pandas")}
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "model": config["model"],
-        "own_model": not is_builtin(config.model_class),
-        "dataset": config["dataset"],
-        "data_fingerprint": tables.fingerprint(),
-        "settings_sha256": _training_checksum(settings),
-        "stores_choices": True,
-        "refit_of": inheritance.source if inheritance else None,
-        "domains": tables.domains,
-        "data": tables.manifest,
-        "exclude_seen": dataset.seen_rule,
-        "versions": {"recbole-cdsr": __version__, "python": platform.python_version(), **libraries},
-    }
-    if related := relations_fingerprint(config, tables):
-        manifest["relations_fingerprint"] = related
-    if inheritance:
-        manifest["exclude_seen_before"] = inheritance.seen_rule
-    if inheritance and inheritance.signals:
-        manifest["signals"] = inheritance.signals.as_json()
-    return manifest

@@ -18,7 +18,6 @@ from recbole_cdsr.config.configurator import LayeredConfig, layered, user_settin
 from recbole_cdsr.console import log_file, logging_to
 from recbole_cdsr.data.dataloader import training_sequences
 from recbole_cdsr.data.dataset import CDSRDataset, SeenRule
-from recbole_cdsr.data.text import encoder_for
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import NAMED
 from recbole_cdsr.errors import CDSRError, option
@@ -26,20 +25,19 @@ from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, new_model
 from recbole_cdsr.model.registry import ModelRef
-from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.runs import findings
-from recbole_cdsr.runs.choices import chosen_settings
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
-from recbole_cdsr.runs.folder import Inheritance, RunFolder
+from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.manifest import Inheritance
 from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
 from recbole_cdsr.runs.weights import serialised
-from recbole_cdsr.storage import PathLike, exclusive, is_unused, write_json, write_text
+from recbole_cdsr.storage import exclusive, is_unused, write_json, write_text
 from recbole_cdsr.training.baselines import beside_baselines
-from recbole_cdsr.training.calibration.fitting import calibrated
-from recbole_cdsr.training.calibration.following import fitted_afresh, still_fits
+from recbole_cdsr.training.calibration.of_a_run import with_signals
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
 from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
@@ -66,10 +64,11 @@ def train(
     With `workers`, `address` or `cpus_per_worker`, the epochs run on Ray Train.
     """
     values = user_settings(config_files, layered(config_dict or {}, settings))
-    on_workers = _take_worker_options(values)
+    on_workers = take_worker_options(values)
     folder = RunFolder(str(values.get("run_dir") or ""))
     if values.get("run_dir") and folder.settings_file.exists() and folder.started:
-        if dataset is None and folder.settings["eval_args"]["split"] == "none":
+        names_no_data = dataset is None and "dataset" not in values
+        if names_no_data and folder.settings["eval_args"]["split"] == "none":
             return run(folder.config(model, values), _tables_of_refit(folder), folder.path, on_workers=on_workers)
         if dataset is None:
             model, dataset = folder.model_class(model), folder.manifest["dataset"]
@@ -78,31 +77,6 @@ def train(
     config = CDSRConfig(model, dataset, config_dict=values)
     path = Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"]))
     return run(config, None, path, with_baselines=config["dataset"] not in NAMED, on_workers=on_workers)
-
-
-def refit(
-    source_dir: PathLike, *, run_dir: PathLike | None = None, model: ModelRef | None = None, **settings: Any
-) -> dict[str, Any]:
-    """Train a finished run's settings on all its events, held-out ones included, up to its best epoch."""
-    source, on_workers = RunFolder(source_dir), _take_worker_options(settings)
-    on_everything = {"eval_args.split": "none", "stop_epoch": source.epochs_from_nothing}
-    values = layered(chosen_settings(source, model), on_everything, settings)
-    config = source.config(model, values)
-    if not config["follow_data"] and "exclude_seen" not in settings:
-        config = source.config(model, values | {"exclude_seen": source.seen_rule})
-    tables = source.tables()
-    signals = source.signal_state if _has_same_features(config, tables, source) else None
-    inheritance = Inheritance(str(source.path.resolve()), source.seen_rule, signals)
-    path = Path(run_dir or new_run_dir(config["model"], config["dataset"], "refit"))
-    return run(config, tables, path, inheritance, on_workers=on_workers)
-
-
-def _has_same_features(config: LayeredConfig, tables: Tables, source: RunFolder) -> bool:
-    """Whether the weights of the source's blend can mean the same under these settings."""
-    old_encoder = source.result.get("text_encoder")
-    if old_encoder and old_encoder != encoder_for(tables, config["text_encoder"]):
-        return False
-    return all(config[key] == source.settings[key] for key in ("blend", "use_text", "protocol", "cart_completion"))
 
 
 def _tables_of_refit(folder: RunFolder) -> Tables | None:
@@ -114,7 +88,7 @@ def _tables_of_refit(folder: RunFolder) -> Tables | None:
         return RunFolder(source).tables() if source else None
 
 
-def _take_worker_options(values: dict[str, Any]) -> dict[str, Any]:
+def take_worker_options(values: dict[str, Any]) -> dict[str, Any]:
     """They are no settings: a run does not store them, and may resume with others."""
     given = {key: values.pop(key, None) for key in ("workers", "address", "cpus_per_worker")}
     return {key: value for key, value in given.items() if value is not None}
@@ -174,7 +148,7 @@ def run(
             folder.start(config, dataset, inheritance)
             with logging_to(own_log(path / "train.log")), wandb_run(config, path) as wandb:
                 model, state, history = _trained(config, dataset, folder, kind)
-                pipeline, extras = _with_signals(Pipeline(config, dataset, model, state), folder.inheritance)
+                pipeline, extras = with_signals(Pipeline(config, dataset, model, state), folder.inheritance)
                 result = finish(folder, pipeline, history, extras, with_baselines)
                 for domain, metrics in result["test"].items():
                     wandb.log_eval_metrics(metrics, head=f"test/{domain}")
@@ -240,39 +214,8 @@ def finish_from_weights(
         model.load_state_dict(weights)
         folder.path.mkdir(exist_ok=True)
         folder.start(config, dataset)
-        pipeline, extras = _with_signals(Pipeline(config, dataset, model), None)
+        pipeline, extras = with_signals(Pipeline(config, dataset, model), None)
         return finish(folder, pipeline, history, extras)
-
-
-def _with_signals(pipeline: Pipeline, inheritance: Inheritance | None) -> tuple[Pipeline, dict[str, Any]]:
-    """A trained model's pipeline with any signals fitted, and what result.json says of that."""
-    if inheritance:
-        return _with_inherited_signals(pipeline, inheritance)
-    derived = derived_state(pipeline.config, pipeline.dataset)
-    if pipeline.state or not derived:  # a list has been fitted for its validation
-        return pipeline, {}
-    pipeline = pipeline.with_state(derived)
-    state, figures = calibrated(pipeline)
-    if figures.get("fitted_on") == 0:
-        logger.warning("There are too few validation targets to fit the blend on, so it has its default weights.")
-    return pipeline.with_state(state), {"blend": figures} if state.signals else {}
-
-
-def _with_inherited_signals(pipeline: Pipeline, inheritance: Inheritance) -> tuple[Pipeline, dict[str, Any]]:
-    """A refit keeps its source's signals for as long as they suit the data."""
-    config, dataset, state = pipeline.config, pipeline.dataset, inheritance.signals
-    derived = derived_state(config, dataset)
-    if derived is None:
-        state = None
-    elif state is None or (config["follow_data"] and not still_fits(state, derived)):
-        state, _ = fitted_afresh(Pipeline(config, dataset, pipeline.model, derived, serving=True), state)
-    old_rule = (
-        dataset.exclude_seen if inheritance.seen_rule is None else dataset.exclude_seen_under(inheritance.seen_rule)
-    )
-    changes = findings.changes_in_words(old_rule, inheritance.signals, state, dataset)
-    for sentence in changes:
-        logger.info("%s", sentence)
-    return pipeline.with_state(state), {"refit": {"changes": changes}}
 
 
 def finish(

@@ -24,7 +24,8 @@ from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.choices import chosen_settings
 from recbole_cdsr.runs.findings import changes_in_words, outliers_among, outliers_in_words
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.storage import PathLike, is_unused, staged_folder
+from recbole_cdsr.staging import staged_folder
+from recbole_cdsr.storage import PathLike, is_unused
 from recbole_cdsr.training.continuation import train_further
 from recbole_cdsr.training.handover import Handover, all_new_targets_ranked
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.data.splits import SplitEvents, SplitRules
 from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.strays import last_time_of
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 
@@ -71,7 +71,7 @@ def schedule_of(tables: Tables, start: Any, every: Any, end: Any, update_epochs:
     begin = parse_moment(start, clock, option("start"))
     first, last = int(times.min()), int(times.max())
     if end is None:  # a stray date must not add years of empty periods
-        last = SplitEvents(tables, "none", SplitRules(bound_users=False)).last_time
+        last = last_time_of(times.to_numpy(), tables.events["user"].to_numpy())
     stop = None if end is None else parse_moment(end, clock, option("end"))
     span = f"The events run from {_local(first, zone)} to {_local(last, zone)}."
     if stop is not None and stop <= begin:

@@ -11,7 +11,7 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
-from recbole_cdsr.storage import staged_folder
+from recbole_cdsr.staging import staged_folder
 from recbole_cdsr.training.distributed.cluster import RETRIES, chosen_gpus, wants_gpu
 from recbole_cdsr.training.distributed.job import Job
 from recbole_cdsr.training.failures import worker_failure

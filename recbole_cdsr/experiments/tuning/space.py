@@ -21,6 +21,7 @@ _NOT_SEARCHABLE = (
     "exclude_seen",
     "protocol",
     "cart_completion",
+    "bound_users",
     "metrics",
     "topk",
     "valid_metric",

@@ -10,7 +10,6 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
-from recbole_cdsr.data.strays import last_time_of
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.growth import carried_over
 from recbole_cdsr.ranking.request import Requests, Scores
@@ -31,7 +30,7 @@ class TrainedOn:
 
     @staticmethod
     def events(sequences: Sequences, item_count: int) -> "TrainedOn":
-        return TrainedOn(np.bincount(sequences.items, minlength=item_count) > 0, last_time_of(sequences))
+        return TrainedOn(np.bincount(sequences.items, minlength=item_count) > 0, sequences.last_time())
 
 
 class NetworkSource:
