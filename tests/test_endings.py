@@ -34,6 +34,9 @@ def test_a_delisted_product_is_in_no_output(run):
     assert [{"a1", "a2"} & set(items) for items in outputs] == [{"a2"}] * len(outputs)
     for at, listed in (("2024-01-24 23:59", {"a1", "a2"}), ("2024-01-25", {"a2"}), ("2024-03-01", set())):
         assert {"a1", "a2"} & set(recommender.recommend("a", 99, users=["u0001"], at=at)["item_id"]) == listed
+        assert {"a1", "a2"} & set(recommender.similar("a3", top_k=99, at=at)["similar_item_id"]) == listed
+        recommender.export("items.csv", queries=False, at=at)
+        assert {"a1", "a2"} & set(pd.read_csv("items.csv")["item_id"]) == listed
 
 
 @pytest.mark.parametrize("split_dates", [None, ["2024-01-15", "2024-01-22"]])

@@ -73,8 +73,9 @@ def test_a_night_that_tips_the_rule_fits_the_new_signal_on_earlier_targets(first
 def test_a_choice_stays_until_a_refit_hands_it_to_the_data(choice):
     build("shop", log=WEEK)
     grown = update(train("Trending", "shop", blend=True, **choice)["run_dir"], PAST)
-    assert grown["protocol"]["exclude_seen"] is True is refit(grown["run_dir"])["protocol"]["exclude_seen"]
-    freed = refit(grown["run_dir"], exclude_seen=None, follow_data=True)
+    kept = refit(grown["run_dir"])
+    assert grown["protocol"]["exclude_seen"] is True is kept["protocol"]["exclude_seen"]
+    freed = refit(kept["run_dir"], follow_data=True, **dict.fromkeys(choice.keys() - {"follow_data"}))
     assert "Seen items are now candidates" in freed["refit"]["changes"][0]
     assert RunFolder(freed["run_dir"]).signal_state.weights.are_fitted
     assert accuracy(freed["run_dir"]) > 0.2 > 0.05 > accuracy(grown["run_dir"])
@@ -101,6 +102,7 @@ def test_in_an_older_folder_a_value_counts_as_derived_if_its_data_gives_it():
     assert (derived.settings["exclude_seen"], chosen.settings["exclude_seen"]) == (True, {"a": True, "b": False})
     assert chosen_settings(derived, None)["exclude_seen"] is None
     assert chosen_settings(chosen, None)["exclude_seen"] == {"b": False}
+    assert RunFolder(refit(chosen.path)["run_dir"]).settings["exclude_seen"] == {"b": False}
     repeats = random_log(1, users=10, events=200, items=5)
     result = update(derived.path, repeats.assign(timestamp=repeats["timestamp"] + pd.Timedelta(days=28)))
     assert result["protocol"]["exclude_seen"] is False and result["protocol"]["version"] == 2

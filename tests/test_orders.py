@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recbole_cdsr import CDSRError, Recommender, build, compare, evaluate, train, update
+from recbole_cdsr import CDSRError, Recommender, build, compare, evaluate, refit, train, update
 from recbole_cdsr.data.splits import SplitEvents, SplitRules
 from recbole_cdsr.datasets.atomic import SPLITS, Tables
 from recbole_cdsr.runs.folder import RunFolder
@@ -135,3 +135,20 @@ def test_leave_one_out_holds_out_two_whole_moments_and_a_history_is_strictly_ear
     targets = split.targets("test")
     earlier = [sum(time < now for time, _ in users[row]) for row, now in zip(targets.rows, targets.times, strict=True)]
     assert targets.histories(np.arange(len(targets))).lengths.tolist() == earlier
+
+
+def test_a_refit_to_protocol_3_fits_the_blend_again_only_where_the_requests_differ():
+    for ties, stays in (("hash", False), ("file", True)):
+        build(ties, log=orders(), ties=ties)
+        old = train("Trending", ties, blend=True, protocol=2, exclude_seen=False, follow_data=False)
+        new = refit(old["run_dir"], protocol=3)
+        assert (new["signals_sha256"] == old["signals_sha256"]) == stays
+        assert not [change for change in new["refit"]["changes"] if "now on" in change]
+
+
+def test_the_rest_of_an_order_that_was_trained_on_is_no_target_of_an_update():
+    log = orders(30)
+    last = log[log["timestamp"] == log["timestamp"].max()]
+    build("shop", log=log.drop(last.index[1:]))
+    result = update(update(train("Pop", "shop")["run_dir"], last[:1])["run_dir"], last)["update"]
+    assert result["counts"]["new events"] == LINES - 1 and "drift" not in result

@@ -140,6 +140,11 @@ def test_a_shortened_history_has_all_that_scoring_needs(rows, reach):
         assert len(kept.items) <= 2 * reach + 5
 
 
+def test_the_example_of_a_shortened_history_is_true():
+    _, dataset = setup([[1, 2, 1, 1, 3, 2, 1, 4, 5, 1]], [2, 3], **LOO)
+    assert dataset.targets("test").histories(np.arange(1), reach=2).items.tolist() == [1, 2, 2, 1, 4, 5]
+
+
 def test_one_user_who_makes_most_targets_is_named_and_costs_no_square(caplog):
     times = pd.Timestamp(CUTS[1]) + pd.to_timedelta(np.arange(3000), "s")
     bot = pd.DataFrame(

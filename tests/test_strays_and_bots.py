@@ -85,6 +85,16 @@ def test_a_stray_date_moves_no_moment_launch_or_age(model, date, caplog):
     assert "unlaunched" in set(recommender.recommend("a", 999, users=["u0001"], at="2024-02-10")["item_id"])
 
 
+def test_a_stray_event_is_one_of_the_latest_of_its_own_history():
+    lists = []
+    for name, date in (("stray", pd.Timestamp("2024-03-01")), ("latest", OLD["timestamp"].max())):
+        event = OLD[:1].assign(item_id="a59", domain="a", timestamp=date)
+        build(name, log=pd.concat([OLD, event]), split_dates=["2024-01-15", "2024-01-22"])
+        run = train("Trending", name, blend=["repeats"], exclude_seen=False)["run_dir"]
+        lists.append(Recommender.load(run).recommend("a", users=event["user_id"])["item_id"].tolist())
+    assert lists[0] == lists[1]
+
+
 def test_a_stray_date_adds_no_periods_to_a_backtest():
     build("shop", log=pd.concat([LOG, LOG[:1].assign(timestamp=pd.Timestamp("2037-01-01"))]))
     assert len(schedule_of(atomic.read(Path("dataset_atomic/shop")), "2024-01-15", "7d", None, 0).ranked) == 2

@@ -181,6 +181,7 @@ def recommend(output: str | None = None, **given: Any) -> None:
 @option("--item_domain", metavar="NAME", help="their domain, where an id is in several")
 @option("--domain", metavar="NAME", help="look only in this domain")
 @option("--top_k", type=int, help="similar items for each item and domain")
+@option("--at", metavar="TIME", help="list only the items that are available at this moment")
 @allow_and_block
 @item_columns
 @output_file
@@ -193,7 +194,7 @@ def similar(output: str | None = None, **given: Any) -> None:
 @program.command()
 @argument("run_dir")
 @request
-@option("--queries", cls=Flag, help="query vectors, as --history and --users also ask for")
+@option("--queries", cls=Flag, help="query vectors, as --history, --users and --at also ask for")
 @own_model
 @log_reading
 def export(output: str | None = None, **given: Any) -> None:

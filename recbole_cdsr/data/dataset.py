@@ -69,12 +69,14 @@ class CDSRDataset(SplitEvents, RecBoleFields):
 
     @cached_property
     def _has_text(self) -> bool:
+        """Whether there is any to use, whatever the settings say."""
         if self._given_text:
             return True
         return bool((has_content(self.tables, self.config["text_encoder"]) & (self.popularity[1:] > 0)).any())
 
     @property
     def _text_is_asked_for(self) -> bool:
+        """Outright, and not by `auto`."""
         blend = self.config["blend"]
         return self.config["use_text"] is True or (isinstance(blend, list) and "text" in blend)
 
@@ -90,6 +92,7 @@ class CDSRDataset(SplitEvents, RecBoleFields):
 
     @property
     def uses_text(self) -> bool:
+        """In the model, in the blend, or in both."""
         return bool(self._text_is_asked_for or self.config["use_text"]) and self._has_text
 
     @property

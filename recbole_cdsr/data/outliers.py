@@ -80,7 +80,8 @@ def find_outliers(sequences: Sequences, is_training: np.ndarray) -> Outliers:
     places = np.arange(len(rows))
     first_excess = np.minimum.reduceat(np.where(excess, places, len(rows)), starts)
     by_outlier = passed_in_training[rows] | (places >= first_excess[rows])
-    return Outliers(by_outlier, counted=~by_outlier | ((with_item == 1) & ~too_many))
+    is_first_with_item = with_item == 1
+    return Outliers(by_outlier, counted=~by_outlier | (is_first_with_item & ~too_many))
 
 
 def _running_counts(starts_run: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:

@@ -33,6 +33,14 @@ class SplitRules:
         whole_orders = PROTOCOLS[settings["protocol"]].whole_orders
         return SplitRules(whole_orders, settings["cart_completion"], settings["bound_users"])
 
+    def holds_out_whole_orders(self, tables: Tables) -> bool:
+        """Not where the order of the events of one time is a real one."""
+        return self.whole_orders and tables.manifest["ties"]["order"] == "hash"
+
+    def hides_own_order(self, tables: Tables) -> bool:
+        """Whether a target's history is without the other lines of its order."""
+        return self.holds_out_whole_orders(tables) and not self.cart_completion
+
 
 @dataclass(frozen=True)
 class SplitInTime:
@@ -48,9 +56,9 @@ class SplitEvents:
         rules = rules or SplitRules()
         self.tables = tables
         self.catalogue = Catalogue(tables)
-        self.whole_orders = rules.whole_orders and tables.manifest["ties"]["order"] == "hash"
-        """Whether a user's events of one time are held out together. They are not if their order is a real one."""
-        self._orders_are_no_history = self.whole_orders and not rules.cart_completion
+        self.whole_orders = rules.holds_out_whole_orders(tables)
+        """Whether a user's events of one time are held out together."""
+        self._hides_own_order = rules.hides_own_order(tables)
 
         sequences = _sequences_of(tables)
         self.roles = _roles_of(tables, sequences, split, self.whole_orders)
@@ -122,7 +130,7 @@ class SplitEvents:
         return self.targets_among(split, self.sequences.keep(shown), np.flatnonzero(chosen[shown]))
 
     def targets_among(self, split: str, visible: Sequences, positions: np.ndarray) -> Targets:
-        history_ends = visible.moment_starts()[positions] if self._orders_are_no_history else positions
+        history_ends = visible.moment_starts()[positions] if self._hides_own_order else positions
         return Targets(split, visible, visible.rows[positions], positions, history_ends, self.catalogue.item_domains)
 
 
@@ -166,21 +174,26 @@ def _last_two_held_out(sequences: Sequences, whole_orders: bool) -> np.ndarray:
     """The roles under leave-one-out, which holds out the last two orders of whoever has an event before them.
 
     An order is a user's targets of one time. Unless `whole_orders`, each target is an order of its own.
+
+        event  buy    view     buy    buy    view     buy
+        time   1      2        2      2      3        4
+        role   train  context  valid  valid  context  test
     """
     can_be_target, moment_starts = sequences.can_be_target, sequences.moment_starts()
-    order_starts = moment_starts if whole_orders else np.arange(len(can_be_target))
-    starts = order_starts[can_be_target]
-    starts = starts[starts_of_runs(starts)]
-    bounds = starts.searchsorted(sequences.offsets)
+    order_of_each_event = moment_starts if whole_orders else np.arange(len(can_be_target))
+    # An order is known by the position at which it starts.
+    orders = order_of_each_event[can_be_target]
+    orders = orders[starts_of_runs(orders)]
+    bounds = orders.searchsorted(sequences.offsets)
     rows = np.flatnonzero(np.diff(bounds) >= 2)
-    valid, test = starts[bounds[rows + 1] - 2], starts[bounds[rows + 1] - 1]
-    has_history = valid > sequences.offsets[rows]
-    rows, valid, test = rows[has_history], valid[has_history], test[has_history]
+    has_history = orders[bounds[rows + 1] - 2] > sequences.offsets[rows]
+    rows = rows[has_history]
+    valid_orders, test_orders = orders[bounds[rows + 1] - 2], orders[bounds[rows + 1] - 1]
 
     # A view in the very moment of a purchase gives it away.
-    cuts = valid if can_be_target.all() else moment_starts[valid]
+    training_ends = valid_orders if can_be_target.all() else moment_starts[valid_orders]
     roles = np.full(len(can_be_target), TRAIN, dtype=np.int8)
-    roles[ranges(cuts, sequences.offsets[rows + 1])] = CONTEXT
-    for role, own_starts in ((VALID, valid), (TEST, test)):
-        roles[np.isin(order_starts, own_starts, kind="table") & can_be_target] = role
+    roles[ranges(training_ends, sequences.offsets[rows + 1])] = CONTEXT
+    for role, held_out in ((VALID, valid_orders), (TEST, test_orders)):
+        roles[np.isin(order_of_each_event, held_out, kind="table") & can_be_target] = role
     return roles

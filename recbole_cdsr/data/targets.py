@@ -80,7 +80,10 @@ class Targets:
         return chosen._shortened_histories(reach)
 
     def _shortened_histories(self, reach: int) -> Sequences:
-        """A long one keeps its latest events, as many of the target's domain, and its first with each item there."""
+        """A long one keeps its latest events, as many of the target's domain, and its first with each item there.
+
+        With a reach of 2 and a target in a, the history a1 a2 a1 a1 b1 a2 a1 b2 b3 becomes a1 a2 a2 a1 b2 b3.
+        """
         size = len(self.visible.items)
         starts, ends = self.visible.offsets[self.rows], self.history_ends
         is_long = self.history_lengths > 2 * reach

@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -88,36 +88,60 @@ def _whitening(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return projection, (mean @ projection).astype(np.float32)
 
 
-def _fitted_rows(tables: Tables, encoder: str, trained: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """The rows of the items with content, the places among them of those to fit on, and how many each stands for."""
+class _Rows(NamedTuple):
+    with_content: np.ndarray
+    """Rows of the item table."""
+    to_fit_on: np.ndarray
+    """Places among those."""
+    stride: int
+    """How many trained items each of those stands for."""
+
+
+def _fitted_rows(tables: Tables, encoder: str, trained: np.ndarray) -> _Rows:
     rows = np.flatnonzero(has_content(tables, encoder))
-    fitted = np.flatnonzero(trained[rows])
-    share = -(-len(fitted) // _MOST_FITTED)
-    return rows, fitted[::share], share
+    of_trained = np.flatnonzero(trained[rows])
+    stride = math.ceil(len(of_trained) / _MOST_FITTED)
+    return _Rows(rows, of_trained[::stride], stride)
 
 
-def _words(tables: Tables, trained: np.ndarray) -> tuple[Any, Any, scipy.sparse.csr_array]:
-    """TF-IDF, fitted on trained items; its features of the items with text; and by item id, those of rare terms."""
-    (rows, fitted, share), texts = _fitted_rows(tables, TFIDF, trained), tables.items["text"]
-    tfidf, sample = (
-        _tfidf(min_df=1 + (len(fitted) > _FEW_TEXTS), max_features=_MOST_TERMS),
-        texts.take(rows[fitted]).tolist(),
-    )
+class _Words(NamedTuple):
+    tfidf: Any
+    """Fitted on trained items."""
+    features: Any
+    """Of the items with text."""
+    rare: scipy.sparse.csr_array
+    """By item id, the features of the terms that few items have."""
+
+
+def _words(tables: Tables, trained: np.ndarray) -> _Words:
+    rows, fitted, stride = _fitted_rows(tables, TFIDF, trained)
+    tfidf, features = _fitted_tfidf(_texts(tables, rows[fitted]))
+    items_per_term = np.bincount(features.indices, minlength=features.shape[1]) * stride
+    others = np.setdiff1d(np.arange(len(rows)), fitted)
+    if len(others):
+        of_others = [tfidf.transform(_texts(tables, part)) for part in _in_parts(rows[others])]
+        in_order_of_rows = np.append(fitted, others).argsort()
+        features = scipy.sparse.vstack([features, *of_others], format="csr")[in_order_of_rows]
+    rare = features[:, items_per_term <= _MOST_ITEMS_OF_A_RARE_WORD]
+    return _Words(tfidf, features, _by_item_id(rare, rows, len(tables.items) + 1))
+
+
+def _fitted_tfidf(texts: list[str]) -> tuple[Any, Any]:
+    """With the features of these texts."""
+    tfidf = _tfidf(min_df=2 if len(texts) > _FEW_TEXTS else 1, max_features=_MOST_TERMS)
     try:
-        features = tfidf.fit_transform(sample)
+        return tfidf, tfidf.fit_transform(texts)
     except ValueError:  # no word, or in a large catalogue none that two items share
-        features = (tfidf := _tfidf(vocabulary=[" "])).fit_transform(sample)
-    is_rare = np.bincount(features.indices, minlength=features.shape[1]) * share <= _MOST_ITEMS_OF_A_RARE_WORD
-    if len(others := np.setdiff1d(np.arange(len(rows)), fitted)):
-        more = (tfidf.transform(texts.take(part).tolist()) for part in _in_parts(rows[others]))
-        features = scipy.sparse.vstack([features, *more], format="csr")[np.append(fitted, others).argsort()]
-    rare, lengths = features[:, is_rare], np.zeros(len(texts) + 1, dtype=np.int64)
-    lengths[rows + 1] = np.diff(rare.indptr)
-    return (
-        tfidf,
-        features,
-        scipy.sparse.csr_array((rare.data, rare.indices, offsets_of(lengths)), (len(lengths), rare.shape[1])),
-    )
+        empty = _tfidf(vocabulary=[" "])
+        return empty, empty.fit_transform(texts)
+
+
+def _by_item_id(features: Any, rows: np.ndarray, item_count: int) -> scipy.sparse.csr_array:
+    """The features of these rows of the item table, with empty rows for all other ids."""
+    lengths = np.zeros(item_count, dtype=np.int64)
+    lengths[rows + 1] = np.diff(features.indptr)
+    parts = features.data, features.indices, offsets_of(lengths)
+    return scipy.sparse.csr_array(parts, (item_count, features.shape[1]))
 
 
 def _texts(tables: Tables, rows: np.ndarray) -> list[str]:
@@ -188,7 +212,7 @@ class ItemText:
             features_of = self._features_by_row(earlier, tables, device)
             for rows in _in_parts(np.flatnonzero(to_encode)):
                 vectors[rows + 1] = encoder.vectors(features_of(rows))
-        return ItemText(encoder, vectors, _words(tables, trained)[2] if encoder.name == TFIDF else None)
+        return ItemText(encoder, vectors, _words(tables, trained).rare if encoder.name == TFIDF else None)
 
     def _features_by_row(self, earlier: Tables, tables: Tables, device: Device) -> Callable[[np.ndarray], Any]:
         if self.encoder.name == OWN_VECTORS and tables.vectors is not None:
@@ -220,7 +244,8 @@ class ItemText:
         header = json.dumps([encoder.name, encoder.terms, None if rare is None else rare.shape]).encode()
         arrays = {"header": np.frombuffer(header, np.uint8), "vectors": self.vectors.astype(np.float16)}
         arrays |= {name: getattr(encoder, name) for name in ("idf", "projection", "offset")}
-        arrays |= {} if rare is None else {f"rare_words.{name}": getattr(rare, name) for name in _SPARSE_PARTS}
+        if rare is not None:
+            arrays |= {f"rare_words.{name}": getattr(rare, name) for name in _SPARSE_PARTS}
         return safetensors.numpy.save({name: np.ascontiguousarray(array) for name, array in arrays.items()})
 
     @staticmethod
@@ -228,7 +253,8 @@ class ItemText:
         arrays = safetensors.numpy.load(content)
         name, terms, shape = json.loads(arrays["header"].tobytes())
         encoder = TextEncoder(name, terms, arrays["idf"], arrays["projection"], arrays["offset"])
-        rare = shape and scipy.sparse.csr_array(
-            tuple(arrays[f"rare_words.{part}"] for part in _SPARSE_PARTS), tuple(shape)
-        )
+        rare = None
+        if shape:
+            parts = tuple(arrays[f"rare_words.{part}"] for part in _SPARSE_PARTS)
+            rare = scipy.sparse.csr_array(parts, tuple(shape))
         return ItemText(encoder, arrays["vectors"].astype(np.float32), rare)

@@ -112,7 +112,9 @@ def evaluate_targets(pipeline: Pipeline, targets: Targets, show_progress: bool =
             width = batch.candidates.width
             distinct = width - np.bincount(batch.candidates.repeated // width, minlength=len(scores))
             short_of_negatives[batch.indices] = distinct <= negatives
-    unavailable = np.zeros(len(targets), dtype=bool) | pipeline.rules.availability.lacks(targets.items, targets.times)
+    unavailable = np.zeros(len(targets), dtype=bool) | pipeline.rules.availability.is_unavailable(
+        targets.items, targets.times
+    )
     flags = {
         "without_history": without_history,
         "short_of_negatives": short_of_negatives,

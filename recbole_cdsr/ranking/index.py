@@ -12,11 +12,11 @@ from recbole_cdsr.ranking.clock import Clock
 class EventGroups:
     """The index's events by group, such as by item. `events` has one group after another, each in order of time."""
 
-    def __init__(self, groups: np.ndarray, count: int, in_time: np.ndarray, ticks: np.ndarray, tick_count: int) -> None:
-        """`groups` and `ticks` are those of each event. `in_time` has all the events in order of time."""
+    def __init__(self, groups: np.ndarray, count: int, by_time: np.ndarray, ticks: np.ndarray, tick_count: int) -> None:
+        """`groups` and `ticks` are those of each event. `by_time` has all the events in order of time."""
         sizes = np.bincount(groups, minlength=count)
         self.offsets = offsets_of(sizes)
-        self.events = in_time.take(stable_order(groups.take(in_time)))
+        self.events = by_time.take(stable_order(groups.take(by_time)))
         # A group and a tick make one rising number, so that one search finds both.
         self._stride = tick_count + 1
         self._keys = (np.arange(count) * self._stride).repeat(sizes)
@@ -57,7 +57,7 @@ class EventIndex:
         self.first_times = sequences.first_times(catalogue.n_items)
         """Of each item id."""
         self._moments, ticks = np.unique(sequences.times, return_inverse=True)
-        self._in_time = stable_order(ticks).astype(np.int32)
+        self._by_time = stable_order(ticks).astype(np.int32)
         self._ticks = ticks.astype(np.int32)
         self._steps = self._moments // clock.step
         self._elapsed = offsets_of(np.minimum(np.diff(self._steps), clock.silence))
@@ -99,4 +99,4 @@ class EventIndex:
         return self._grouped(groups, len(self.user_ids) * domain_count)
 
     def _grouped(self, groups: np.ndarray, count: int) -> EventGroups:
-        return EventGroups(groups, count, self._in_time, self._ticks, len(self._moments))
+        return EventGroups(groups, count, self._by_time, self._ticks, len(self._moments))

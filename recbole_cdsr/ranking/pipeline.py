@@ -1,6 +1,15 @@
 """The one way from a request to its scores.
 
-request → source, or the blend of several → unknown items last → new users' list → bars → scores
+    request → source → unknown items last → the list for new users → bars → scores
+
+There are three kinds of run:
+
+    run      state           source                         a request without a usable history gets
+    plain    None            NetworkSource                  the popular list
+    a list   has no signals  TrendingSource, RepeatSource   the trending list
+    blended  has signals     Blend, over the network        the trending list
+
+The last two make the trending list themselves. Without a clock there is none, and the popular list takes its place.
 """
 
 from functools import cached_property
@@ -13,8 +22,6 @@ from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import NEVER
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.model.recommenders.repeat import Repeat
-from recbole_cdsr.model.recommenders.trending import Trending
 from recbole_cdsr.ranking.blend import Blend
 from recbole_cdsr.ranking.candidates import Candidates
 from recbole_cdsr.ranking.clock import Clock
@@ -29,18 +36,18 @@ from recbole_cdsr.ranking.signals.repeats import EventType, Repeats
 from recbole_cdsr.ranking.signals.text import TextLikeness
 from recbole_cdsr.ranking.signals.trend import Trend
 from recbole_cdsr.ranking.sources.domain_scores import has_vectors
-from recbole_cdsr.ranking.sources.lists import PopularSource, RepeatSource, TrendingSource
+from recbole_cdsr.ranking.sources.lists import PopularSource, TrendingSource, is_list, list_source
 from recbole_cdsr.ranking.sources.network import NetworkSource, TrainedOn
 from recbole_cdsr.ranking.state import SignalState
 
 
 def derived_state(config: LayeredConfig, dataset: CDSRDataset) -> SignalState | None:
     """The signals that the data set gives, unfitted. None for a model that stands alone."""
-    is_list = issubclass(config.model_class, Trending)
-    if not (is_list or config["blend"]):
+    has_network = not is_list(config.model_class)
+    if has_network and not config["blend"]:
         return None
-    state = SignalState.derived(dataset, config["blend"], with_model=not is_list)
-    return state if is_list or state.signals else None
+    state = SignalState.derived(dataset, config["blend"], with_model=has_network)
+    return None if has_network and not state.signals else state
 
 
 class Pipeline:
@@ -64,8 +71,8 @@ class Pipeline:
         self.config, self.dataset, self.catalogue = config, dataset, dataset.catalogue
         self.model, self.state, self.serving = model, state, serving
         self.trained_on = trained_on or TrainedOn.all_of(dataset)
-        self.in_time = serving or dataset.in_time
-        """Whether held-out events count once they are past, and items come into being."""
+        self.counts_held_out_events = serving or dataset.in_time
+        """Once they are past, as in a shop that keeps its counts up to date."""
         self.clock: Clock | None = state.clock if state else None
         """None unless scores depend on the request's time."""
         self.index = index if index and index.clock == self.clock else self._new_index()
@@ -141,7 +148,7 @@ class Pipeline:
     @property
     def scores_whole_domains(self) -> bool:
         """Whether it does so even to score a few candidates."""
-        return not (has_vectors(self.model) or isinstance(self.model, Trending))
+        return not (has_vectors(self.model) or is_list(type(self.model)))
 
     def trending(self, half_life: float) -> TrendingSource:
         return TrendingSource(self.index, half_life, self.dataset.popularity)
@@ -150,7 +157,7 @@ class Pipeline:
         if not self.clock:
             return None
         dataset = self.dataset
-        events = dataset.sequences.keep(dataset.outliers.counted) if self.in_time else dataset.train
+        events = dataset.sequences.keep(dataset.outliers.counted) if self.counts_held_out_events else dataset.train
         return EventIndex(events, self.catalogue, self.clock)
 
     def _new_source(self) -> Source:
@@ -158,10 +165,7 @@ class Pipeline:
             return self.blend
         if not self.state:
             return self.network
-        trending = self.trending(self.state.trend_half_life)
-        if isinstance(self.model, Repeat):
-            return RepeatSource(trending, self.state.repeat_half_life)
-        return trending
+        return list_source(self.model, self.trending(self.state.trend_half_life), self.state.repeat_half_life)
 
     def _new_blend(self, state: SignalState) -> Blend:
         signals = {name: self._new_signal(name, state) for name in state.signals}

@@ -40,32 +40,43 @@ class Availability:
     """When each item is a candidate: after one moment, and before another."""
 
     def __init__(self, dataset: CDSRDataset, serving: bool) -> None:
-        self.after: np.ndarray | None = dataset.exists_after if dataset.in_time else None
+        self.after: np.ndarray | None = None
         """None where all items exist from the start."""
-        self.until = dataset.ends
         if serving:
-            # Once all events are past, every item exists that has no launch: also one with no event, or a stray one.
-            self.after = np.minimum(dataset.exists_after, dataset.last_time)
-            if dataset.launches is not None:
-                self.after = np.where(dataset.launches == NEVER, self.after, dataset.exists_after)
+            self.after = _exists_after_in_serving(dataset)
+        elif dataset.in_time:
+            self.after = dataset.exists_after
+        self.until = dataset.ends
 
     @cached_property
     def first_moment(self) -> int:
         """Up to which there is no candidate."""
         return np.iinfo(np.int64).min if self.after is None else int(self.after[1:].min())
 
-    def lacks(self, items: np.ndarray | slice, times: np.ndarray | int) -> np.ndarray:
-        """Whether the items are no candidates at these times."""
-        return self.lacks_sometime(items, times, times)
+    def is_delisted(self, items: np.ndarray, time: int) -> np.ndarray:
+        return np.zeros(len(items), dtype=bool) if self.until is None else self.until[items] <= time
 
-    def lacks_sometime(self, items: np.ndarray | slice, first: np.ndarray | int, last: np.ndarray | int) -> np.ndarray:
-        """The same for any time from `first` to `last`. It is a lone False if no item has a time."""
+    def is_unavailable(self, items: np.ndarray | slice, times: np.ndarray | int) -> np.ndarray:
+        return self.is_ever_unavailable(items, times, times)
+
+    def is_ever_unavailable(
+        self, items: np.ndarray | slice, first: np.ndarray | int, last: np.ndarray | int
+    ) -> np.ndarray:
+        """At any time from `first` to `last`. It is a lone False if no item has a time."""
         lacking = np.array(False)
         if self.after is not None:
             lacking = self.after[items] >= first
         if self.until is not None:
             lacking = lacking | (self.until[items] <= last)
         return lacking
+
+
+def _exists_after_in_serving(dataset: CDSRDataset) -> np.ndarray:
+    """Once all events are past, every item exists that has no launch: also one with no event, or only a stray one."""
+    without_launch = np.minimum(dataset.exists_after, dataset.last_time)
+    if dataset.launches is None:
+        return without_launch
+    return np.where(dataset.launches == NEVER, without_launch, dataset.exists_after)
 
 
 class UnknownItems:
@@ -116,7 +127,10 @@ class Rules:
             _set_cells(scores, _own_cells(filters.block, requests), BARRED)
 
     def mask(self, requests: Requests) -> Tensor:
-        """What both rules do to scores of zero. Adding it applies them to many sets of scores of the same requests."""
+        """0 for an ordinary candidate, far below any score for an unknown one, and minus infinity for a barred one.
+
+        Adding it applies the rules to many sets of scores of the same requests.
+        """
         zeros = torch.zeros(len(requests), requests.width)
         self.put_unknown_last(zeros, requests)
         self.bar(zeros, requests, Filters())
@@ -127,10 +141,10 @@ class Rules:
         if not len(requests):
             return
         span, times = requests.span, requests.times
-        suspects = np.flatnonzero(self.availability.lacks_sometime(span, times.min(), times.max())) + span.start
+        suspects = np.flatnonzero(self.availability.is_ever_unavailable(span, times.min(), times.max())) + span.start
         if len(suspects):
             columns, items = requests.candidates.holding(suspects)
-            _set_where(scores, columns, self.availability.lacks(items, times[:, None]), BARRED)
+            _set_where(scores, columns, self.availability.is_unavailable(items, times[:, None]), BARRED)
 
 
 def _bar_all_but(scores: Tensor, requests: Requests, allowed: ListedItems) -> None:

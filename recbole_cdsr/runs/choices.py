@@ -1,4 +1,7 @@
-"""Which of a stored run's settings its user chose. The others stand for "follow the data", as `auto` does."""
+"""Which of a stored run's settings its user chose. The others stand for "follow the data", as `auto` does.
+
+For an older run this is the one migration that needs the run's events, so it is made only when a new run needs it.
+"""
 
 from typing import Any
 
@@ -15,9 +18,8 @@ def chosen_settings(folder: RunFolder, model: ModelRef | None) -> dict[str, Any]
         return folder.settings
     # These two were no settings yet, so nobody chose to turn them off.
     settings: dict[str, Any] = folder.settings | {"bound_users": True, "follow_data": True}
-    if settings["eval_args"]["split"] != "none":
-        return settings
-    return settings | _derived_values_undone(folder, model)
+    is_update_or_refit = settings["eval_args"]["split"] == "none"
+    return settings | _derived_values_undone(folder, model) if is_update_or_refit else settings
 
 
 def _derived_values_undone(folder: RunFolder, model: ModelRef | None) -> dict[str, Any]:

@@ -77,6 +77,10 @@ def changes_in_words(
     old_signals, new_signals = (state.signals if state else () for state in (old, new))
     changes += [f"The signal '{name}' is now on." for name in new_signals if name not in (*old_signals, "model")]
     changes += [f"The signal '{name}' is now off." for name in old_signals if name not in (*new_signals, "model")]
+    if old and new and old.signals and set(old.event_types) != set(new.event_types):
+        changes.append(f"The event types with weights of their own are now: {', '.join(new.event_types) or 'none'}.")
+    if new and new.weights and new.weights.are_fitted and not (old and old.weights and old.weights.are_fitted):
+        changes.append("The blend now has fitted weights, in place of its defaults.")
     if new and new.clock and not (old and old.clock == new.clock):
         before = f" They were {_half_lives_in_words(old)}." if old and old.clock else ""
         changes.append(f"Half-lives are now {_half_lives_in_words(new)}.{before}")

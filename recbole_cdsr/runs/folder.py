@@ -223,13 +223,14 @@ class RunFolder:
     def inheritance(self) -> Inheritance | None:
         """None unless the run is a refit."""
         manifest = self.manifest
-        if not (manifest["refit_of"] or "signals" in manifest):
+        if manifest["refit_of"] is None:
             return None
         try:
             signals = SignalState.from_json(manifest["signals"]) if "signals" in manifest else None
         except ValueError:
             raise CDSRError(f"{self.manifest_file} is damaged: its signals cannot be read.") from None
-        return Inheritance(manifest["refit_of"] or "", manifest.get("exclude_seen_before"), signals)
+        old_rule, weights_fit = manifest.get("exclude_seen_before"), manifest.get("signals_fit", True)
+        return Inheritance(manifest["refit_of"], old_rule, signals, weights_fit)
 
     def tables(self) -> Tables:
         manifest = self.manifest

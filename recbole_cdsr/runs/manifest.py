@@ -25,6 +25,8 @@ class Inheritance:
     """The source's folder, or "" if that is not known."""
     seen_rule: SeenRule | None
     signals: SignalState | None
+    weights_fit: bool
+    """False where the refit's settings give the blend other features or other requests."""
 
 
 def checksum_of(settings: Mapping[str, Any]) -> str:
@@ -60,4 +62,5 @@ def new_manifest(
         manifest["exclude_seen_before"] = inheritance.seen_rule
     if inheritance and inheritance.signals:
         manifest["signals"] = inheritance.signals.as_json()
+        manifest["signals_fit"] = inheritance.weights_fit
     return manifest

@@ -88,7 +88,7 @@ def _settings_at_5(model: str, settings: Values) -> Values:
 
 def _manifest_at_5(manifest: Values) -> Values:
     """An update's or a refit's settings had derived values among the chosen ones. A refit did not name its source."""
-    return {"stores_choices": False, "refit_of": None, **manifest}
+    return {"stores_choices": False, "refit_of": "" if "signals" in manifest else None, **manifest}
 
 
 def _result_at_5(result: Values) -> Values:

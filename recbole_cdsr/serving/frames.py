@@ -25,18 +25,19 @@ class Best(NamedTuple):
     items: np.ndarray
     scores: np.ndarray
 
-
-def best_of(domains: Iterable[tuple[Tensor, slice]], top_k: int) -> Best:
-    """Each row's best in each domain, from the domain's scores and its item ids."""
-    parts = []
-    for scores, span in domains:
+    @staticmethod
+    def of(scores: Tensor, span: slice, top_k: int) -> "Best":
+        """Each row's best, from the scores of the item ids in `span`. What is barred is left out."""
         values, columns = (tensor.cpu().numpy() for tensor in top(scores, top_k))
         rows, places = np.nonzero(values > -np.inf)
-        items = columns[rows, places] + span.start
-        parts.append(Best(rows, places + 1, items, values[rows, places].astype(np.float32)))
-    joined = Best(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-    order = joined.rows.argsort(kind="stable")
-    return Best(*(column[order] for column in joined))
+        return Best(rows, places + 1, columns[rows, places] + span.start, values[rows, places].astype(np.float32))
+
+    @staticmethod
+    def joined(domains: list["Best"]) -> "Best":
+        """Each request's lists, one domain after another."""
+        together = Best(*(np.concatenate(column) for column in zip(*domains, strict=True)))
+        order = together.rows.argsort(kind="stable")
+        return Best(*(column[order] for column in together))
 
 
 class ItemColumns:

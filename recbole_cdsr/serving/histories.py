@@ -1,7 +1,7 @@
 """The histories that recommendations are asked for."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,9 @@ class HistoryFinder:
         self._names = pipeline.dataset.tables.users.to_numpy(object)
         self._index = IdIndex(self._names)
         self._rows = _row_of_each_user(pipeline.dataset)
+        self._up_to_now = pipeline.dataset.sequences
+        if self._up_to_now.times.max() > pipeline.dataset.last_time:
+            self._up_to_now = replace(self._up_to_now, times=self._not_after_now(self._up_to_now.times))
 
     def stored(self, users: Iterable[object] | None, at: int | None) -> UserHistories:
         """Of these users, or of all. `at` is the moment asked about, and no event from then on counts."""
@@ -71,7 +74,8 @@ class HistoryFinder:
             names = np.where(user_ids > 0, self._names[user_ids - 1], asked)
             skipped = {"unknown_users": int((user_ids == 0).sum())}
         times = np.full(len(names), self._pipeline.now if at is None else at)
-        return UserHistories(names, user_ids, self._dataset.sequences, self._rows[user_ids], times, skipped, at)
+        sequences = self._up_to_now if at is None else self._dataset.sequences
+        return UserHistories(names, user_ids, sequences, self._rows[user_ids], times, skipped, at)
 
     def new(self, log: Log, reading: Mapping[str, Any], at: int | None, append: bool) -> UserHistories:
         """The log's users, in order of first appearance. Their events at the very moment `at` count, as a cart's do."""
@@ -97,8 +101,14 @@ class HistoryFinder:
             events = _taken(events, not_yet_stored(stored, events))
         times = self._moments_after(events, len(names)) if at is None else np.full(len(names), at)
         if stored:
+            if at is None:
+                stored["time"] = self._not_after_now(stored["time"])
             events = {name: np.concatenate([stored[name], column]) for name, column in events.items()}
         return UserHistories(names, user_ids, self._in_order(events, names), np.arange(len(names)), times, skipped)
+
+    def _not_after_now(self, times: np.ndarray) -> np.ndarray:
+        """A stray event has happened, whatever its date. At the default moment it counts as one of the latest."""
+        return np.minimum(times, self._dataset.last_time)
 
     def _stored_events(self, user_ids: np.ndarray, at: int | None) -> Columns:
         histories = _histories(self._dataset.sequences, self._rows[user_ids], at)

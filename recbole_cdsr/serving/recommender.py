@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
@@ -21,7 +20,7 @@ from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.assembly import RunParts
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.serving.frames import ItemColumns, best_of, text
+from recbole_cdsr.serving.frames import Best, ItemColumns, text
 from recbole_cdsr.serving.histories import HistoryFinder, UserHistories
 from recbole_cdsr.serving.similar import SimilarItems
 from recbole_cdsr.serving.stored_items import Items, ListForUsers, StoredItems
@@ -117,7 +116,7 @@ class Recommender:
     ) -> pd.DataFrame:
         """The items of one domain, or of each, that are most like an item, or like each of several.
 
-        `options` are `allow`, `block` and `item_columns`, as in `recommend`.
+        `options` are `allow`, `block`, `at` and `item_columns`, as in `recommend`.
         The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
         """
         return pd.concat(self._similar(item, item_domain, domain, top_k=top_k, **options), ignore_index=True)
@@ -127,12 +126,12 @@ class Recommender:
         self._refuse_overwriting(output, arguments | {"item": item})
         write_table(self._similar(item, **arguments), output)
 
-    def item_vectors(self, domain: str | None = None) -> pd.DataFrame:
-        """`domain, item_id, v0, v1, …`, for each item that the model knows, unless it is delisted.
+    def item_vectors(self, domain: str | None = None, at: Any = None) -> pd.DataFrame:
+        """`domain, item_id, v0, v1, …`, for each item that the model knows, unless it is delisted by the moment `at`.
 
         Scores are dot products.
         """
-        return Vectors(self._pipeline).of_items(self._domain_indices(domain))
+        return Vectors(self._pipeline).of_items(self._domain_indices(domain), self._moment_or_now(at))
 
     def query_vectors(
         self,
@@ -150,11 +149,20 @@ class Recommender:
         result.attrs.update(notices)
         return result
 
-    def export(self, output: PathLike | None, domain: str | None = None, queries: bool = False, **whose: Any) -> None:
-        """Write `item_vectors`, or `query_vectors` if `queries`, `users`, `history` or `at` asks for them."""
+    def export(
+        self, output: PathLike | None, domain: str | None = None, queries: bool | None = None, **whose: Any
+    ) -> None:
+        """Write `query_vectors` if `queries`, `users` or `history` asks for them, and otherwise `item_vectors`.
+
+        `at` asks for queries too, unless `queries` is False.
+        """
         self._refuse_overwriting(output, whose)
-        of_users = queries or whose.keys() & {"history", "users", "at"}
-        write_table([self.query_vectors(domain, **whose) if of_users else self.item_vectors(domain)], output)
+        if queries is None:
+            queries = "at" in whose
+        if queries or whose.keys() & {"history", "users"}:
+            write_table([self.query_vectors(domain, **whose)], output)
+        else:
+            write_table([self.item_vectors(domain, whose.get("at"))], output)
 
     # These take time to make, so a run that is only loaded does without them.
 
@@ -181,9 +189,11 @@ class Recommender:
         **given: Any,
     ) -> tuple[Iterator[pd.DataFrame], dict[str, int]]:
         """All input is checked at once. The frames, one for each batch of users, are made as they are taken."""
-        domains, options = self._domain_indices(domain), validated(_Options, {"top_k": top_k, **given})
+        domains = self._domain_indices(domain)
+        options = validated(_Options, {"top_k": top_k, **given})
         histories, notices = self._histories(users, history, options)
-        allowed, blocked = (self._list_for(histories, items, options) for items in (allow, block))
+        allowed = self._list_for(histories, allow, options)
+        blocked = self._list_for(histories, block, options)
         notices["unknown_listed"] = sum(each.unknown_entries for each in (allowed, blocked) if each)
         notices["users_not_allowed"] = allowed.users_without_rows if allowed else 0
         columns = ItemColumns(self._dataset.tables, options.item_columns)
@@ -203,13 +213,12 @@ class Recommender:
     ) -> pd.DataFrame:
         pipeline, catalogue, histories = self._pipeline, self._catalogue, users.batch(batch)
         from_history = np.zeros((len(catalogue.domains), len(histories)), dtype=bool)
-
-        def scored(domain: int) -> tuple[Tensor, slice]:
+        parts = []
+        for domain in domains:
             requests = pipeline.requests(histories, domain, users.times[batch], users.user_ids[batch])
             scores, from_history[domain] = pipeline.scores(requests, filters)
-            return scores, requests.span
-
-        best = best_of(map(scored, domains), top_k)
+            parts.append(Best.of(scores, requests.span, top_k))
+        best = Best.joined(parts)
         item_domains = catalogue.item_domains[best.items]
         for_new_users = "trending" if pipeline.clock else "popular"
         own = {
@@ -244,6 +253,9 @@ class Recommender:
             notices["trained_on_later_events"] = self._pipeline.events_trained_on_from(at)
         return histories, notices
 
+    def _moment_or_now(self, at: Any) -> int:
+        return self._pipeline.now if at is None else self._moment(_HistoryOptions(at=at))
+
     def _moment(self, options: _HistoryOptions) -> int:
         """What the request leaves open is as it was in the data set's logs. A number is never in a layout of dates."""
         built = self._dataset.tables.manifest.get("choices", {})
@@ -274,15 +286,16 @@ class Recommender:
         domain: str | None = None,
         allow: Items | None = None,
         block: Items | None = None,
+        at: Any = None,
         **given: Any,
     ) -> Iterator[pd.DataFrame]:
         options, similar = validated(_ListOptions, given), self._similar_items
         items = similar.asked(self._items.matches(item, domain=item_domain), item_domain)
-        barred = np.zeros(self._catalogue.n_items, dtype=bool)
+        barred = self._pipeline.rules.availability.is_unavailable(slice(None), self._moment_or_now(at))
         if allow is not None:
-            barred |= ~self._listed_for_everyone(allow, "allow")
+            barred = barred | ~self._listed_for_everyone(allow, "allow")
         if block is not None:
-            barred |= self._listed_for_everyone(block, "block")
+            barred = barred | self._listed_for_everyone(block, "block")
         columns = ItemColumns(self._dataset.tables, options.item_columns)
         return similar.frames(items, self._domain_indices(domain), options.top_k, barred, columns)
 

@@ -12,7 +12,7 @@ from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.item_encoder import ItemEncoder
 from recbole_cdsr.ranking.pipeline import Pipeline
-from recbole_cdsr.serving.frames import ItemColumns, best_of, text
+from recbole_cdsr.serving.frames import Best, ItemColumns, text
 from recbole_cdsr.serving.stored_items import Matches
 
 _SCORES_AT_ONCE = 2**24
@@ -22,7 +22,7 @@ _SCORES_AT_ONCE = 2**24
 def _model_vectors(pipeline: Pipeline) -> Tensor | None:
     """By item id, at length 1. Each domain's mean is taken out, or a domain would be most of what a vector says."""
     source, catalogue = pipeline.network, pipeline.catalogue
-    network = source.network
+    network = source.scoring_model
     # A model's output vectors may lie in another space for each domain. Those of its inputs share one.
     tables = [part() for part in network.modules() if isinstance(part, ItemEncoder)]
     if tables:
@@ -52,7 +52,6 @@ class SimilarItems:
                 f"{pipeline.model.name} has no item vectors, and the run has no text, so no item is like another."
             )
         self._known = torch.stack([part.any(1) for part in self._parts]).any(0).numpy()
-        self._offered = self._known & ~pipeline.rules.availability.lacks(slice(None), pipeline.now)
 
     def asked(self, matches: Matches, domain: str | None) -> np.ndarray:
         """The item id of each entry, or an error that names the first without one. It may be a delisted item."""
@@ -74,16 +73,16 @@ class SimilarItems:
     def frames(
         self, items: np.ndarray, domains: list[int], top_k: int, barred: np.ndarray, columns: ItemColumns
     ) -> Iterator[pd.DataFrame]:
-        """`barred` marks item ids that the caller rules out."""
+        """`barred` marks item ids that may not be listed."""
         catalogue = self._catalogue
         size = max(1, _SCORES_AT_ONCE // catalogue.n_items)
         domain_names = np.array(catalogue.domains)[catalogue.item_domains]
         for start in range(0, len(items) or 1, size):  # one frame even for no items, so that the result has its columns
             asked = items[start : start + size]
             scores = torch.stack([part[asked] @ part.T for part in self._parts]).mean(0).clamp_(-1, 1)
-            scores[:, barred | ~self._offered] = -torch.inf
+            scores[:, barred | ~self._known] = -torch.inf
             scores[range(len(asked)), asked] = -torch.inf
-            best = best_of([(scores[:, span], span) for span in map(catalogue.span, domains)], top_k)
+            best = Best.joined([Best.of(scores[:, span], span, top_k) for span in map(catalogue.span, domains)])
             own = {
                 "item_id": text(catalogue.item_ids[asked[best.rows]]),
                 "item_domain": text(domain_names[asked[best.rows]]),

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 
 class Vectors:
     def __init__(self, pipeline: Pipeline) -> None:
-        network = pipeline.network.network
+        network = pipeline.network.scoring_model
         if not isinstance(network, VectorModel):
             raise CDSRError(f"{pipeline.model.name} has no vectors to export. Use recommend.")
         if pipeline.blend:
@@ -33,14 +33,12 @@ class Vectors:
         self._pipeline, self._network = pipeline, network
 
     @torch.no_grad()
-    def of_items(self, domains: list[int]) -> pd.DataFrame:
+    def of_items(self, domains: list[int], at: int) -> pd.DataFrame:
         pipeline, frames = self._pipeline, []
         wanted = pipeline.network.has_vector | (not pipeline.config.protocol_rules.untrained_items_last)
-        if pipeline.dataset.ends is not None:
-            wanted &= pipeline.dataset.ends > pipeline.now
         for domain in domains:
             items = pipeline.network.item_ids[self._network.catalogue.span(domain)]
-            rows = np.flatnonzero(wanted[items])
+            rows = np.flatnonzero(wanted[items] & ~pipeline.rules.availability.is_delisted(items, at))
             ids = {"domain": pipeline.catalogue.domains[domain], "item_id": pipeline.catalogue.item_ids[items[rows]]}
             frames.append(_frame(ids, self._network.item_vectors(domain)[rows]))
         return pd.concat(frames, ignore_index=True)

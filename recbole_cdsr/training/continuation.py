@@ -17,16 +17,18 @@ _OLD_FOR_EACH_NEW, _SHARE_OF_THE_RATE = 1.0, 0.5
 _STEPS, _SMALLEST_BATCH = 8, 16
 
 
-class _Replay:
+class _Rehearsal:
     """An epoch has each window with a new target, and a fresh draw of the others, so that they are not forgotten."""
 
-    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, is_new: np.ndarray) -> None:
-        self.dataset, self.loader = dataset, config.model_class.train_loader(config, dataset)
-        marks = is_new & dataset.train.can_be_target
+    def __init__(self, config: LayeredConfig, dataset: CDSRDataset, is_unlearned: np.ndarray) -> None:
+        self.dataset = dataset
+        self.loader = config.model_class.train_loader(config, dataset)
+        marks = is_unlearned & dataset.train.can_be_target
         if config["history"] == "own_domain":
             marks = marks[dataset.train.order_by_domain(dataset.catalogue)]
-        counts = offsets_of(marks)
-        has_new = torch.from_numpy(counts[self.loader.ends + 1] > counts[self.loader.starts + 1])
+        new_targets_before = offsets_of(marks)
+        first_targets, ends = self.loader.starts + 1, self.loader.ends + 1
+        has_new = torch.from_numpy(new_targets_before[ends] > new_targets_before[first_targets])
         self.new, self.old = has_new.nonzero()[:, 0], (~has_new).nonzero()[:, 0]
         self.size = len(self.new) + min(len(self.old), round(_OLD_FOR_EACH_NEW * len(self.new)))
         self.step = min(self.loader.step, max(math.ceil(self.size / _STEPS), _SMALLEST_BATCH))
@@ -52,20 +54,23 @@ class _FurtherTrainer(CDSRTrainer):
 
 
 def train_further(
-    config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel, is_new: np.ndarray, epochs: int
+    config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel, is_unlearned: np.ndarray, epochs: int
 ) -> list[EpochRecord]:
-    """`is_new` marks the training events that the model has not met."""
-    if not (epochs and model.needs_training and len(replay := _Replay(config, dataset, is_new))):
+    """`is_unlearned` marks the training events that the model has not met."""
+    if not (epochs and model.needs_training):
+        return []
+    rehearsal = _Rehearsal(config, dataset, is_unlearned)
+    if not len(rehearsal):
         return []
     changes = {
         "epochs": epochs,
         "stop_epoch": None,
         "lr_schedule": "linear",
         "learning_rate": config["learning_rate"] * _SHARE_OF_THE_RATE,
-        "seed": (config["seed"] + len(is_new)) % 2**32,  # so that each night replays other windows
+        "seed": (config["seed"] + len(is_unlearned)) % 2**32,  # so that each night rehearses other windows
         "log_wandb": False,
     }
     further = LayeredConfig(config.model_class, config["dataset"], layered(config.settings, changes))
     trainer = _FurtherTrainer(further, model, config["epochs"])
-    trainer.fit_weights(replay, None, show_progress=config["show_progress"])
+    trainer.fit_weights(rehearsal, None, show_progress=config["show_progress"])
     return trainer.history

@@ -15,14 +15,14 @@ from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.datasets.atomic import CONTEXT, TRAIN, VALID
 from recbole_cdsr.datasets.item_table import rows_in
 from recbole_cdsr.datasets.merging import Merged
-from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
+from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.growth import carried_over
 from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
 from recbole_cdsr.ranking.sources.network import TrainedOn
 from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.training.baselines import beside_baselines, bounded
-from recbole_cdsr.training.calibration.following import fitted_afresh, moved, still_fits
+from recbole_cdsr.training.calibration.following import can_keep, fitted_afresh, with_nudged_weights
 
 _DRIFT_TARGETS_OF_A_USER = Limit(floor=10, times_busy=5)
 
@@ -44,15 +44,16 @@ class Handover:
         self.is_learned = ~self.is_new & old_is_learned[data.origins]
         """Both mark the new run's events. One that the source held out is neither."""
 
-        # New items move the ids of later domains.
+        # New items move the ids of later domains: with a1, b1 and a new a2, b1 goes from the id 2 to 3.
         old_to_new = IdMap(np.append(0, rows_in(data.tables.items, old.dataset.tables.items) + 1))
         kept_rule = None if config["follow_data"] else old.dataset.seen_rule
         self.dataset = CDSRDataset(config, data.tables, item_text=self._extended_text(old_to_new), seen_rule=kept_rule)
 
         learned_events = old.dataset.sequences.keep(old_is_learned & old.dataset.trains)
         old_trained_on = TrainedOn.events(learned_events, old.dataset.item_num)
-        # An item that the old model never trained on starts afresh.
-        self._model_to_new = old.dataset.items_to_learned.inverse().then(old_to_new.only(old_trained_on.items))
+        # In a time split, the old model has ids of its own. An item that it never trained on starts afresh.
+        model_to_old = old.dataset.items_to_learned.inverse()
+        self._model_to_new = model_to_old.then(old_to_new.only(old_trained_on.items))
         trained_items = np.zeros(self.dataset.item_num, dtype=bool)
         trained_items[self._model_to_new.new_ids[self._model_to_new.kept]] = True
         self.trained_on = TrainedOn(trained_items, old_trained_on.until)
@@ -71,8 +72,9 @@ class Handover:
         sequences = self.dataset.sequences
         places = np.arange(len(sequences.items))
         last_learned = np.maximum.reduceat(np.where(self.is_learned, places, -1), sequences.offsets[:-1])
-        # A late event is no target, since the model has seen what came after it.
-        is_target = self.is_new & (places > last_learned[sequences.rows])
+        # A late event is no target, since the model has seen what came after it, or other lines of its order.
+        starts = sequences.moment_starts() if self.dataset.whole_orders else places
+        is_target = self.is_new & (starts > last_learned[sequences.rows])
         dataset = CDSRDataset(
             self._config,
             self._data.tables,
@@ -97,12 +99,12 @@ class Handover:
     def signals(self, replay: Pipeline) -> tuple[SignalState | None, int]:
         """The new run's signals, and the number of targets that its blend was fitted on."""
         if not self._config["follow_data"]:
-            return moved(replay)
+            return with_nudged_weights(replay)
         derived = derived_state(self._config, self.dataset)
         if derived is None:
             return None, 0
-        if still_fits(replay.state, derived):
-            return moved(replay)
+        if can_keep(replay.state, derived):
+            return with_nudged_weights(replay)
         if self.dataset.exclude_seen != replay.dataset.exclude_seen:
             replay = self.replay(self.dataset.seen_rule)
         return fitted_afresh(replay.with_state(derived), self._old.state)
@@ -111,10 +113,6 @@ class Handover:
         """The old model on the new catalogue."""
         graph = item_graph(self.dataset.train, self.dataset.item_num, "both", counted=True)
         return carried_over(self._old.model, self._config, self.dataset, self._model_to_new, graph)
-
-
-def all_new_targets_ranked(replay: Pipeline) -> Evaluation:
-    return evaluate_targets(replay, replay.dataset.targets("valid"))
 
 
 def _with_bounded_users(targets: Targets) -> Targets:

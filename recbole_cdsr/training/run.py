@@ -134,13 +134,15 @@ def run(
     tables: Tables | None,
     path: Path,
     inheritance: Inheritance | None = None,
+    *,
+    seen_rule: SeenRule | None = None,
     with_baselines: bool = False,
     on_workers: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     folder = RunFolder(path)
     _check_usable(folder)
     with isolated(config["device"]), explaining_lack_of_memory(config), _trainer_kind(config, on_workers) as kind:
-        dataset = checked_dataset(config, tables, folder.seen_rule if folder.started else None)
+        dataset = checked_dataset(config, tables, folder.seen_rule if folder.started else seen_rule)
         if text := dataset.item_text:  # before the folder, which a missing sentence model would leave behind
             logger.info("%s items have text, encoded by %s.", f"{dataset.has_text_vector.sum():,}", text.encoder.name)
         with exclusive(path):

@@ -23,8 +23,8 @@ from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, reseed
-from recbole_cdsr.model.recommenders.trending import Trending
 from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
+from recbole_cdsr.ranking.sources.lists import is_list
 from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.storage import PathLike
 from recbole_cdsr.training.calibration.fitting import calibrated
@@ -280,8 +280,7 @@ class CDSRTrainer(Trainer):
 
     def _pipeline(self, dataset: CDSRDataset, blended: bool) -> Pipeline:
         """Unless `blended`, a trained model stands alone."""
-        is_list = isinstance(self.model, Trending)
-        if not (is_list or (blended and self.config["blend"])):
+        if not (is_list(type(self.model)) or (blended and self.config["blend"])):
             return Pipeline(self.config, dataset, self.model)
         return Pipeline(self.config, dataset, self.model, self.signal_state or derived_state(self.config, dataset))
 

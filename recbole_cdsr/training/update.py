@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,22 +14,24 @@ from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.text import OWN_VECTORS
 from recbole_cdsr.datasets.merging import Merged, merged
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
-from recbole_cdsr.evaluation.ranks import Evaluation
+from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
 from recbole_cdsr.ingest.reading import Logs, Sources
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated
 from recbole_cdsr.model.item_encoder import item_weights
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.runs.choices import chosen_settings
 from recbole_cdsr.runs.findings import changes_in_words, outliers_among, outliers_in_words
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.staging import staged_folder
 from recbole_cdsr.storage import PathLike, is_unused
 from recbole_cdsr.training.continuation import train_further
-from recbole_cdsr.training.handover import Handover, all_new_targets_ranked
+from recbole_cdsr.training.handover import Handover
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
 from recbole_cdsr.training.run import finish, new_run_dir, own_log
+from recbole_cdsr.training.trainer import EpochRecord
 
 DEFAULT_EPOCHS = 2
 
@@ -78,15 +80,19 @@ def update(
     check_updatable(old.model)
     logs = log if domains is None else domains
     data = merged(old.dataset.tables, logs, items, item_vectors, options, forget_users)
-    settings = chosen_settings(source, old.config.model_class)
-    brings_text = item_vectors is not None or (items is not None and "text" in data.tables.items)
-    if brings_text and not (settings["use_text"] or old.dataset.uses_text):
-        logger.warning("This run uses no text or vectors. To take them up, refit it with %s.", option("use_text", True))
+    config = updated_config(old, chosen_settings(source, old.config.model_class))
+    brings_text = items is not None and "text" in data.tables.items
+    _warn_of_unused_text(old, config, brings_text, brings_vectors=item_vectors is not None)
+    return continue_run(source, old, data, config, path, own.epochs).result
+
+
+def _warn_of_unused_text(old: Pipeline, config: LayeredConfig, brings_text: bool, brings_vectors: bool) -> None:
     text = old.dataset.item_text
-    if item_vectors is not None and text and text.encoder.name != OWN_VECTORS:
+    if (brings_text or brings_vectors) and not (text or config["use_text"]):
+        logger.warning("This run uses no text or vectors. To take them up, refit it with %s.", option("use_text", True))
+    if brings_vectors and text and text.encoder.name != OWN_VECTORS:
         cure = option("text_encoder", OWN_VECTORS)
         logger.warning("This run encodes text. To use the vectors, refit it with %s.", cure)
-    return continue_run(source, old, data, settings, path, own.epochs)[0]
 
 
 def check_updatable(model: CDSRModel) -> None:
@@ -104,17 +110,31 @@ def check_updatable(model: CDSRModel) -> None:
         )
 
 
+def updated_config(old: Pipeline, settings: Mapping[str, Any]) -> LayeredConfig:
+    """The new run's, from the settings that the old one's user chose."""
+    changes = {key: value for key, value in old.config.settings.items() if key in INCIDENTAL_SETTINGS}
+    changes["eval_args.split"] = "none"
+    if not (settings["follow_data"] or old.dataset.uses_text):
+        changes["use_text"] = False
+    return LayeredConfig(old.config.model_class, old.config["dataset"], layered(settings, changes))
+
+
+class Updated(NamedTuple):
+    result: dict[str, Any]
+    ranked: Evaluation | None
+    """How the old run ranked each new target, if that was asked for."""
+
+
 def continue_run(
     source: RunFolder,
     old: Pipeline,
     data: Merged,
-    settings: Mapping[str, Any],
+    config: LayeredConfig,
     path: Path,
     epochs: int,
     rank_all: bool = False,
-) -> tuple[dict[str, Any], Evaluation | None]:
-    """The new run's result. With `rank_all`, also how the old run ranked each new target, in place of the drift."""
-    config = _new_config(old, settings)
+) -> Updated:
+    """With `rank_all`, as in a backtest, the old run ranks every new target. Otherwise it gives the drift figures."""
     with (
         isolated(config["device"]),
         explaining_lack_of_memory(config),
@@ -125,14 +145,11 @@ def continue_run(
         dataset = handover.dataset
         refuse_unless_it_fits(config, dataset)
         report = {"source": str(source.path), "epochs_from_nothing": source.epochs_from_nothing, "counts": data.counts}
-        report["outliers"] = outliers = outliers_among(dataset, handover.is_new)
-        for sentence in outliers_in_words(outliers):
-            logger.warning("%s", sentence)
 
         # 1. Rank the new events with the old run.
-        replay, evaluation = handover.replay(), None
+        replay, ranked = handover.replay(), None
         if rank_all:
-            evaluation = all_new_targets_ranked(replay)
+            ranked = evaluate_targets(replay, replay.dataset.targets("valid"))
         elif drift := handover.drift(replay):
             report["drift"] = drift
 
@@ -141,29 +158,45 @@ def continue_run(
         del replay  # it holds a copy of the model, and an index of all events
         if state and state.signals:
             report["blend_fitted_on"] = fitted_on
-        report["changes"] = changes = changes_in_words(old.dataset.exclude_seen, old.state, state, dataset)
-        for sentence in changes:
-            logger.info("%s", sentence)
+        report |= _reported_findings(old, handover, state)
 
         # 3. Train on what the old weights have not seen.
-        model, is_unlearned = handover.model(), ~handover.is_learned
-        history = train_further(config, dataset, model, is_unlearned[dataset.trains], epochs)
+        model = handover.model()
+        history = train_further(config, dataset, model, ~handover.is_learned[dataset.trains], epochs)
 
         # 4. Store the run.
-        folder, trained_on = RunFolder(scratch), None
-        extras: dict[str, Any] = {"update": report}
-        folder.start(config, dataset)
-        if model.needs_training and not history and is_unlearned.any():  # a later update must still train on these
-            trained_on = handover.trained_on
-            extras["unlearned_sha256"] = folder.save_unlearned(np.flatnonzero(is_unlearned), trained_on)
-        result = finish(folder, Pipeline(config, dataset, model, state, trained_on=trained_on), history, extras)
+        result = _stored(RunFolder(scratch), handover, model, state, history, report)
     logger.info("The updated run is in %s", path)
-    return result | {"run_dir": str(path)}, evaluation
+    return Updated(result | {"run_dir": str(path)}, ranked)
 
 
-def _new_config(old: Pipeline, settings: Mapping[str, Any]) -> LayeredConfig:
-    changes = {key: value for key, value in old.config.settings.items() if key in INCIDENTAL_SETTINGS}
-    changes["eval_args.split"] = "none"
-    if not (settings["follow_data"] or old.dataset.uses_text):
-        changes["use_text"] = False
-    return LayeredConfig(old.config.model_class, old.config["dataset"], layered(settings, changes))
+def _reported_findings(old: Pipeline, handover: Handover, state: SignalState | None) -> dict[str, Any]:
+    """They are logged too."""
+    dataset = handover.dataset
+    outliers = outliers_among(dataset, handover.is_new)
+    for sentence in outliers_in_words(outliers):
+        logger.warning("%s", sentence)
+    changes = changes_in_words(old.dataset.exclude_seen, old.state, state, dataset)
+    if dataset.model_reads_text and not old.dataset.model_reads_text:
+        changes.append("The model now reads the items' text.")
+    for sentence in changes:
+        logger.info("%s", sentence)
+    return {"outliers": outliers, "changes": changes}
+
+
+def _stored(
+    folder: RunFolder,
+    handover: Handover,
+    model: CDSRModel,
+    state: SignalState | None,
+    history: list[EpochRecord],
+    report: dict[str, Any],
+) -> dict[str, Any]:
+    dataset, trained_on = handover.dataset, None
+    extras: dict[str, Any] = {"update": report}
+    folder.start(dataset.config, dataset)
+    unlearned = np.flatnonzero(~handover.is_learned)
+    if model.needs_training and not history and len(unlearned):  # a later update must still train on these
+        trained_on = handover.trained_on
+        extras["unlearned_sha256"] = folder.save_unlearned(unlearned, trained_on)
+    return finish(folder, Pipeline(dataset.config, dataset, model, state, trained_on=trained_on), history, extras)

@@ -16,7 +16,7 @@ from recbole_cdsr.experiments.backtest.past import before, grown
 from recbole_cdsr.experiments.backtest.schedule import Schedule
 from recbole_cdsr.storage import exclusive
 from recbole_cdsr.training.run import run
-from recbole_cdsr.training.update import DEFAULT_EPOCHS, continue_run
+from recbole_cdsr.training.update import DEFAULT_EPOCHS, continue_run, updated_config
 
 
 def first_config(config: LayeredConfig, schedule: Schedule) -> LayeredConfig:
@@ -58,7 +58,9 @@ def _update(folder: ReplayFolder, schedule: Schedule, config: LayeredConfig, tab
     data = grown(tables, old.dataset.tables, since, schedule.edges[step], with_all_listed=is_last)
     epochs = schedule.update_epochs if is_ranked else schedule.update_epochs or DEFAULT_EPOCHS
     path = folder.run_after(step).path
-    result, evaluation = continue_run(source, old, data, source.settings, path, epochs, rank_all=True)
+    result, evaluation = continue_run(
+        source, old, data, updated_config(old, source.settings), path, epochs, rank_all=True
+    )
     assert evaluation
     record = {
         "counts": data.counts,

@@ -4,6 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from recbole_cdsr.model.base import CDSRModel
+from recbole_cdsr.model.recommenders.repeat import Repeat
+from recbole_cdsr.model.recommenders.trending import Trending
 from recbole_cdsr.ranking.decayed_counts import DecayedCounts, sharing_counts
 from recbole_cdsr.ranking.index import EventIndex
 from recbole_cdsr.ranking.request import Requests, Scores, Source
@@ -11,6 +14,15 @@ from recbole_cdsr.ranking.signals.evidence import sums_by_key
 from recbole_cdsr.ranking.signals.repeats import by_recency
 
 _LEAST_COUNT, _ABOVE_ANY_TREND = 1e-300, 32.0
+
+
+def is_list(model: type[CDSRModel]) -> bool:
+    """Whether the model only names one of the sources here, and has no scores of its own."""
+    return issubclass(model, Trending)
+
+
+def list_source(model: CDSRModel, trending: Source, repeat_half_life: float) -> Source:
+    return RepeatSource(trending, repeat_half_life) if isinstance(model, Repeat) else trending
 
 
 class PopularSource:

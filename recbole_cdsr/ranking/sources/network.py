@@ -34,6 +34,17 @@ class TrainedOn:
 
 
 class NetworkSource:
+    """How much a model has of an item varies:
+
+        the item                                       trained_on.items  known  has_vector
+        was trained on                                 yes               yes    yes
+        has only its text, which the model can read    no                yes    yes
+        came with an update that had no epochs         no                no     yes
+        has none of these                              no                no     no
+
+    Only the scores of known items count.
+    """
+
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel, trained_on: TrainedOn) -> None:
         """`model` was built on `dataset.learned`."""
         self._config, self._dataset, self._model = config, dataset, model
@@ -41,9 +52,7 @@ class NetworkSource:
         places_items_by_text = model.scores_new_items and dataset.model_reads_text
         self._grows = places_items_by_text and dataset.in_time
         self.known = trained_on.items | dataset.has_text_vector if places_items_by_text else trained_on.items
-        """Marks the item ids whose scores mean something."""
         self.has_vector = self.known | (dataset.popularity > 0)
-        """These also include the items that an update has started from their neighbours, and not yet trained."""
         self.item_ids = dataset.items_to_learned.inverse().new_ids
         """The data set's id of each of the network's item ids."""
         in_network = dataset.items_to_learned.kept
@@ -57,8 +66,8 @@ class NetworkSource:
 
     @property
     @torch.no_grad()
-    def network(self) -> CDSRModel:
-        """The model that scores. One that can read new items has them added, where it was built on the past alone."""
+    def scoring_model(self) -> CDSRModel:
+        """A model that can read new items has them added, where it was built on the past alone."""
         if self._model.training:
             self._model.eval()
         if not self._grows:
@@ -82,7 +91,7 @@ class NetworkSource:
         shape = (len(requests), requests.width)
         if not usable.any():
             return Scores(torch.zeros(shape, device=self._device), usable)
-        scores = self._domains[requests.domain](self.network, inputs, requests.candidates.take(usable), standard)
+        scores = self._domains[requests.domain](self.scoring_model, inputs, requests.candidates.take(usable), standard)
         if not usable.all():
             scores = scores.new_zeros(shape).index_copy_(0, self._tensor(np.flatnonzero(usable)), scores)
         return Scores(scores, usable)
@@ -97,7 +106,7 @@ class NetworkSource:
         usable = histories.lengths > 0
         if not usable.all():
             histories = histories.take(np.flatnonzero(usable))
-        return Histories.of(histories, self.network.catalogue).to(self._device), usable
+        return Histories.of(histories, self.scoring_model.catalogue).to(self._device), usable
 
     def _in_learned_ids(self, histories: Sequences) -> Sequences:
         """Without the items that came after training. A model of user ids cannot take such a user at all."""

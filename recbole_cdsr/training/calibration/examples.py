@@ -44,7 +44,7 @@ def _examples_in(
     """The examples, and the index of each one's target in the sample."""
     pipeline, requests, targets = sample.pipeline, batch.requests, batch.batch.columns
     allowed = batch.mask.numpy() == 0
-    if pipeline.in_time:  # items yet to come must not so much as move the columns
+    if pipeline.counts_held_out_events:  # items yet to come must not so much as move the columns
         pool = np.flatnonzero(pipeline.dataset.exists_after[requests.span] < sample.targets.times.max())
     else:  # an item with no training event may be here only because it is held out, which the fit must not learn
         pool = np.arange(requests.width)
@@ -53,8 +53,8 @@ def _examples_in(
     parts, indices = [], []
     for rows, features in blend.features_of(requests, np.flatnonzero(can_be_found)):
         rivals = _Rivals(torch.from_numpy(allowed[rows]), torch.from_numpy(pool), torch.from_numpy(targets[rows]))
-        columns, offsets = rivals.chosen(blend, features, draws[batch.batch.indices[rows]])
-        parts.append(Examples(torch.from_numpy(features.context), features.at(columns), offsets))
+        columns, log_counts = rivals.chosen(blend, features, draws[batch.batch.indices[rows]])
+        parts.append(Examples(torch.from_numpy(features.context), features.at(columns), log_counts))
         indices += batch.batch.indices[rows].tolist()
     return parts, indices
 
@@ -75,21 +75,21 @@ class _Rivals:
 
         not_taken = self._in_pool(self._mask)
         places: list[Tensor] = []
-        offsets = [torch.zeros(len(self._targets), 1)]
+        log_counts = [torch.zeros(len(self._targets), 1)]
         for scores, count in rounds:
             for taken in places:
                 scores.scatter_(1, taken, -torch.inf)
             best = top(scores, count, in_order=False)[1]
             padding = (0, count - best.shape[1])
-            offsets.append(F.pad(not_taken.gather(1, best), padding, value=-torch.inf))
+            log_counts.append(F.pad(not_taken.gather(1, best), padding, value=-torch.inf))
             places.append(F.pad(best, padding))
             not_taken.scatter_(1, best, -torch.inf)
 
         uniform = (draws * len(self._pool)).long()
         places.append(uniform)
-        offsets.append(not_taken.gather(1, uniform) + np.log(len(self._pool) / _UNIFORM))
+        log_counts.append(not_taken.gather(1, uniform) + np.log(len(self._pool) / _UNIFORM))
         columns = torch.cat([self._targets, self._pool[torch.cat(places, dim=1)]], dim=1)
-        return columns, torch.cat(offsets, dim=1)
+        return columns, torch.cat(log_counts, dim=1)
 
     def _in_pool(self, scores: Tensor) -> Tensor:
         if len(self._pool) == scores.shape[1]:

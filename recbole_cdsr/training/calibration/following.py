@@ -16,14 +16,14 @@ _AROUND_FITTED = Precisions(weights=90.0, slopes=3000.0)
 _ENOUGH_NEW_TARGETS = 2000
 
 
-def still_fits(old: SignalState | None, derived: SignalState) -> bool:
-    """Whether the old state can stay, now that the data gives `derived`."""
+def can_keep(old: SignalState | None, derived: SignalState) -> bool:
+    """Whether the old state can stay, now that the data gives `derived`. A blend that was never fitted cannot."""
     if old is None or not old.is_like(derived):
         return False
     return not old.signals or (old.weights is not None and old.weights.are_fitted)
 
 
-def moved(pipeline: Pipeline) -> tuple[SignalState | None, int]:
+def with_nudged_weights(pipeline: Pipeline) -> tuple[SignalState | None, int]:
     """The state with its weights moved a little towards the new targets, and their number. Too few change nothing."""
     state, blend = pipeline.state, pipeline.blend
     if not (state and blend):

@@ -44,17 +44,17 @@ class Examples:
 
     context: Tensor  # [N, context's features]
     values: Tensor  # [N, F, K]
-    offsets: Tensor  # [N, K], the log of the number of items that a candidate stands for
+    log_counts: Tensor  # [N, K], the log of the number of items that a candidate stands for
 
     def take(self, rows: Tensor) -> "Examples":
-        return Examples(self.context[rows], self.values[rows], self.offsets[rows])
+        return Examples(self.context[rows], self.values[rows], self.log_counts[rows])
 
     @staticmethod
     def joined(parts: list["Examples"]) -> "Examples":
         return Examples(
             torch.cat([part.context for part in parts]),
             torch.cat([part.values for part in parts]),
-            torch.cat([part.offsets for part in parts]),
+            torch.cat([part.log_counts for part in parts]),
         )
 
 
@@ -134,7 +134,7 @@ class _Loss(NamedTuple):
 def _cross_entropy(examples: Examples, matrix: Tensor) -> _Loss:
     """Summed over the examples."""
     context, values = examples.context, examples.values
-    logits = ((context @ matrix)[:, None] @ values).squeeze(1).add_(examples.offsets)
+    logits = ((context @ matrix)[:, None] @ values).squeeze(1).add_(examples.log_counts)
     log_shares = logits.log_softmax(1)
     shares = log_shares.clamp(min=-40).exp()[:, None]  # denormal numbers are slow
     weighed = values * shares

@@ -7,7 +7,7 @@ from recbole_cdsr.ranking.pipeline import Pipeline, derived_state
 from recbole_cdsr.runs import findings
 from recbole_cdsr.runs.manifest import Inheritance
 from recbole_cdsr.training.calibration.fitting import calibrated
-from recbole_cdsr.training.calibration.following import fitted_afresh, still_fits
+from recbole_cdsr.training.calibration.following import can_keep, fitted_afresh
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def _with_inherited_signals(pipeline: Pipeline, inheritance: Inheritance) -> tup
     derived = derived_state(config, dataset)
     if derived is None:
         state = None
-    elif state is None or (config["follow_data"] and not still_fits(state, derived)):
+    elif state is None or not inheritance.weights_fit or (config["follow_data"] and not can_keep(state, derived)):
         state, _ = fitted_afresh(Pipeline(config, dataset, pipeline.model, derived, serving=True), state)
     old_rule = (
         dataset.exclude_seen if inheritance.seen_rule is None else dataset.exclude_seen_under(inheritance.seen_rule)
