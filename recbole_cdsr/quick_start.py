@@ -8,9 +8,11 @@ from recbole.utils import ModelType
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import MODELS, OWN_MODELS, ModelRef, find_model
+from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.training.run import checked_dataset, train
 from recbole_cdsr.training.trainer import CDSRTrainer
@@ -51,11 +53,7 @@ def run_recbole_cdsr(
         folder = RunFolder(result["run_dir"])
         own_model = OWN_MODELS[result["model"]] if folder.manifest["own_model"] else None
         pipeline = folder.load(own_model, {"use_gpu": result["device"] != "cpu"})
-    trainer = CDSRTrainer(pipeline.config, pipeline.model, pipeline.state)
-    valid, test = (
-        trainer.evaluate(HeldOutDataLoader(pipeline.config, pipeline.dataset, split), load_best_model=False)
-        for split in ("valid", "test")
-    )
+    valid, test = (_in_recbole_form(pipeline, split) for split in ("valid", "test"))
     return result | {
         "run_dir": result["run_dir"] if saved else None,
         "best_valid_score": result["history"][result["best_epoch"] - 1].get("score"),
@@ -63,3 +61,10 @@ def run_recbole_cdsr(
         "best_valid_result": valid,
         "test_result": test,
     }
+
+
+def _in_recbole_form(pipeline: Pipeline, split: str) -> dict[str, float] | None:
+    targets = pipeline.dataset.scored_targets(split)
+    if not targets:
+        return None
+    return evaluate_targets(pipeline, targets).in_recbole_form(pipeline.config["metric_decimal_place"])

@@ -19,13 +19,13 @@ QUICK = {"embedding_size": 8, "epochs": 1, "use_gpu": False}
 STORED = Path(__file__).with_name("stored")
 
 
-def groceries():
+def groceries(users=60, visits=20):
     """Each person shops every nine days for half a year, mostly among a few favourites. So a week has no repeats."""
     random, rows = np.random.default_rng(0), []
-    for user in range(60):
+    for user in range(users):
         favourites = random.choice(150, 5, replace=False)
-        for visit in range(20):
-            time = pd.Timestamp("2024-01-01") + pd.Timedelta(days=9 * visit + user / 10)
+        for visit in range(visits):
+            time = pd.Timestamp("2024-01-01") + pd.Timedelta(days=9 * visit + 6 * user / users)
             items = {*random.choice(favourites, 2), random.integers(150)}
             rows += [(f"u{user}", f"i{item}", time + pd.Timedelta(minutes=n)) for n, item in enumerate(sorted(items))]
     return pd.DataFrame(rows, columns=["user_id", "item_id", "timestamp"])
@@ -63,8 +63,12 @@ def test_a_small_start_ends_like_a_fresh_build_and_says_what_changed(first):
     assert not night["update"]["changes"] and RunFolder(night["run_dir"]).settings["exclude_seen"] is None
 
 
-def test_a_night_that_tips_the_rule_fits_the_new_signal_on_earlier_targets(first):
-    night = update(first, LOG.query("timestamp < '2024-01-12'"))
+def test_a_night_that_tips_the_rule_fits_the_new_signal_on_earlier_targets():
+    log = groceries(users=300, visits=2)
+    build("shop", log=log.query("timestamp < '2024-01-08'"))
+    first = train("Trending", "shop", blend=True, eval_args={"split": "none"})
+    night = update(first["run_dir"], log.query("timestamp < '2024-01-11'"))
+    assert first["protocol"]["exclude_seen"] is True
     assert night["protocol"]["exclude_seen"] is False
     assert night["update"]["blend_fitted_on"] > night["update"]["drift"]["targets"]
 

@@ -121,7 +121,7 @@ def test_output_is_streamed_and_a_failure_keeps_the_old_file(run, name, monkeypa
     written = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(name)
     pd.testing.assert_frame_equal(written, recommender.recommend(), check_dtype=False)
     before, first = Path(name).read_bytes(), [written[:5]]
-    monkeypatch.setattr(recommender, "_top", lambda *_: first.pop())
+    monkeypatch.setattr(recommender, "_top_items", lambda *_: first.pop())
     with pytest.raises(IndexError):
         recommender.write(name)
     assert Path(name).read_bytes() == before and len(list(Path().iterdir())) == 1

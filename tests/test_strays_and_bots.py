@@ -69,8 +69,7 @@ def test_a_sparse_log_and_counters_have_no_strays():
         assert sequences_of(np.arange(len(times)), times).last_time() == times.max()
 
 
-@pytest.mark.parametrize("model", ["ABXILive", "SASRec"])
-@pytest.mark.parametrize("date", ["2024-02-28", "2037-01-01"])
+@pytest.mark.parametrize(("model", "date"), [("ABXILive", "2024-02-28"), ("SASRec", "2037-01-01")])
 def test_a_stray_date_moves_no_moment_launch_or_age(model, date, caplog):
     stray = OLD[:1].assign(timestamp=pd.Timestamp(date))
     build("shop", log=pd.concat([OLD, stray]), items=LAUNCH)

@@ -140,7 +140,7 @@ def _sequences_of(tables: Tables) -> Sequences:
     # User and item ids start at 1, as in RecBole.
     return Sequences(
         events["item"].to_numpy(np.int64) + 1,
-        events["time"].to_numpy(np.int64),
+        events["time"].to_numpy(np.int64, copy=True),  # torch warns of an array that it cannot write to
         np.append(starts, len(events)),
         events["user"].to_numpy(np.int64)[starts] + 1,
         is_target=is_target(events["event"].to_numpy(), tables.manifest) if "event" in events else None,

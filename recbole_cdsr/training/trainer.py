@@ -52,11 +52,11 @@ class CDSRTrainer(Trainer):
     optimizer: Any  # None for a model that needs no training
     best_valid_result: dict[str, float] | None
 
-    def __init__(self, config: LayeredConfig, model: Any, signal_state: SignalState | None = None) -> None:
+    def __init__(self, config: LayeredConfig, model: Any) -> None:
         if not isinstance(model, CDSRModel | getattr(config.model_class, "wrapped", CDSRModel)):
             raise CDSRError(f"This Config is for {config['model']}. Make one with model={type(model).__name__}.")
         self.settings = config.run_settings
-        self.signal_state = signal_state
+        self.signal_state: SignalState | None = None
         """What `fit` has fitted for the blend or the list, beside the model's weights."""
         # Trainer's own constructor would create ./log_tensorboard, ./saved and ./wandb.
         AbstractTrainer.__init__(self, config, model.to(config["device"]))

@@ -72,8 +72,9 @@ def check_comparable(protocols: Mapping[Any, Mapping[str, Any]]) -> None:
         if not have_same_rules(protocol, expected):
             versions = expected["version"], protocol["version"]
             raise CDSRError(
-                f"{first} follows evaluation protocol {versions[0]} and {name} protocol {versions[1]}. These differ in "
-                "targets or candidates, so their figures cannot share a table. Train the older runs again "
+                f"{first} follows evaluation protocol {versions[0]} and {name} protocol {versions[1]}. These rank from "
+                "different histories or among different candidates, so their figures cannot share a table. "
+                "Train the older runs again "
                 f"in a new folder, or train the newer ones with {option('protocol', min(versions))}."
             )
         if changed := differences(expected, {**protocol, "version": expected["version"]}):
