@@ -44,7 +44,7 @@ def test_the_last_two_purchases_are_held_out_with_all_from_their_moment_on():
         return "".join(dataset.catalogue.item_ids[sequences.items])
 
     user = np.array([list(dataset.tables.users).index("u")])
-    assert named(dataset.train.take(user)) == "abc" and named(dataset.train.take(1 - user)) == "abc"
+    assert named(dataset.train.take(user)) == "abc" and named(dataset.train.take(1 - user)) == "abcd"
     for split, item, history in (("valid", "e", "abc"), ("test", "g", "abcdef")):
         targets = dataset.targets(split)
         assert (

@@ -16,6 +16,8 @@ from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.backtest.schedule import schedule_of
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.serving.histories import HistoryFinder
+from recbole_cdsr.serving.stored_items import StoredItems
 
 DAY = 86_400 * 10**9
 START = pd.Timestamp("2024-01-01").value
@@ -84,14 +86,15 @@ def test_a_stray_date_moves_no_moment_launch_or_age(model, date, caplog):
     assert "unlaunched" in set(recommender.recommend("a", 999, users=["u0001"], at="2024-02-10")["item_id"])
 
 
-def test_a_stray_event_is_one_of_the_latest_of_its_own_history():
-    lists = []
-    for name, date in (("stray", pd.Timestamp("2024-03-01")), ("latest", OLD["timestamp"].max())):
-        event = OLD[:1].assign(item_id="a59", domain="a", timestamp=date)
-        build(name, log=pd.concat([OLD, event]), split_dates=["2024-01-15", "2024-01-22"])
-        run = train("Trending", name, blend=["repeats"], exclude_seen=False)["run_dir"]
-        lists.append(Recommender.load(run).recommend("a", users=event["user_id"])["item_id"].tolist())
-    assert lists[0] == lists[1]
+def test_a_stray_event_is_the_latest_of_its_own_history_and_not_in_its_future():
+    stray = OLD[:1].assign(timestamp=pd.Timestamp("2024-03-01"))
+    build("shop", log=pd.concat([OLD, stray]))
+    pipeline = RunFolder(train("Trending", "shop")["run_dir"]).load(None, {}, serving=True)
+    finder = HistoryFinder(pipeline, StoredItems(pipeline.catalogue))
+    for found in (finder.stored(stray["user_id"], None), finder.new(stray, {}, None, append=True)):
+        history = found.batch(slice(0, 1))
+        assert history.times[-1] == OLD["timestamp"].max().value < found.times[0] == pipeline.now
+        assert pipeline.catalogue.item_ids[history.items[-1]] == stray["item_id"].item()
 
 
 def test_a_stray_date_adds_no_periods_to_a_backtest():

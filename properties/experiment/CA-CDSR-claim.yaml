@@ -3,7 +3,8 @@
 datasets: [movie_book_logs]
 seeds: [0, 1, 2]
 columns: [MRR, Recall@10, NDCG@10]
-settings: {MAX_ITEM_LIST_LENGTH: 30, eval_args.mode: full, topk: [10, 20]}
+# Protocol 2 holds out single events, as the paper does, and not a user's whole day.
+settings: {protocol: 2, MAX_ITEM_LIST_LENGTH: 30, eval_args.mode: full, topk: [10, 20]}
 variants:
   CA-CDSR: &paper
     model: CA-CDSR
