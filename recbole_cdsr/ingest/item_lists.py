@@ -65,7 +65,9 @@ def read_user_list(users: Any, stored: Container[str] = (), options: TableOption
     return read_ids(table["user"], stored)
 
 
-def read_item_list(items: Any, options: TableOptions | None = None, stored: Container[str] = ()) -> ItemList:
+def read_item_list(
+    items: Any, options: TableOptions | None = None, stored: Container[str] = (), users: Container[str] = ()
+) -> ItemList:
     """A `str` is an id, and a `Path` is a file. Entries without an item are left out. `stored` is as in `as_id`."""
     _refuse_a_file_name(items, "item", stored)
     items = from_arrow_stream(items)
@@ -87,14 +89,14 @@ def read_item_list(items: Any, options: TableOptions | None = None, stored: Cont
             return np.full(has_item.sum(), None, dtype=object)
         return objects(read_ids(table[role], stored).tolist())
 
-    users = ids_of("user")
+    owners = ids_of("user")
     if "user" in table:
         table["user"].refuse(
-            pd.isna(users),
+            pd.isna(owners),
             "is missing. With a user column each row holds for its own user, so fill it in or remove the row. "
             "A list without that column holds for everyone.",
         )
-    return ItemList(ids_of("item"), ids_of("domain"), users)
+    return ItemList(ids_of("item"), ids_of("domain"), owners)
 
 
 def _refuse_a_file_name(given: Any, role: str, stored: Container[str]) -> None:
