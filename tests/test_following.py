@@ -147,6 +147,6 @@ def test_lists_of_a_moment_that_the_run_has_trained_beyond_say_so(caplog):
     assert not recommender.recommend(at="2024-01-15").attrs["trained_on_later_events"] and "future" not in caplog.text
     later = len(log.query("'2024-01-10' <= timestamp < '2024-01-15'"))
     assert recommender.recommend(at="2024-01-10").attrs["trained_on_later_events"] == later
-    assert "know the future" in caplog.text
+    assert "knows the future" in caplog.text
     trending = Recommender.load(train("Trending", "shop")["run_dir"])
     assert not trending.recommend(at="2024-01-10").attrs["trained_on_later_events"]

@@ -109,6 +109,14 @@ def test_a_log_with_one_time_says_why_nothing_is_held_out(caplog):
     assert "ties='file'" in caplog.text
 
 
+def test_lines_whose_times_differ_by_a_moment_are_pointed_out(caplog):
+    log = orders(5)
+    for name, step in (("tied", 0), ("apart", 3)):
+        build(name, log=log.assign(timestamp=log["timestamp"] + pd.to_timedelta(log.index % LINES * step, "ms")))
+        train("Pop", name)
+        assert ("less than a second" in caplog.text) == (name == "apart")
+
+
 events_of_a_user = st.lists(st.tuples(st.integers(0, 4), st.booleans()), min_size=1, max_size=9).map(sorted)
 
 

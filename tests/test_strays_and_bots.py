@@ -51,18 +51,29 @@ def with_tail(days, users):
         ([30, 400, 5000], [1, 2, 3]),
         (np.linspace(30, 31, 15), range(15)),
         (np.linspace(30, 31, 3000), [7] * 3000),
+        (3650 + np.arange(400) / 4, range(400)),
+        ([27_000] * 400, range(400)),
     ],
-    ids=["one", "soon", "scattered", "a few people", "one wrong clock"],
+    ids=["one", "soon", "scattered", "a few people", "one wrong clock", "a wrong year each night", "one far date"],
 )
 def test_strays_do_not_move_the_end_of_a_log(days, users):
     sequences, end = with_tail(days, list(users))
     assert sequences.last_time() == end
 
 
-@pytest.mark.parametrize(("days", "users"), [([1], [1]), (np.linspace(12, 13, 55), range(55))])
-def test_a_quiet_day_and_a_night_after_a_holiday_do(days, users):
+@pytest.mark.parametrize(
+    ("days", "users"), [([1], [1]), *((np.linspace(day, day + 1, 55), range(55)) for day in (12, 900))]
+)
+def test_a_quiet_day_and_a_night_after_a_pause_do(days, users):
     sequences, _ = with_tail(days, list(users))
     assert sequences.last_time() == sequences.times.max()
+
+
+@pytest.mark.parametrize("resolution", [1, DAY])
+def test_a_start_of_two_days_has_strays_too(resolution):
+    times = (START + np.arange(140) * DAY // 70) // resolution * resolution
+    monthly = START + np.arange(1, 9) * 30 * DAY
+    assert sequences_of(np.arange(148), np.append(times, monthly)).last_time() == times.max()
 
 
 def test_a_sparse_log_and_counters_have_no_strays():
@@ -157,7 +168,9 @@ def source(tmp_path_factory):
 def test_a_bot_steers_no_list_epoch_or_drift_figure_and_is_named(source, items, caplog):
     run, night, clean = source
     result = update(run, pd.concat([night, bot(items)]))
-    assert result["update"]["outliers"] == {"bot": 3000 - len(items)} and "'bot' (2,9" in caplog.text
+    assert (
+        result["update"]["outliers"] == {"bot": 3000 - len(items)} and f"{3000 - len(items):,} of 'bot'" in caplog.text
+    )
     assert result["update"]["drift"]["targets"] == clean["update"]["drift"]["targets"]
     assert result["update"]["drift"]["model"] == pytest.approx(clean["update"]["drift"]["model"], rel=0.1)
     datasets = [RunFolder(each["run_dir"]).load(None, {}).dataset for each in (clean, result)]

@@ -3,15 +3,17 @@
 import numpy as np
 
 from recbole_cdsr.datasets.atomic import NANOSECONDS
-from recbole_cdsr.datasets.sorting import distinct
+from recbole_cdsr.datasets.sorting import starts_of_runs
 from recbole_cdsr.ingest.times import are_calendar_times
 
 NO_TIME = np.iinfo(np.int64).min
 _DAY = 86_400 * NANOSECONDS
 _YEAR = 366 * _DAY
 _SHORTEST_ODD_SILENCE = 2 * _DAY
-_FEW_USERS, _USERS_FOR_EACH_STRAY_ONE = 3, 10
 _HOLIDAYS = 2  # so many of a year's longest silences are not its usual ones
+_USUAL_DAYS = 28 * _DAY
+_FEW, _USERS_FOR_EACH_STRAY_ONE = 3, 10
+_THIN_SHARE_OF_A_DAY, _SHARE_YEARS_AHEAD = 1 / 3, 0.05
 
 
 def last_time_of(times: np.ndarray, users: np.ndarray) -> int:
@@ -24,23 +26,15 @@ def last_time_of(times: np.ndarray, users: np.ndarray) -> int:
         return 0
     if not are_calendar_times(times):
         return int(times.max())
-    tail = distinct(times[times >= _start_of_thin_tail(times, users)])
-    for place in np.flatnonzero(np.diff(tail) > _SHORTEST_ODD_SILENCE):
-        silence = tail[place + 1] - tail[place]
-        if silence > 2 * _usual_silence(times, tail[place]):
-            return int(tail[place])
-    return int(tail[-1])
-
-
-def _start_of_thin_tail(times: np.ndarray, users: np.ndarray) -> int:
-    """The earliest time after which there are only a few events, or only those of a few users."""
-    count = len(times)
-    few_events = max(3, min(10, count // 100), count // 1000)
-    start = _latest_but(few_events, times)
-    last_of_each_user = latest_of_each(users, times, users.max() + 1)
-    last_of_each_user = last_of_each_user[last_of_each_user > NO_TIME]
-    few_users = min(_FEW_USERS, len(last_of_each_user) // _USERS_FOR_EACH_STRAY_ONE)
-    return min(start, _latest_but(few_users, last_of_each_user))
+    rising = np.sort(times)
+    only_few_users_after = _last_time_of_all_but_a_few(times, users)
+    for end in np.flatnonzero(rising[1:] > rising[:-1] + _SHORTEST_ODD_SILENCE) + 1:
+        before, after = rising[:end], rising[end:]
+        is_thin = before[-1] >= only_few_users_after or _are_few(before, after)
+        silence = int(after[0]) - int(before[-1])  # it may not fit 64 bits
+        if is_thin and silence > 2 * _usual_silence(before):
+            return int(before[-1])
+    return int(rising[-1])
 
 
 def latest_of_each(users: np.ndarray, times: np.ndarray, user_count: int) -> np.ndarray:
@@ -50,14 +44,43 @@ def latest_of_each(users: np.ndarray, times: np.ndarray, user_count: int) -> np.
     return latest
 
 
-def _latest_but(skipped: int, times: np.ndarray) -> int:
-    place = max(len(times) - 1 - skipped, 0)
-    return int(np.partition(times, place)[place])
+def _last_time_of_all_but_a_few(times: np.ndarray, users: np.ndarray) -> int:
+    latest = latest_of_each(users, times, users.max() + 1)
+    latest = latest[latest > NO_TIME]
+    return _largest_but(min(_FEW, len(latest) // _USERS_FOR_EACH_STRAY_ONE), latest)
 
 
-def _usual_silence(times: np.ndarray, end: int) -> int:
-    """The longest time without an event in the year up to `end`, holidays aside."""
-    silences = np.diff(distinct(times[(times <= end) & (times >= end - _YEAR)]))
-    if len(silences) <= _HOLIDAYS:
-        return _YEAR // 2
-    return _latest_but(_HOLIDAYS, silences)
+def _are_few(before: np.ndarray, after: np.ndarray) -> bool:
+    """Whether the events `after` a silence are too few for the log to have gone on. Both times are rising."""
+    if len(after) <= max(_FEW, min(10, len(before) // 100), len(before) // 1000):
+        return len(after) < len(before)
+    if len(after) > len(before) * _THIN_SHARE_OF_A_DAY:
+        return False
+    lately = before[before.searchsorted(before[-1] - _USUAL_DAYS) :]
+    if len(after) <= _THIN_SHARE_OF_A_DAY * _daily_counts(lately).mean():
+        return True
+    # Dates that are years ahead add up night after night. Each day has few of them, or they have one time.
+    if after[0] - _YEAR <= before[-1] or len(after) > len(before) * _SHARE_YEARS_AHEAD:
+        return False
+    pairs = (after, lately), (after[starts_of_runs(after)], lately[starts_of_runs(lately)])
+    return any(_daily_counts(own).max() <= _THIN_SHARE_OF_A_DAY * _daily_counts(usual).mean() for own, usual in pairs)
+
+
+def _daily_counts(rising: np.ndarray) -> np.ndarray:
+    """For each day that has any."""
+    starts = np.flatnonzero(starts_of_runs(rising // _DAY))
+    return np.diff(starts, append=len(rising))
+
+
+def _usual_silence(rising: np.ndarray) -> int:
+    """The longest time without an event in the last year of these, holidays aside."""
+    silences = np.diff(rising[rising.searchsorted(rising[-1] - _YEAR) :])
+    silences = silences[silences > 0]
+    if len(silences) > _HOLIDAYS:
+        return _largest_but(_HOLIDAYS, silences)
+    return int(silences.max()) if len(silences) else _YEAR // 2
+
+
+def _largest_but(skipped: int, values: np.ndarray) -> int:
+    place = len(values) - 1 - skipped
+    return int(np.partition(values, place)[place])

@@ -7,11 +7,13 @@ import pandas as pd
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import NANOSECONDS
+from recbole_cdsr.ingest.times import are_calendar_times
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import NEED_A_CALENDAR, SignalState, signals_asked
 
 _NO_CALENDAR = "The times of this data set are counters, or have too few distinct values"
 _MOST_NAMED = 5
+_MANY_NEAR_TIES = 0.2
 
 
 def signal_summary(pipeline: Pipeline) -> dict[str, Any]:
@@ -46,12 +48,12 @@ def outliers_among(dataset: CDSRDataset, events: np.ndarray | slice = slice(None
 def outliers_in_words(outliers: dict[str, int]) -> list[str]:
     if not outliers:
         return []
-    named = [f"{user!r} ({count:,})" for user, count in list(outliers.items())[:_MOST_NAMED]]
+    named = [f"{count:,} of {user!r}" for user, count in list(outliers.items())[:_MOST_NAMED]]
     if len(outliers) > _MOST_NAMED:
-        named.append(f"and {len(outliers) - _MOST_NAMED:,} more")
+        named.append(f"and some of {len(outliers) - _MOST_NAMED:,} more users")
     return [
-        "These users have far more events than a busy person, in all or with one item. So many of their events "
-        f"neither train nor count for others: {', '.join(named)}."
+        "A user with far more events than a busy person, in all or with one item, may be a bot. "
+        f"These events are therefore not trained on or counted: {', '.join(named)}."
     ]
 
 
@@ -61,7 +63,22 @@ def strays_in_words(dataset: CDSRDataset) -> list[str]:
         return []
     events = "1 event is" if count == 1 else f"{count:,} events are"
     last = pd.Timestamp(dataset.last_time).floor("s")
-    return [f"{events} dated long after all others. The present is taken to be {last} UTC, when those end."]
+    return [f"{events} dated long after all others. The present is taken to be {last} UTC, where the others end."]
+
+
+def near_ties_in_words(dataset: CDSRDataset) -> list[str]:
+    """Lines of one order whose times differ by a moment are taken to have that order, and predict each other."""
+    train = dataset.train
+    if not (dataset.whole_orders and len(train.times) and are_calendar_times(train.times)):
+        return []
+    gaps = np.diff(train.times)[(np.diff(train.rows) == 0) & train.can_be_target[1:]]
+    share = ((gaps > 0) & (gaps < NANOSECONDS)).sum() / max(len(gaps), 1)
+    if share < _MANY_NEAR_TIES:
+        return []
+    return [
+        f"{share:.0%} of the targets come less than a second after their user's event before. If those are lines of "
+        "one order, they predict each other, and the figures will be far too high. Give each order's lines one time."
+    ]
 
 
 def changes_in_words(

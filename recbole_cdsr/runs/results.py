@@ -77,9 +77,10 @@ def summary(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]
 
 
 def _valid_sample(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
-    if not evaluations or (used := len(evaluations[0].targets)) == (count := len(pipeline.dataset.targets("valid"))):
+    if not evaluations:
         return {}
-    return {"valid_sample": {"targets": used, "of": count}}
+    used, count = len(evaluations[0].targets), len(pipeline.dataset.targets("valid", with_outliers=False))
+    return {} if used == count else {"valid_sample": {"targets": used, "of": count}}
 
 
 def write_ranks(path: Path, pipeline: Pipeline, evaluations: list[Evaluation]) -> None:

@@ -36,7 +36,7 @@ _NOTICES = {
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
     "users_not_allowed": "%s of the users have no row in the allow table, and so get no items.",
     "trained_on_later_events": (
-        "The run has trained on %s events from the moment asked about or later, so these lists know the future. "
+        "The run has trained on %s events from the moment asked about or later, so this result knows the future. "
         "To see what could have been recommended then, use a time split or a backtest."
     ),
 }
@@ -254,7 +254,11 @@ class Recommender:
         return histories, notices
 
     def _moment_or_now(self, at: Any) -> int:
-        return self._pipeline.now if at is None else self._moment(_HistoryOptions(at=at))
+        if at is None:
+            return self._pipeline.now
+        moment = self._moment(_HistoryOptions(at=at))
+        _report({"trained_on_later_events": self._pipeline.events_trained_on_from(moment)})
+        return moment
 
     def _moment(self, options: _HistoryOptions) -> int:
         """What the request leaves open is as it was in the data set's logs. A number is never in a layout of dates."""

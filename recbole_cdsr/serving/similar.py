@@ -37,7 +37,7 @@ def _model_vectors(pipeline: Pipeline) -> Tensor | None:
         trained = torch.from_numpy(pipeline.trained_on.items[span])
         if trained.sum() > 1:
             vectors[span] -= vectors[span][trained].mean(0)
-    return F.normalize(vectors, dim=1) * torch.from_numpy(source.has_vector)[:, None]
+    return F.normalize(vectors, dim=1) * torch.from_numpy(source.known)[:, None]
 
 
 class SimilarItems:

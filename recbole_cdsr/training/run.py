@@ -169,7 +169,8 @@ def _trained(
     """The trainer ends here, and with it several copies of the weights."""
     logger.info("Training %s on %s (%s) in %s", config["model"], config["dataset"], config["device"], folder.path)
     logger.info("%s.", seen_rule_in_words(dataset))
-    for sentence in findings.outliers_in_words(findings.outliers_among(dataset)):
+    outliers = findings.outliers_among(dataset)
+    for sentence in findings.outliers_in_words(outliers) + findings.near_ties_in_words(dataset):
         logger.warning("%s", sentence)
     trainer, train_data, valid_data = new_trainer(config, dataset, folder.checkpoint_file, kind)
     if not valid_data:
