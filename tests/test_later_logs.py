@@ -317,3 +317,81 @@ def test_a_history_skips_and_counts_what_the_run_does_not_know(options):
     found = history(tables, log.assign(item_id=[*log["item_id"][:5], "unheard of"]))
     assert found.skipped == {"unknown_items": 1, "unknown_types": 4, "incomplete_rows": 0}
     assert [len(column) for column in found.events.values()] == [1] * (4 if options else 3)
+
+
+MARKS = {
+    "transaction_type": ("Sale", "Return"),
+    "kind": ("buy", "return"),
+    "status": ("completed", "refunded"),
+    "Financial Status": ("not_refunded", "refunded"),
+    "orderStatus": (None, "Cancelled"),
+    "is_return": (0, 1),
+    "returned": (False, True),
+    "Lineitem quantity": (1, -1),
+}
+
+
+def test_a_further_column_marks_returns():
+    tables = built(log=OLD.assign(status="paid"))
+    for name, values in MARKS.items():
+        counts = night(tables, with_types(NEW[:10], name, *values)).counts
+        assert (counts["rows read"], counts["new events"]) == (10, 5), name
+    log = with_types(NEW[:9], "status", "pending", "shipped", "refunded")
+    counted(log).to_json("night.jsonl", orient="records", lines=True)
+    assert night(tables, "night.jsonl").counts["left out: events of type refunded"] == 3
+    assert night(tables, log, ignore_events="").counts["new events"] == 9
+    assert len(built(log=log).events) == 6
+    innocent = {"returning_customer": 1, "user_type": "returning", "subscription_status": "cancelled"}
+    innocent |= {"return_url": "/cart", "stock_qty": -1, "refund_amount": 0.0, "rate_type": "non-refundable"}
+    assert night(tables, NEW.assign(**innocent)).counts["new events"] == len(NEW)
+
+
+def test_an_unclear_mark_is_asked_about_once():
+    tables = built(log=OLD)
+    for name, values in {"refunded_at": (None, "2024-02-01"), "booking_status": ("done", "cancelled")}.items():
+        log = with_types(NEW[:10], name, *values)
+        with pytest.raises(CDSRError, match=f"position 1.*return_column='{name}'.*return_column=''"):
+            night(tables, log)
+        for answer, kept in ((name, 5), ("", 10)):
+            answered = night(tables, log, return_column=answer).tables
+            assert night(answered, moved(log, "9D")).counts["new events"] == kept
+    with pytest.raises(CDSRError, match="no column 'typo'"):
+        night(tables, log, return_column="typo")
+
+
+def test_stored_days_at_another_precision_are_refused():
+    export = LOG[LOG["timestamp"] >= "2024-01-25"]
+    in_minutes = LOG.assign(timestamp=LOG["timestamp"].dt.floor("min"))
+    tables = built(log=OLD)
+    cases = [(tables, moved(export, "437ms")), (tables, moved(export, "-1s")), (tables, in_minutes)]
+    for stored, log in [*cases, (built("minutes", log=in_minutes[: len(OLD)]), export)]:
+        with pytest.raises(CDSRError, match=r"another precision.*insist"):
+            night(stored, log)
+    assert night(tables, moved(export, "1s"), insist=True).counts["new events"] == len(export)
+
+
+def test_second_clicks_are_no_other_precision():
+    tables = built(log=OLD)
+    assert night(tables, pd.concat([OLD, moved(OLD, "1s")])).counts["new events"] == len(OLD)
+    assert night(tables, moved(OLD, "20s")).counts["new events"] == len(OLD)
+    at_midnight = OLD[:20].assign(timestamp=pd.Timestamp("2024-01-25 23:59:59"))
+    assert night(night(tables, at_midnight).tables, moved(at_midnight, "1s")).counts["new events"] == 20
+
+
+def test_views_alone_do_not_enter_a_run_without_types():
+    tables = built(log=OLD)
+    with pytest.raises(CDSRError, match=r"'view'.*insist"):
+        night(tables, NEW.assign(event_type="view"))
+    assert night(tables, NEW.assign(event_type="Order Completed")).counts["new events"] == len(NEW)
+
+
+def test_a_move_in_a_log_is_named_and_its_cure_is_counted(caplog):
+    caplog.set_level("INFO", "recbole_cdsr")
+    tables, log = built(log=OLD), NEW[:1].assign(domain="b", item_id="a1")
+    ends = pd.DataFrame({"domain": "a", "item_id": ["a1", "a2"], "available_until": ["2024-01-20", "2024-06-01"]})
+    cured = merged(tables, log, ends, None, {})
+    assert cured.counts["changed items"] == 2 and "The log has" not in caplog.text
+    assert "1 item has ended" in caplog.text and "1 item is still listed" in caplog.text
+    assert merged(cured.tables, None, ends, None, {}).counts["changed items"] == 0
+    night(tables, log)
+    assert "The log has 'a1' in b, and the run has that id in a" in caplog.text

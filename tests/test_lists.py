@@ -125,3 +125,23 @@ def test_tables_of_users():
     assert read_user_list(frame[["buyer"]]).tolist() == ["ann", "bob"]
     Path("empty.txt").touch()
     assert len(read_user_list(Path("empty.txt"))) == len(read_item_list(Path("empty.txt"))) == 0
+
+
+def test_a_list_may_use_the_id_column_of_the_builds_item_file():
+    options = TableOptions().also_as_built({"item_file_id": ["Handle"]})
+    for name in ("Handle", "item_id"):
+        assert read_item_list(pd.DataFrame({name: ["p1"], "Title": "Pan"}), options).items.tolist() == ["p1"]
+
+
+@pytest.mark.parametrize(("name", "ids"), [("email", ["a@x", "b@x"]), ("shopper_id", [0, 2]), ("who", [17850, 12346])])
+def test_users_under_an_unfamiliar_name_are_refused(name, ids):
+    frame, users = pd.DataFrame({name: ids, "item_id": ["a", "b"]}), [str(each) for each in ids]
+    with pytest.raises(CDSRError, match=f"user_column='{name}'.*drop the column"):
+        read_item_list(frame, users=users)
+    assert read_item_list(frame, TableOptions(user_column=name), users=users).users.tolist() == users
+
+
+def test_numbers_that_happen_to_be_user_ids_pass():
+    frame = pd.DataFrame({"item_id": [1001, 1002], "similar_item_id": ["a", "b"], "rank": [1, 2], "aisle": [3, 4]})
+    frame = frame.assign(price=1999, because_of=1500, stock=1200, category_id=1100)
+    assert read_item_list(frame, users={str(user) for user in range(2000)}).items.tolist() == ["a", "b"]

@@ -17,9 +17,10 @@ from recbole_cdsr.datasets.logs import Columns, LogReader
 from recbole_cdsr.datasets.ordering import in_order
 from recbole_cdsr.datasets.reading_rules import with_precedents
 from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.ingest.columns import NO_COLUMN
 from recbole_cdsr.ingest.ids import domain_numbers, folded
 from recbole_cdsr.ingest.item_files import ItemOptions
-from recbole_cdsr.ingest.reading import NO_COLUMN, Name, Precedents, Sources
+from recbole_cdsr.ingest.reading import Name, Precedents, Sources
 from recbole_cdsr.ingest.returns import NEGATIVE, OF_TYPE
 from recbole_cdsr.ingest.times import parse_moment
 

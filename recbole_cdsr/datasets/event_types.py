@@ -9,6 +9,7 @@ import pandas as pd
 
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.ingest.ids import Ids, folded
+from recbole_cdsr.ingest.returns import is_purchase
 
 MAX_EVENT_TYPES = 100
 
@@ -71,7 +72,9 @@ def object_to_unasked_types(found: Collection[str], can_ask: bool) -> None:
 
 def refuse_further_types(found: set[str], taken: set[str]) -> None:
     """For a data set without types, whose logs have shown the types `taken`, and in which all events count alike."""
-    if found <= taken or len(found | taken) < 2:
+    if found <= taken:
+        return
+    if not taken and len(found) == 1 and is_purchase(min(found)):  # no event is worth more than a purchase
         return
     raise CDSRError(
         f"The log has events of the types {_listed(found - taken)}, and the run has no types, so they would count "

@@ -87,6 +87,9 @@ def _refuse_moves(tables: Tables, listing: pd.DataFrame) -> None:
     """The same id in two domains is two items, so a product that moves would stay in its old domain's lists."""
     items = tables.items
     newcomers = listing[rows_in(items[items["listed"]], listing) < 0] if "listed" in items else listing
+    if END in listing:  # a row that ends a stored item is the cure, and no move
+        has_end = newcomers[END].fillna(NO_END).to_numpy(np.int64) != NO_END
+        newcomers = newcomers[~(has_end & (rows_in(items, newcomers) >= 0))]
     left = left_behind(items, listing)
     left = left[left["item_id"].isin(newcomers["item_id"])]
     if not len(left):
@@ -98,12 +101,46 @@ def _refuse_moves(tables: Tables, listing: pd.DataFrame) -> None:
         f"The item file lists {item!r} in {new}, and the run has that id in {old} ({len(left):,} such ids in all). "
         f"These are two items, and both would be recommended. If it has moved, add a row for it in {old} with an {END}."
     )
-    # Where domains often share an id, each numbers its own products, and this is no sign of a move.
-    is_other = ~items["item_id"].isin(left["item_id"]) & (items.get(END, NO_END) == NO_END)
-    if items["item_id"][is_other].duplicated().mean() > 0.01:
+    if _domains_share_ids(items, left):
         logger.warning("%s", problem)
     else:
         raise CDSRError(f"{problem} To keep both, give {option('insist', True)}.")
+
+
+def _domains_share_ids(items: pd.DataFrame, apart_from: pd.DataFrame) -> bool:
+    """If so, each domain numbers its own products, and an id in two of them is no sign of a move."""
+    is_other = ~items["item_id"].isin(apart_from["item_id"]) & (items.get(END, NO_END) == NO_END)
+    return bool(items["item_id"][is_other].duplicated().mean() > 0.01)
+
+
+def warn_of_moves_in_logs(before: Tables, after: Tables) -> None:
+    """For ids that an update's events have in a new domain, and that its item file has not ended in the old one."""
+    items = after.items
+    has_events = np.bincount(after.events["item"], minlength=len(items)) > 0
+    is_stored = rows_in(before.items, items) >= 0
+    newcomers = items[has_events & ~is_stored]
+    left = left_behind(items[is_stored], newcomers)
+    if not len(left) or _domains_share_ids(before.items, left):
+        return
+    item = left["item_id"].iat[0]
+    old = after.domains[left["domain"].iat[0]]
+    new = after.domains[newcomers["domain"][newcomers["item_id"] == item].iat[0]]
+    logger.warning(
+        "%s",
+        f"The log has {item!r} in {new}, and the run has that id in {old} ({len(left):,} such ids in all). These are "
+        f"two items, and both are recommended. If it has moved, give {option('items')} a row for it in {old} with an "
+        f"{END}. If the log is wrong, correct it and update the earlier run again.",
+    )
+
+
+def count_changed(before: pd.DataFrame, after: pd.DataFrame) -> int:
+    """How many of the items `before` have another value in some column `after`."""
+    rows = rows_in(after, before)
+    is_changed = np.zeros(len(before), bool)
+    for name in after.columns.drop([*KEY, "listed"]):
+        earlier = before[name].to_numpy() if name in before else BLANKS.get(name, "")
+        is_changed |= after[name].to_numpy()[rows] != earlier
+    return int(is_changed.sum())
 
 
 def with_more_vectors(tables: Tables, keys: pd.DataFrame, vectors: np.ndarray) -> Tables:

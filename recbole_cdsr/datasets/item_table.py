@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.datasets.strays import last_time_of
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.availability import END, LAUNCH, NO_END
 from recbole_cdsr.ingest.columns import MAX_ITEMS
@@ -95,12 +96,30 @@ def _checked_times(listing: pd.DataFrame, event_times: pd.Series) -> pd.DataFram
     return listing
 
 
+def _items(count: int, verb_for_one: str, verb: str) -> str:
+    return f"1 item {verb_for_one}" if count == 1 else f"{count:,} items {verb}"
+
+
+def _describe_ends(ends: pd.Series, events: pd.DataFrame) -> None:
+    last_time = last_time_of(events["time"].to_numpy(), events["user"].to_numpy())
+    if ended := int((ends <= last_time).sum()):
+        logger.info("%s ended by the time of the last event.", _items(ended, "has", "have"))
+    if ending := int(((ends > last_time) & (ends != NO_END)).sum()):
+        logger.info(
+            "%s still listed, until an %s that is later than the last event. Lists are made for the time of that "
+            "event, unless %s gives the present time.",
+            _items(ending, "is", "are"),
+            END,
+            option("at"),
+        )
+
+
 def _describe(listing: pd.DataFrame, tables: Tables) -> None:
     """Tell the user how the listing meets the events."""
     rows = rows_in(tables.items, listing)
     first_events = tables.events.groupby("item")["time"].min().reindex(rows)
     logger.info(
-        "%s items are listed, and %s of them have no event.", f"{len(listing):,}", f"{first_events.isna().sum():,}"
+        "%s listed, %s of them without an event.", _items(len(listing), "is", "are"), f"{first_events.isna().sum():,}"
     )
     if LAUNCH in listing:
         launches = listing[LAUNCH].to_numpy()
@@ -108,8 +127,8 @@ def _describe(listing: pd.DataFrame, tables: Tables) -> None:
             logger.warning(
                 "%s items have events before their %s, and are no candidates until then.", f"{early:,}", LAUNCH
             )
-    if END in listing and (ended := int((listing[END] <= tables.events["time"].max()).sum())):
-        logger.info("%s items have ended by the time of the last event.", f"{ended:,}")
+    if END in listing:
+        _describe_ends(listing[END], tables.events)
     if (rows < 0).all():
         logger.warning("No listed item has an event. Are the ids written as in the log?")
     if "text" not in listing:

@@ -13,7 +13,7 @@ from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.filters import FilterOptions
 from recbole_cdsr.datasets.forgetting import are_forgotten, without_users
-from recbole_cdsr.datasets.item_changes import with_listing, with_more_vectors
+from recbole_cdsr.datasets.item_changes import count_changed, warn_of_moves_in_logs, with_listing, with_more_vectors
 from recbole_cdsr.datasets.logs import Columns, LogReader, kept_rows
 from recbole_cdsr.datasets.new_events import with_events
 from recbole_cdsr.datasets.plausibility import check_clock
@@ -83,8 +83,12 @@ def merged(
     origins = grown.events["origin"].to_numpy()
     grown = replace(grown, events=grown.events.drop(columns="origin"))
 
+    of_listing: dict[str, int] = {}
     if listing is not None:
         grown = with_listing(grown, listing, for_items)
+        of_listing["changed items"] = count_changed(tables.items, grown.items)
+    if new:
+        warn_of_moves_in_logs(tables, grown)
     if vectors is not None:
         with suppress(NoItems):
             grown = with_more_vectors(grown, *read_vectors(vectors, for_items, stored, skip_empty=True))
@@ -95,6 +99,7 @@ def merged(
         **event_types.counts_of_new_types(tables.manifest, grown.manifest, grown.events),
         "new users": len(grown.users) - users_before,
         "new items": len(grown.items) - len(tables.items),
+        **of_listing,
         **of_forgetting,
     }
     return Merged(grown, origins, counts)

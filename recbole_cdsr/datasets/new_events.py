@@ -13,7 +13,7 @@ from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
 from recbole_cdsr.datasets.item_table import BLANKS, KEY, check_item_count, rows_in
 from recbole_cdsr.datasets.logs import Columns
 from recbole_cdsr.datasets.ordering import in_order
-from recbole_cdsr.datasets.plausibility import check_offset
+from recbole_cdsr.datasets.plausibility import check_offset, check_precision
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ingest.columns import MAX_EVENTS
 from recbole_cdsr.ingest.ids import Ids, domain_numbers
@@ -56,13 +56,10 @@ def with_events(
     new = _without(new, new.assign(occurrence=occurrences).duplicated(), "in an earlier file too", dropped)
     if filters.duplicates != "keep":  # or a copy would take a stored event's place, and count as new
         new = _without(new, new.duplicated(), "duplicates", dropped)
-    new = _without(new, ~not_yet_stored(tables.events, new), "already stored", dropped)
+    is_new = not_yet_stored(tables.events, new)
     if not insist:
-        # One domain's export may be shifted alone.
-        for _, of_domain in new.groupby(domains[new.index]):
-            check_offset(tables.events, of_domain)
-        if len(tables.domains) > 1:
-            check_offset(tables.events, new)
+        _refuse_inexact_copies(tables.events, new, is_new, domains[new.index])
+    new = _without(new, ~is_new, "already stored", dropped)
     count = len(tables.events) + len(new)
     if count > MAX_EVENTS:
         raise CDSRError(f"With the new ones there are {count:,} events, and the limit is {MAX_EVENTS:,}.")
@@ -70,6 +67,16 @@ def with_events(
     events = in_order(events, tables.users, tables.items, tables.domains, tables.manifest)
     events = apply_filters(events, FilterOptions(duplicates=filters.duplicates), 0, dropped)
     return replace(tables, events=events.reset_index(drop=True))
+
+
+def _refuse_inexact_copies(stored: pd.DataFrame, export: pd.DataFrame, is_new: np.ndarray, domains: np.ndarray) -> None:
+    # One domain's export may be written differently alone.
+    parts = [domains == domain for domain in np.unique(domains)]
+    if len(parts) > 1:
+        parts.append(np.ones(len(export), bool))
+    for is_in_part in parts:
+        check_offset(stored, export[is_in_part & is_new])
+        check_precision(stored, export[is_in_part], is_new[is_in_part])
 
 
 def _spelt_out(ids: Ids) -> pd.Index:

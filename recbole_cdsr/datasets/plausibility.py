@@ -9,6 +9,7 @@ from recbole_cdsr.ingest.times import CALENDAR_FROM_SECONDS, TimeOptions, are_ca
 _QUARTER_HOUR = pd.Timedelta(minutes=15).value
 # Up to 22 hours either way. Where a log has dates alone, a day is 23 to 25 hours long.
 _ZONE_OFFSETS = np.delete(np.arange(-88, 89), 88) * _QUARTER_HOUR
+_SECOND, _MINUTE = 10**9, 60 * 10**9
 _SAMPLE = 20_000
 
 
@@ -78,6 +79,41 @@ def check_offset(stored: pd.DataFrame, new: pd.DataFrame) -> None:
                 f"would be stored twice. Export it as before, name its zone with {option('timezone')}, "
                 f"or give {option('insist', True)} if these events are really new."
             )
+
+
+def check_precision(stored: pd.DataFrame, export: pd.DataFrame, is_new: np.ndarray) -> None:
+    """Refuse events that are stored ones with more or fewer digits. `is_new` marks those not stored as they are.
+
+    Then most new events of some period are within a second of a stored twin, or within a minute if one of the two
+    times is a whole minute. A real second click has its first in the same export, or is where two exports meet.
+    """
+    new = export[is_new]
+    if not len(new) or not are_calendar_times(new["time"]):
+        return
+    stored = stored[stored["time"].between(int(new["time"].min()) - _MINUTE, int(new["time"].max()) + _MINUTE)]
+    stored = stored[~pd.Index(_keys(stored, stored["time"])).isin(_keys(export, export["time"]))]
+    what = list(new.columns.drop("time"))
+    pairs = pd.merge_asof(
+        new.astype(np.int64).sort_values("time"),
+        stored[new.columns].astype(np.int64).assign(twin=stored["time"].astype("Int64")).sort_values("time"),
+        on="time",
+        by=what,
+        direction="nearest",
+        tolerance=_MINUTE - 1,
+    ).dropna()
+    is_cut = (pairs["time"] % _MINUTE == 0) | (pairs["twin"] % _MINUTE == 0)
+    copies = pairs[is_cut | ((pairs["time"] - pairs["twin"]).abs() <= _SECOND)]
+    if len(copies.drop_duplicates(["user", "time"])) < 3:
+        return
+    first, last = copies["time"].min(), copies["time"].max()
+    if last - first <= 2 * _MINUTE or len(copies) < new["time"].between(first, last).sum() / 2:
+        return
+    raise CDSRError(
+        f"{len(copies):,} of the new events repeat stored ones at almost the same time, such as "
+        f"{pd.Timestamp(copies['time'].iat[0])} for {pd.Timestamp(copies['twin'].iat[0])} UTC, so the export seems to "
+        "write times at another precision, and they would be stored twice. Export it as before, leave out the period "
+        f"that is stored, or give {option('insist', True)} if these events are really new."
+    )
 
 
 def _keys(events: pd.DataFrame, times: pd.Series) -> np.ndarray:

@@ -8,15 +8,17 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from recbole_cdsr.config.settings import validated
+from recbole_cdsr.ingest.columns import NO_COLUMN
 from recbole_cdsr.ingest.ids import folded
 from recbole_cdsr.ingest.item_files import ItemOptions
-from recbole_cdsr.ingest.reading import INCOMPLETE, NO_COLUMN, LogOptions, Precedents
+from recbole_cdsr.ingest.reading import INCOMPLETE, LogOptions, Precedents
 from recbole_cdsr.ingest.returns import undoes
 
 Options = TypeVar("Options", bound=LogOptions)
 
 _DETECTED_SEPARATORS = (",", "\t", ";", "|", "::")
-_LASTING = ("ignore_events", "item_conflicts", "item_file_id")  # an update's other options are for its own files
+# An update's other options are for its own files.
+_LASTING = ("ignore_events", "return_column", "item_conflicts", "item_file_id")
 
 
 def reading_options(manifest: Mapping[str, Any], given: Mapping[str, Any], schema: type[Options]) -> Options:

@@ -56,7 +56,7 @@ def has_only_split_files(name: str, data_path: Path) -> bool:
 def read_atomic_files(name: str, data_path: Path, reading: Mapping[str, Any]) -> Tables:
     """What `build` would make of the files. Those of ready-split sessions, which are no logs, become windows."""
     given = {choice: reading[key] for key, choice in READING_SETTINGS.items() if reading.get(key) is not None}
-    options = validated(BuildOptions, given)
+    options = validated(BuildOptions, given | {"return_column": ""})  # no setting could answer a question
     settings = validated(RecBoleSettings, {key: reading[key] for key in _SPLIT_SETTINGS if key in reading})
     if not settings.benchmark_filename and (path := _whole_file(name, data_path)):
         return from_logs(name, {TRAIN: path}, options)

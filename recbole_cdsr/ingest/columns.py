@@ -31,6 +31,7 @@ _USUAL_NAMES = {
 # These are also found by the last part of a dotted name. Others are not: `page.domain` is no domain of ours.
 _FOUND_WHEN_NESTED = ("user", "item", "time", "quantity")
 COLUMN = "column:"  # before the name of an item file's further column
+NO_COLUMN = [""]  # as the name of a column, it says that a log has none for that role
 MAX_EVENTS, MAX_ITEMS = 30_000_000, 5_000_000
 _LONGEST_NAME = 200  # a cell that is tried as a name may hold a whole review
 _INDEX = re.compile(r"|Unnamed: \d+|__index_level_\d+__")  # as pandas saves one
@@ -53,6 +54,11 @@ def plain_names(header: Sequence[object]) -> list[str]:
     return [plain(str(name)[:_LONGEST_NAME]) for name in header]
 
 
+def words_of(name: str) -> list[str]:
+    """`unitPrice` and `Unit price` both give unit and price."""
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name[:_LONGEST_NAME])]
+
+
 class ColumnOptions(Settings):
     user_column: ListOf[str] | None = None
     item_column: ListOf[str] | None = None
@@ -62,6 +68,8 @@ class ColumnOptions(Settings):
     split_column: ListOf[str] | None = None
     event_column: ListOf[str] | None = None
     quantity_column: ListOf[str] | None = None
+    return_column: ListOf[str] | None = None
+    """Further columns of a log that mark returns, where their names or values leave that unclear."""
     columns: ListOf[str] | None = None
     layout: str | None = None
     item_file_id: ListOf[str] | None = None
@@ -82,9 +90,12 @@ class ColumnOptions(Settings):
     def names_as_built(self, role: str) -> list[str]:
         return self._choices_of_the_build.get(f"{role}_column") or []
 
+    def item_file_ids(self) -> list[str]:
+        return [*(self.item_file_id or ()), *(self._choices_of_the_build.get("item_file_id") or ())]
+
     def all_names(self) -> list[str]:
         """Every column that an option names."""
-        names = [*(self.item_file_id or ()), *(getattr(self, "text_columns", None) or ())]
+        names = [*self.item_file_ids(), *(getattr(self, "text_columns", None) or ())]
         for role in _USUAL_NAMES:
             names += self.names_given(role) + self.names_as_built(role)
         return names
@@ -145,13 +156,17 @@ class Wanted:
         first_choices, others = map(str.split, _USUAL_NAMES[role])
         if self.of_items and role == "item":
             # In the output of `similar`, item_id is the item that was asked about.
-            named = [*(self.options.item_file_id or ()), *named, "similar_item_id"]
+            named = [*self.options.item_file_ids(), *named, "similar_item_id"]
         if self.of_items and (role == "item" or role in self.roles):
             others.append("id")
         return plain_names(named) + first_choices, others
 
     def recognised(self, header: Sequence[object]) -> list[str]:
         return [role for role in (*self.roles, *self.optional) if self.candidates(role, header)]
+
+    def may_want(self, name: str) -> bool:
+        """Whether a column of this name may be wanted, whatever the others are."""
+        return self.of_items or bool(self.recognised([name]))
 
     def is_header(self, row: Sequence[object]) -> bool:
         return set(self.roles) <= {*self.recognised(row), *self.supplied}

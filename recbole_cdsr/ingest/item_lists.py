@@ -15,7 +15,7 @@ from recbole_cdsr.ingest.cells import Cells, objects, values_of
 from recbole_cdsr.ingest.columns import COLUMN, MAX_EVENTS, Wanted
 from recbole_cdsr.ingest.frames import from_arrow_stream
 from recbole_cdsr.ingest.ids import Ids, read_ids
-from recbole_cdsr.ingest.list_flags import refuse_flags
+from recbole_cdsr.ingest.list_flags import refuse_flags, refuse_users
 from recbole_cdsr.ingest.tables import NoContent, TableOptions, read_table
 
 _TABLES = (os.PathLike, pd.DataFrame, pa.Table)
@@ -68,7 +68,10 @@ def read_user_list(users: Any, stored: Container[str] = (), options: TableOption
 def read_item_list(
     items: Any, options: TableOptions | None = None, stored: Container[str] = (), users: Container[str] = ()
 ) -> ItemList:
-    """A `str` is an id, and a `Path` is a file. Entries without an item are left out. `stored` is as in `as_id`."""
+    """A `str` is an id, and a `Path` is a file. Entries without an item are left out.
+
+    `stored` is as in `as_id`. By the stored `users`, a column of them is noticed under any name.
+    """
     _refuse_a_file_name(items, "item", stored)
     items = from_arrow_stream(items)
     if isinstance(items, _TABLES):
@@ -81,8 +84,11 @@ def read_item_list(
     has_item = read_ids(table["item"], stored).codes >= 0
     table = {role: cells.keep(has_item) for role, cells in table.items()}
     for role, cells in table.items():
-        if role.startswith(COLUMN):
-            refuse_flags(role.removeprefix(COLUMN), cells)
+        if not role.startswith(COLUMN):
+            continue
+        if "user" not in table:
+            refuse_users(role.removeprefix(COLUMN), cells, users)
+        refuse_flags(role.removeprefix(COLUMN), cells)
 
     def ids_of(role: str) -> np.ndarray:
         if role not in table:

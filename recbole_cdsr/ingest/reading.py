@@ -16,8 +16,11 @@ from recbole_cdsr.config.settings import ListOf
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest import returns
 from recbole_cdsr.ingest.cells import NUMBER, Cells, mask
+from recbole_cdsr.ingest.columns import NO_COLUMN
 from recbole_cdsr.ingest.cut_files import refuse_if_cut
 from recbole_cdsr.ingest.ids import PLACEHOLDERS, Ids, as_id, read_ids
+from recbole_cdsr.ingest.log_columns import LogColumns
+from recbole_cdsr.ingest.return_marks import without_marked
 from recbole_cdsr.ingest.tables import Table, TableOptions, read_table
 from recbole_cdsr.ingest.times import TimeOptions, parse_times
 
@@ -26,7 +29,6 @@ Logs: TypeAlias = Log | list[Log]
 Sources: TypeAlias = Logs | Mapping[str, Logs]
 INCOMPLETE = "rows with a missing value"
 UNASKED_TYPES = "unasked types"
-NO_COLUMN = [""]  # as the name of a column, it says that a log has none for that role
 _NO_LABEL = ("NULL", "null", "nan", "NaN", "<NA>", "#N/A")  # as a domain or an event type. NA may be a region
 SPLIT_NAMES = (("train", "training"), ("valid", "validation", "val", "dev"), ("test",))
 
@@ -130,7 +132,7 @@ def read_log(
     noticed = [
         role for role in ("event", "quantity") if role not in roles and getattr(options, f"{role}_column") != NO_COLUMN
     ]
-    table = read_table(log, returns.LogColumns(roles, [*optional, *noticed], options), options, skipped)
+    table = read_table(log, LogColumns(roles, [*optional, *noticed], options), options, skipped)
     if known is not None and not options.insist:
         refuse_if_cut(log, table, known, options.encoding)
 
@@ -167,7 +169,7 @@ def _wanted_rows(
         if is_return.any():
             skipped[returns.NEGATIVE] += int(is_return.sum())
         is_wanted &= ~is_return
-    return is_wanted
+    return without_marked(table, is_wanted, options, "" in (options.ignore_events or ()), skipped)
 
 
 def _whole_rows(

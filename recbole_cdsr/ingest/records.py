@@ -98,7 +98,7 @@ def read_records(records: Iterator[Record], path: Path, wanted: Wanted) -> Part 
         by_name = {dotted(field): field for field in fields}
         for name in by_name:
             if name not in is_useful:
-                is_useful[name] = wanted.of_items or bool(wanted.recognised([name]))
+                is_useful[name] = wanted.may_want(name)
         useful = {name: field for name, field in by_name.items() if is_useful[name]}
         chunks.append(_as_columns(chunk, useful, path, wanted))
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recbole_cdsr.ingest.cells import Cells, mask, objects
-from recbole_cdsr.ingest.columns import COLUMN, Wanted, plain
+from recbole_cdsr.ingest.columns import COLUMN
 from recbole_cdsr.ingest.ids import Ids, folded
 
 NEGATIVE = "rows with a negative quantity"
@@ -27,29 +26,12 @@ _ACTION = (
     r"\b(view|pageview|pv|click|cart|basket|checkout|buy|bought|purchase|order|sale|sold|invoice|kauf|verkauf)"
     r"(s|e?d)?\b"
 )
+_PURCHASE = (
+    r"((item|product|e?commerce|complete|completed|place|placed) ?)?"
+    r"(buy|bought|purchase|order|checkout|sale|sold|paid|transaction|invoice|kauf|verkauf)(s|e?d)?"
+    r"( ?(item|product|complete|completed|placed|paid))?"
+)
 _NEGATIVE_NUMBER = r"^[-−–(] ?[\d.,]*[1-9]|^[\d.,]*[1-9][\d.,]*-$"  # -1, and (1) or 1- as accounts write it
-
-
-@dataclass(frozen=True)
-class LogColumns(Wanted):
-    """Also finds a column of types or quantities under a usual name, unless that column has another role."""
-
-    def resolve(self, header: Sequence[object], source: object) -> dict[str, int]:
-        unasked = [
-            role
-            for role in ("event", "quantity")
-            if role in self.optional and not getattr(self.options, f"{role}_column")
-        ]
-        asked = replace(self, optional=[role for role in self.optional if role not in unasked])
-        positions = Wanted.resolve(asked, header, source)
-        for role in unasked:
-            free = [position for position in self.candidates(role, header) if position not in positions.values()]
-            certain = [position for position in free if plain(str(header[position])) != "type"]
-            if certain:
-                positions[f"{COLUMN}{role}"] = certain[0]
-            elif free:
-                positions[PERHAPS_TYPES] = free[0]
-        return positions
 
 
 def _words(name: str) -> str:
@@ -59,6 +41,11 @@ def _words(name: str) -> str:
 def undoes(name: str) -> bool:
     """Whether a folded type, such as refund or remove_from_cart, takes an earlier event back."""
     return bool(re.search(f"{_UNDOING}|{_OFTEN_UNDOING}", _words(name)))
+
+
+def is_purchase(name: str) -> bool:
+    """Of a folded type."""
+    return bool(re.fullmatch(_PURCHASE, _words(name)))
 
 
 def could_be_types(names: Collection[str], known: Collection[str]) -> bool:
