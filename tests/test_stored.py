@@ -52,14 +52,14 @@ def test_comparison(version):
     )
 
 
-MEMBERS = {1: 1, 2: 6, 3: 6, 4: 6}  # ABXIPlus's default when each version was current
+MEMBERS = {1: 1, 2: 6, 3: 6, 4: 6, 5: 6}  # ABXIPlus's default when each version was current
 
 
 @pytest.mark.parametrize("command", [{}, {"model": "ABXIPlus", "dataset": "sample", "config_files": "settings.yaml"}])
 def test_an_interrupted_run_goes_on_as_it_began(version, command):
     result = train(run_dir="interrupted", epochs=2, **command)
     assert len(result["history"]) == 2 and RunFolder("interrupted").settings["ensemble_size"] == MEMBERS[version]
-    items = 16 if version < 3 else 15  # one has no training event
+    items = {1: 16, 2: 16, 3: 15, 4: 15, 5: 13}[version]  # since 3, those with a training event
     assert Recommender.load("interrupted").item_vectors().shape == (items, 2 + 4 * MEMBERS[version])
 
 
@@ -108,6 +108,17 @@ def test_the_recipe_of_release_0_1_repeats_a_run_of_version_1():
     again = RunFolder(train(config_files=files, data_path=data_path)["run_dir"]).settings
     own = find_model("ABXIPlus").Settings.model_fields.keys() | read_yaml(PROPERTIES / "model/ABXIPlus.yaml").keys()
     assert {key: again[key] for key in own} == {key: old.settings[key] for key in own}
+
+
+def test_a_run_with_a_bot_a_delisted_item_and_a_forgotten_user_scores_as_it_did_and_updates():
+    shutil.copytree(STORED / "updates-version-5", ".", dirs_exist_ok=True)
+    for domain, figures in evaluate("trained")["test"].items():
+        assert figures == pytest.approx(RunFolder("trained").result["test"][domain])
+    found = Recommender.load("updated").recommend(users=["u0001", "u0002", "u0007"], top_k=20)
+    pd.testing.assert_frame_equal(found, pd.read_csv("updated.csv"), check_dtype=False, atol=1e-3)
+    forgotten = pd.DataFrame({"user_id": ["u0007"], "domain": "a", "item_id": "a2", "timestamp": "2024-01-05"})
+    result = update("updated", forgotten)
+    assert result["update"]["counts"]["new events"] == 0 and len(result["history"]) == 2
 
 
 def test_a_run_with_signals_and_text_scores_as_it_did_and_updates():

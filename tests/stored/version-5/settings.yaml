@@ -1,0 +1,3 @@
+embedding_size: 4
+epochs: 1
+use_gpu: false

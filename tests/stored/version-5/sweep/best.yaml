@@ -1,0 +1,6 @@
+model: SASRec
+dataset: sample
+embedding_size: 4
+epochs: 1
+use_gpu: false
+n_layers: 1
