@@ -82,6 +82,14 @@ def test_each_row_of_a_list_holds_for_its_own_user(run):
     assert recommender.recommend(history=visitor, allow=rows)["item_id"].tolist() == [pairs["item_id"][0]]
 
 
+def test_users_under_an_unfamiliar_column_name_are_not_taken_for_everyone(run):
+    recommender, rows = Recommender.load(run), pd.DataFrame({"shopper": ["u0001", "u0002"], "item_id": ["a1", "a2"]})
+    with pytest.raises(CDSRError, match="user_column"):
+        recommender.recommend(allow=rows)
+    found = recommender.recommend(allow=rows, user_column="shopper")
+    assert found[["user_id", "item_id"]].to_numpy().tolist() == rows.to_numpy().tolist()
+
+
 def test_a_forgotten_person_is_in_no_file_and_does_not_come_back():
     log = LOG.replace({"u0007": "ann@example.org"})
     build("shop", log=log.query("timestamp < '2024-01-22'"))

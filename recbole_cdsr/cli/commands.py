@@ -47,6 +47,7 @@ allow_and_block = together(
 log_reading = together(
     reading,
     option("--quantity_column", metavar="NAME", help="the column whose negative rows are returns; '' for none"),
+    option("--return_column", metavar="A,B", help="further columns that mark returns, where unclear; '' for none"),
     option("--ignore_events", metavar="A,B", help="event types to leave out, besides refunds and the like"),
     option("--insist", cls=Flag, help="take a file that looks wrong: cut short, shifted in time, or in another unit"),
 )

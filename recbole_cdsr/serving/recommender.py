@@ -23,7 +23,7 @@ from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.frames import Best, ItemColumns, text
 from recbole_cdsr.serving.histories import HistoryFinder, UserHistories
 from recbole_cdsr.serving.similar import SimilarItems
-from recbole_cdsr.serving.stored_items import Items, ListForUsers, StoredItems
+from recbole_cdsr.serving.stored_items import Items, ListForUsers, Matches, StoredItems
 from recbole_cdsr.serving.vectors import Vectors
 from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
@@ -280,8 +280,12 @@ class Recommender:
     def _list_for(self, users: UserHistories, items: Items | None, options: LogOptions) -> ListForUsers | None:
         if items is None:
             return None
-        options = options.also_as_built(self._dataset.tables.manifest.get("choices", {}))
-        return ListForUsers(self._items.matches(items, options), users.names, self._catalogue.n_items)
+        return ListForUsers(self._matches(items, options), users.names, self._catalogue.n_items)
+
+    def _matches(self, items: Items, options: LogOptions) -> Matches:
+        """Of an allow or block list, which may have the column names that the build was given."""
+        tables = self._dataset.tables
+        return self._items.matches(items, options.also_as_built(tables.manifest.get("choices", {})), users=tables.users)
 
     def _similar(
         self,
@@ -304,8 +308,7 @@ class Recommender:
         return similar.frames(items, self._domain_indices(domain), options.top_k, barred, columns)
 
     def _listed_for_everyone(self, items: Items, name: str) -> np.ndarray:
-        options = LogOptions().also_as_built(self._dataset.tables.manifest.get("choices", {}))
-        matches = self._items.matches(items, options)
+        matches = self._matches(items, LogOptions())
         if not pd.isna(matches.listed.users).all():
             raise CDSRError(f"Similar items are the same for every user. Give {option(name)} without a user column.")
         _report({"unknown_listed": int((matches.counts == 0).sum())})

@@ -1,7 +1,7 @@
 """A user's item ids, and allow and block lists, as items of a run's catalogue."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -51,9 +51,12 @@ class StoredItems:
             found[of_domain] = np.where(positions >= 0, positions + self.catalogue.bounds[domain], 0)
         return found
 
-    def matches(self, items: Items, options: TableOptions | None = None, domain: str | None = None) -> Matches:
-        """An entry that names no domain is of `domain`, or else of any."""
-        listed, all_domains = read_item_list(items, options, self), self.catalogue.domains
+    def matches(
+        self, items: Items, options: TableOptions | None = None, domain: str | None = None, users: Container[str] = ()
+    ) -> Matches:
+        """An entry that names no domain is of `domain`, or else of any. The stored `users` tell a column of them."""
+        listed = read_item_list(items, options, self, users=users)
+        all_domains = self.catalogue.domains
         codes, names = pd.factorize(listed.domains)
         unnamed = _ANY_DOMAIN if domain is None else self.catalogue.domain_index(domain)
         domains = np.append(domain_numbers(names, all_domains), unnamed)[codes, None]  # the code of None is -1
