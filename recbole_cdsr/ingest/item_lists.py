@@ -81,7 +81,8 @@ def read_item_list(
     else:
         table = _domains_and_items(_entries(items))
 
-    has_item = read_ids(table["item"], stored).codes >= 0
+    item_ids = read_ids(table["item"], stored)
+    has_item = item_ids.codes >= 0
     table = {role: cells.keep(has_item) for role, cells in table.items()}
     for role, cells in table.items():
         if not role.startswith(COLUMN):
@@ -102,7 +103,7 @@ def read_item_list(
             "is missing. With a user column each row holds for its own user, so fill it in or remove the row. "
             "A list without that column holds for everyone.",
         )
-    return ItemList(ids_of("item"), ids_of("domain"), owners)
+    return ItemList(item_ids.names[item_ids.codes[has_item]], ids_of("domain"), owners)
 
 
 def _refuse_a_file_name(given: Any, role: str, stored: Container[str]) -> None:
