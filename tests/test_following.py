@@ -77,6 +77,7 @@ def test_a_night_that_tips_the_rule_fits_the_new_signal_on_earlier_targets():
 def test_a_choice_stays_until_a_refit_hands_it_to_the_data(choice):
     build("shop", log=WEEK)
     grown = update(train("Trending", "shop", blend=True, **choice)["run_dir"], PAST)
+    assert "Seen items stay excluded" in Path(grown["run_dir"], "train.log").read_text()
     kept = refit(grown["run_dir"])
     assert grown["protocol"]["exclude_seen"] is True is kept["protocol"]["exclude_seen"]
     freed = refit(kept["run_dir"], follow_data=True, **dict.fromkeys(choice.keys() - {"follow_data"}))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.datasets.atomic import NANOSECONDS
+from recbole_cdsr.errors import ON_COMMAND_LINE
 from recbole_cdsr.ingest.times import are_calendar_times
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import NEED_A_CALENDAR, SignalState, signals_asked
@@ -78,6 +79,19 @@ def near_ties_in_words(dataset: CDSRDataset) -> list[str]:
     return [
         f"{share:.0%} of the targets come less than a second after their user's event before. If those are lines of "
         "one order, they predict each other, and the figures will be far too high. Give each order's lines one time."
+    ]
+
+
+def overruled_repeats_in_words(dataset: CDSRDataset) -> list[str]:
+    """A rule that was chosen for a small start can cost most of a run's accuracy later."""
+    derived = dataset.exclude_seen_under(None)
+    rules = zip(dataset.catalogue.domains, dataset.exclude_seen, derived, dataset.repeat_shares, strict=True)
+    domains = [f"{name} ({share:.0%})" for name, excluded, would, share in rules if excluded and not would]
+    if not domains:
+        return []
+    return [
+        f"Seen items stay excluded where many events are repeats: {', '.join(domains)}. To let the data decide, "
+        f"refit the run with {'--exclude_seen=null' if ON_COMMAND_LINE.get() else 'exclude_seen=None'}."
     ]
 
 

@@ -23,7 +23,7 @@ from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.runs.choices import chosen_settings
-from recbole_cdsr.runs.findings import changes_in_words, outliers_among, outliers_in_words
+from recbole_cdsr.runs.findings import changes_in_words, outliers_among, outliers_in_words, overruled_repeats_in_words
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.staging import staged_folder
 from recbole_cdsr.storage import PathLike, is_unused
@@ -179,7 +179,7 @@ def _reported_findings(old: Pipeline, handover: Handover, state: SignalState | N
     changes = changes_in_words(old.dataset.exclude_seen, old.state, state, dataset)
     if dataset.model_reads_text and not old.dataset.model_reads_text:
         changes.append("The model now reads the items' text.")
-    for sentence in changes:
+    for sentence in changes + overruled_repeats_in_words(dataset):
         logger.info("%s", sentence)
     return {"outliers": outliers, "changes": changes}
 

@@ -34,9 +34,9 @@ def _with_inherited_signals(pipeline: Pipeline, inheritance: Inheritance) -> tup
         state = None
     elif state is None or not inheritance.weights_fit or (config["follow_data"] and not can_keep(state, derived)):
         state, _ = fitted_afresh(Pipeline(config, dataset, pipeline.model, derived, serving=True), state)
-    old_rule = (
-        dataset.exclude_seen if inheritance.seen_rule is None else dataset.exclude_seen_under(inheritance.seen_rule)
-    )
+    old_rule = dataset.exclude_seen
+    if inheritance.seen_rule is not None:
+        old_rule = dataset.exclude_seen_under(inheritance.seen_rule)
     changes = findings.changes_in_words(old_rule, inheritance.signals, state, dataset)
     for sentence in changes:
         logger.info("%s", sentence)
