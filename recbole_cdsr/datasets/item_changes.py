@@ -94,9 +94,7 @@ def _refuse_moves(tables: Tables, listing: pd.DataFrame) -> None:
     left = left[left["item_id"].isin(newcomers["item_id"])]
     if not len(left):
         return
-    item = left["item_id"].iat[0]
-    old = tables.domains[left["domain"].iat[0]]
-    new = tables.domains[newcomers["domain"][newcomers["item_id"] == item].iat[0]]
+    item, old, new = _first_move(left, newcomers, tables.domains)
     problem = (
         f"The item file lists {item!r} in {new}, and the run has that id in {old} ({len(left):,} such ids in all). "
         f"These are two items, and both would be recommended. If it has moved, add a row for it in {old} with an {END}."
@@ -105,6 +103,13 @@ def _refuse_moves(tables: Tables, listing: pd.DataFrame) -> None:
         logger.warning("%s", problem)
     else:
         raise CDSRError(f"{problem} To keep both, give {option('insist', True)}.")
+
+
+def _first_move(left: pd.DataFrame, newcomers: pd.DataFrame, domains: list[str]) -> tuple[str, str, str]:
+    """An example for a message: the item's id, its old domain and its new one."""
+    item = left["item_id"].iat[0]
+    new_domain = newcomers["domain"][newcomers["item_id"] == item].iat[0]
+    return item, domains[left["domain"].iat[0]], domains[new_domain]
 
 
 def _domains_share_ids(items: pd.DataFrame, apart_from: pd.DataFrame) -> bool:
@@ -122,9 +127,7 @@ def warn_of_moves_in_logs(before: Tables, after: Tables) -> None:
     left = left_behind(items[is_stored], newcomers)
     if not len(left) or _domains_share_ids(before.items, left):
         return
-    item = left["item_id"].iat[0]
-    old = after.domains[left["domain"].iat[0]]
-    new = after.domains[newcomers["domain"][newcomers["item_id"] == item].iat[0]]
+    item, old, new = _first_move(left, newcomers, after.domains)
     logger.warning(
         "%s",
         f"The log has {item!r} in {new}, and the run has that id in {old} ({len(left):,} such ids in all). These are "

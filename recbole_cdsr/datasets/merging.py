@@ -24,6 +24,7 @@ from recbole_cdsr.datasets.reading_rules import (
     with_lasting_options,
     with_precedents,
 )
+from recbole_cdsr.datasets.strays import NO_TIME
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ingest.item_files import ItemOptions, NoItems, read_items, read_vectors
 from recbole_cdsr.ingest.item_lists import read_user_list
@@ -141,6 +142,6 @@ def _read_new_events(
 
 
 def _counts_of_new_events(events: pd.DataFrame, is_new: np.ndarray) -> dict[str, int]:
-    stored_times = events["time"].where(~is_new, np.iinfo(np.int64).min)
+    stored_times = events["time"].where(~is_new, NO_TIME)
     is_late = is_new & (events["time"] < stored_times.groupby(events["user"]).transform("max"))
     return {"new events": int(is_new.sum()), "of them late": int(is_late.sum())}

@@ -72,7 +72,7 @@ def check_offset(stored: pd.DataFrame, new: pd.DataFrame) -> None:
         share = len(copies) / new["time"].between(copies["time"].min(), copies["time"].max()).sum()
         share_by_habit = matches(keys[is_copy] - offset).any(axis=0).mean()
         if share >= 0.5 and share_by_habit < share / 2:
-            hours, minutes = divmod(abs(offset) // (60 * 10**9), 60)
+            hours, minutes = divmod(abs(offset) // _MINUTE, 60)
             raise CDSRError(
                 f"{len(copies):,} of the new events repeat stored ones exactly {hours}:{minutes:02} hours "
                 f"{'later' if offset > 0 else 'earlier'}, so the export seems to be in another time zone, and they "

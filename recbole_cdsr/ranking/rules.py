@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.splits import NEVER
+from recbole_cdsr.datasets.strays import NO_TIME
 from recbole_cdsr.ranking.request import Requests
 
 BARRED = -torch.inf
@@ -51,7 +52,7 @@ class Availability:
     @cached_property
     def first_moment(self) -> int:
         """Up to which there is no candidate."""
-        return np.iinfo(np.int64).min if self.after is None else int(self.after[1:].min())
+        return NO_TIME if self.after is None else int(self.after[1:].min())
 
     def is_delisted(self, items: np.ndarray, time: int) -> np.ndarray:
         return np.zeros(len(items), dtype=bool) if self.until is None else self.until[items] <= time

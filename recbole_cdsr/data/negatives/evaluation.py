@@ -9,6 +9,7 @@ from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.datasets.atomic import SPLITS
 from recbole_cdsr.datasets.sorting import distinct
+from recbole_cdsr.datasets.strays import NO_TIME
 
 _MOST_KEPT = 2**25
 
@@ -28,7 +29,7 @@ class _Arrivals:
     def __init__(self, dataset: CDSRDataset, domain: int) -> None:
         self.span = dataset.catalogue.span(domain)
         size = self.span.stop - self.span.start
-        exists_after = dataset.exists_after[self.span] if dataset.in_time else np.full(size, np.iinfo(np.int64).min)
+        exists_after = dataset.exists_after[self.span] if dataset.in_time else np.full(size, NO_TIME)
         self.columns = exists_after.argsort(kind="stable")
         self.places = self.columns.argsort()
         self._exists_after = exists_after[self.columns]
