@@ -78,7 +78,11 @@ class Blend:
         """A network is quickest on all requests at once, and the signals on a few at a time."""
         if "model" not in self.signals:
             return requests
-        return replace(requests, model_scores=self._network.standard_scores(requests))
+        found, sample = self._network.standard_scores(requests), requests.candidates.sample
+        if found is None:
+            return replace(requests, model_scores=torch.zeros(len(requests), requests.width))
+        scores = found.of_all() if sample is None else found.of_sample(torch.from_numpy(sample).to(found.rows.device))
+        return replace(requests, model_scores=scores.cpu())
 
     def features_of(self, requests: Requests, chosen: np.ndarray) -> Iterator[tuple[np.ndarray | slice, Features]]:
         """Of the chosen rows, a few at a time. Where the requests have no model scores, the model is silent."""

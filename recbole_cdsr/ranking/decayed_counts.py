@@ -1,6 +1,7 @@
 """Each item's count of events, in which an event's weight halves with every half-life."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,6 +14,9 @@ from recbole_cdsr.ranking.index import EventIndex
 from recbole_cdsr.ranking.request import Requests
 
 _MOST_DOUBLINGS, _EVENTS_AT_ONCE = 256, 2**16
+
+Amounts = Callable[[np.ndarray], np.ndarray]
+"""From N events of the index to what each counts as: [N], or [half-lives, N]."""
 
 
 @dataclass
@@ -31,9 +35,9 @@ class DecayedCounts:
     is read. So a step costs its events, and not the catalogue.
     """
 
-    def __init__(self, index: EventIndex, half_lives: np.ndarray, counted: np.ndarray | None = None) -> None:
-        """Of all the index's events, or of those marked as `counted`."""
-        self._index, self._counted = index, counted
+    def __init__(self, index: EventIndex, half_lives: np.ndarray, amounts: Amounts | None = None) -> None:
+        """Each event counts as 1, or as much as `amounts` says."""
+        self._index, self._amounts = index, amounts
         self._rates = 1 / half_lives[:, None]
         # The base moves up after so many steps, before the weights overflow.
         self._steps_per_base = max(int(_MOST_DOUBLINGS * half_lives.min()), 1)
@@ -68,9 +72,9 @@ class DecayedCounts:
         cell_of_item_zero = np.arange(len(self._rates))[:, None] * size - requests.span.start
         for first in range(tally.end, end, _EVENTS_AT_ONCE):
             events = index.by_domain.events[first : min(end, first + _EVENTS_AT_ONCE)]
-            if self._counted is not None:
-                events = events[self._counted[events]]
             weights = np.exp2(self._rates * (index.elapsed_of(events) - base))
+            if self._amounts:
+                weights *= self._amounts(events)
             cells = cell_of_item_zero + index.items[events]
             np.add.at(tally.counts.ravel(), cells.ravel(), weights.ravel())
         tally.end, tally.base = end, base

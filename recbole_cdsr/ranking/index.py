@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from recbole_cdsr.data.sequences import Catalogue, Sequences, offsets_of
-from recbole_cdsr.datasets.sorting import stable_order
+from recbole_cdsr.datasets.atomic import NANOSECONDS
+from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
 from recbole_cdsr.ranking.clock import Clock
 
 
@@ -61,6 +62,7 @@ class EventIndex:
         self._ticks = ticks.astype(np.int32)
         self._steps = self._moments // clock.step
         self._elapsed = offsets_of(np.minimum(np.diff(self._steps), clock.silence))
+        self._by_key: dict[str, EventGroups] = {}
 
     def ticks(self, times: np.ndarray) -> np.ndarray:
         """An event is strictly before a time exactly if its tick is lower."""
@@ -78,6 +80,36 @@ class EventIndex:
         """The first tick at which at least so many steps have elapsed."""
         whole_steps = np.ceil(elapsed).astype(np.int64)  # a search for floats would convert the whole array
         return self._elapsed.searchsorted(whole_steps)
+
+    @cached_property
+    def places_in_row(self) -> np.ndarray:
+        """For each event, how many of its row come before it in `by_row`."""
+        return (np.arange(len(self.rows)) - self.by_row.offsets[self.rows]).astype(np.int32)
+
+    @cached_property
+    def is_first_of_item(self) -> np.ndarray:
+        """Marks each item's earliest event."""
+        offsets = self.by_item.offsets
+        starts = offsets[:-1][np.diff(offsets) > 0]
+        marks = np.zeros(len(self.items), dtype=bool)
+        marks[self.by_item.events[starts]] = True
+        return marks
+
+    @cached_property
+    def repeat_gaps(self) -> np.ndarray:
+        """For each event, the seconds since its row's previous event with the item. 0 where there is none."""
+        keys = self.rows * self.catalogue.n_items + self.items
+        order = stable_order(keys)
+        repeats = np.flatnonzero(~starts_of_runs(keys[order]))
+        gaps = np.zeros(len(keys), dtype=np.float32)
+        gaps[order[repeats]] = (self.times[order[repeats]] - self.times[order[repeats - 1]]) / NANOSECONDS
+        return gaps
+
+    def by_key(self, name: str, keys: np.ndarray) -> EventGroups:
+        """Grouped by a number from 0 that each item id has, such as its category. `name` stands for these `keys`."""
+        if name not in self._by_key:
+            self._by_key[name] = self._grouped(keys[self.items], int(keys.max()) + 1)
+        return self._by_key[name]
 
     @cached_property
     def by_item(self) -> EventGroups:

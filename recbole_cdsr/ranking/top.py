@@ -2,10 +2,22 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
 _SMALLEST_GROUP = 12
+MOST_SCANNED = 2**15
+"""Vectors are compared with so many items of a domain at most, which bounds a request's cost."""
+
+
+def scanned_items(have_vectors: np.ndarray, popularity: np.ndarray) -> np.ndarray:
+    """Which items of a domain a source of vectors may propose. In a large one, those with most training events."""
+    items = np.flatnonzero(have_vectors)
+    if len(items) <= MOST_SCANNED:
+        return items
+    most_popular = items[np.argsort(-popularity[items], kind="stable")[:MOST_SCANNED]]
+    return np.sort(most_popular[popularity[most_popular] > 0])
 
 
 def top(scores: Tensor, count: int, in_order: bool = True) -> tuple[Tensor, Tensor]:

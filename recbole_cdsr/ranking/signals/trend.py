@@ -68,9 +68,9 @@ class TrendEvidence:
 class Trend:
     def __init__(self, index: EventIndex) -> None:
         half_lives = index.clock.half_lives(_HALF_LIVES)
-        self._step = index.clock.step
+        self._index, self._step = index, index.clock.step
         self._counts = DecayedCounts(index, half_lives)
-        self._newness = DecayedCounts(index, half_lives[[1, 3]], _first_event_of_each_item(index))
+        self._newness = DecayedCounts(index, half_lives[[1, 3]], lambda events: index.is_first_of_item[events])
         self._of_targets = None
         self.features = {
             **numbered("level", _HALF_LIVES, 0.12),  # log(1 + decayed count / 0.1)
@@ -79,7 +79,7 @@ class Trend:
             **numbered("newness", 2, 0.0),  # the item's first event, decayed
         }
         if index.is_target is not None:
-            self._of_targets = DecayedCounts(index, half_lives[[2, 4]], index.is_target)
+            self._of_targets = DecayedCounts(index, half_lives[[2, 4]], self._are_targets)
             self.features |= numbered("level_of_targets", 2, 0.0)  # of purchases, say, without the views
         self._latest: dict[int, tuple[int, _Levels]] = {}
         """Each domain's last step with its levels, since a server is asked about one step again and again."""
@@ -87,6 +87,10 @@ class Trend:
     def __call__(self, requests: Requests) -> TrendEvidence:
         runs = sharing_counts(requests, self._step)
         return TrendEvidence([(rows, self._levels(requests.take(rows))) for rows in runs])
+
+    def _are_targets(self, events: np.ndarray) -> np.ndarray:
+        assert self._index.is_target is not None
+        return self._index.is_target[events]
 
     def _levels(self, requests: Requests) -> _Levels:
         if requests.candidates.sample is not None:
@@ -106,11 +110,3 @@ class Trend:
 
 def _as_levels(counts: Tensor) -> Tensor:
     return counts.mul_(1 / _FLOOR).add_(1).log_()
-
-
-def _first_event_of_each_item(index: EventIndex) -> np.ndarray:
-    offsets = index.by_item.offsets
-    starts = offsets[:-1][np.diff(offsets) > 0]
-    marks = np.zeros(len(index.items), dtype=bool)
-    marks[index.by_item.events[starts]] = True
-    return marks

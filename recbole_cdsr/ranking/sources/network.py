@@ -14,6 +14,8 @@ from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.growth import carried_over
 from recbole_cdsr.ranking.request import Requests, Scores
 from recbole_cdsr.ranking.sources.domain_scores import DomainScores
+from recbole_cdsr.ranking.sources.standard_scores import StandardScores
+from recbole_cdsr.ranking.top import scanned_items
 
 
 @dataclass(frozen=True)
@@ -59,10 +61,11 @@ class NetworkSource:
         if self._grows:
             self.item_ids = np.arange(dataset.item_num)
             in_network = self.item_ids > 0
-        self._domains = [
-            DomainScores(domain, *(self._tensor(marks[span]) for marks in (in_network, trained_on.items, self.known)))
-            for domain, span in enumerate(dataset.catalogue.spans)
-        ]
+        self._domains = []
+        for domain, span in enumerate(dataset.catalogue.spans):
+            scanned = scanned_items(self.known[span] & in_network[span], dataset.popularity[span])
+            arrays = (in_network[span], trained_on.items[span], self.known[span], scanned)
+            self._domains.append(DomainScores(domain, *map(self._tensor, arrays)))
 
     @property
     @torch.no_grad()
@@ -77,24 +80,29 @@ class NetworkSource:
     def _grown(self) -> CDSRModel:
         return carried_over(self._model, self._config, self._dataset, self._dataset.items_to_learned.inverse())
 
-    def __call__(self, requests: Requests) -> Scores:
-        return self._scores(requests, standard=False)
-
-    def standard_scores(self, requests: Requests) -> Tensor:
-        """For the blend, which works on the CPU."""
-        return self._scores(requests, standard=True).values.float().cpu()
-
     @torch.no_grad()
-    def _scores(self, requests: Requests, standard: bool) -> Scores:
+    def __call__(self, requests: Requests) -> Scores:
         """With zeros for the histories and the items that the model cannot take."""
         inputs, usable = self.inputs(requests.histories)
-        shape = (len(requests), requests.width)
         if not usable.any():
-            return Scores(torch.zeros(shape, device=self._device), usable)
-        scores = self._domains[requests.domain](self.scoring_model, inputs, requests.candidates.take(usable), standard)
-        if not usable.all():
-            scores = scores.new_zeros(shape).index_copy_(0, self._tensor(np.flatnonzero(usable)), scores)
-        return Scores(scores, usable)
+            return Scores(torch.zeros(len(requests), requests.width, device=self._device), usable)
+        scores = self._domains[requests.domain](self.scoring_model, inputs, requests.candidates.take(usable))
+        return Scores(self._with_rows_of_zeros(scores, usable), usable)
+
+    @torch.no_grad()
+    def standard_scores(self, requests: Requests) -> StandardScores | None:
+        """For the blend. None if the model can take no history."""
+        inputs, usable = self.inputs(requests.histories)
+        if not usable.any():
+            return None
+        scores = self._domains[requests.domain].standard(self.scoring_model, inputs)
+        return replace(scores, rows=self._with_rows_of_zeros(scores.rows, usable))
+
+    def _with_rows_of_zeros(self, rows: Tensor, usable: np.ndarray) -> Tensor:
+        if usable.all():
+            return rows
+        zeros = rows.new_zeros(len(usable), rows.shape[1])
+        return zeros.index_copy_(0, self._tensor(np.flatnonzero(usable)), rows)
 
     def inputs(self, histories: Sequences) -> tuple[Histories, np.ndarray]:
         """What the model sees of each history that has anything usable, and which histories those are."""

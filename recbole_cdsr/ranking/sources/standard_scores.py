@@ -1,6 +1,12 @@
 """A model's scores in standard deviations from each request's mean, which suits any model's scale."""
 
+from dataclasses import dataclass, replace
+
+import numpy as np
 from torch import Tensor
+
+from recbole_cdsr.model.kernels import linear
+from recbole_cdsr.model.rows import sampled_scores
 
 _LEAST_DEVIATION, _ROWS_AT_ONCE = 1e-6, 2**15
 
@@ -33,3 +39,45 @@ class StandardVectors:
     def queries(self, queries: Tensor) -> Tensor:
         variances = (queries @ self._covariance).mul_(queries).sum(1, keepdim=True)
         return queries / variances.clamp(min=_LEAST_DEVIATION**2).sqrt()
+
+
+@dataclass(frozen=True)
+class StandardScores:
+    """Those of B requests. A model with vectors works out only the ones that are read."""
+
+    rows: Tensor
+    """[B, d] queries or, without `vectors`, [B, the network's items] scores."""
+    vectors: Tensor | None
+    """[the network's items, d]"""
+    columns: Tensor
+    """For each item of the domain, its place among the network's items."""
+    absent: Tensor | None
+    """Marks the items of the domain that the network lacks. They score 0."""
+    scanned: Tensor
+    """The items of the domain among which a request's best are looked for."""
+    scanned_vectors: Tensor | None
+
+    def take(self, rows: np.ndarray | slice) -> "StandardScores":
+        return replace(self, rows=self.rows[rows])
+
+    def of_scanned(self) -> Tensor:
+        """[B, scanned]"""
+        if self.scanned_vectors is None:
+            return self.rows.index_select(1, self.columns[self.scanned])
+        return linear(self.rows, self.scanned_vectors)
+
+    def of_all(self) -> Tensor:
+        """[B, items of the domain]"""
+        scores = self.rows if self.vectors is None else linear(self.rows, self.vectors)
+        if self.absent is None:
+            return scores
+        return scores.index_select(1, self.columns).masked_fill_(self.absent, 0)
+
+    def of_sample(self, sample: Tensor) -> Tensor:
+        """[B, K] of each request's own K items of the domain."""
+        columns = self.columns[sample]
+        if self.vectors is None:
+            scores = self.rows.gather(1, columns)
+        else:
+            scores = sampled_scores(self.rows, self.vectors, columns)
+        return scores if self.absent is None else scores.masked_fill_(self.absent[sample], 0)
