@@ -137,6 +137,9 @@ def evaluate(**given: Any) -> None:
 @option("--split_column", metavar="NAME", help="or keep the split in this column: train, valid, test")
 @option("--valid", metavar="[NAME=]FILE...", multiple=True, help="or keep a ready-made split: its validation events")
 @option("--test", metavar="[NAME=]FILE...", multiple=True, help="and its test events")
+@option("--cold_start", metavar="D1,D2", help="or hide some users' history in these domains, and test them there")
+@option("--cold_share", type=float, help="the share of users for each such domain, if not 0.2")
+@option("--cold_seed", type=int, help="the seed that chooses them")
 def build(name: str, **given: Any) -> None:
     """Turn logs into the data set NAME."""
     printing.build_steps(name, given.get("data_path", "dataset_atomic"), api.build(name, **_with_sources(given)))

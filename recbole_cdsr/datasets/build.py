@@ -11,6 +11,7 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.assembly import BuildOptions, from_logs
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.c2dsr import read_c2dsr
+from recbole_cdsr.datasets.cold_start import ColdStart, with_cold_start
 from recbole_cdsr.datasets.item_table import left_behind, with_items, with_vectors
 from recbole_cdsr.datasets.named import NAMED, dataset_settings, open_dataset
 from recbole_cdsr.datasets.reading_rules import with_choices
@@ -99,6 +100,8 @@ def build(
     presets = read_yaml(PROPERTIES / "preprocessing.yaml")
     if preset and preset.lower() not in presets:
         raise unknown("preset", preset, presets)
+    given_cold = {key: options.pop(key) for key in ColdStart.model_fields if key in options}
+    cold = validated(ColdStart, given_cold) if given_cold else None
     choices = validated(BuildOptions, (presets[preset.lower()] if preset else {}) | options)
     if choices.text_columns and items is None:
         raise CDSRError(f"{option('text_columns')} names columns of an item file. Give one with {option('items')}.")
@@ -125,6 +128,8 @@ def build(
         _warn_of_moves(tables)
     if item_vectors is not None:
         tables = with_vectors(tables, *read_vectors(item_vectors, choices, stored))
+    if cold:
+        tables = with_cold_start(tables, cold)
     if not atomic.write(tables, folder, replace=replace):  # another build was quicker
         raise taken
     return tables.manifest["counts"]
