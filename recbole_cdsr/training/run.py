@@ -39,6 +39,7 @@ from recbole_cdsr.storage import exclusive, is_unused, write_json, write_text
 from recbole_cdsr.training.baselines import beside_baselines
 from recbole_cdsr.training.calibration.of_a_run import with_signals
 from recbole_cdsr.training.memory import explaining_lack_of_memory, refuse_unless_it_fits
+from recbole_cdsr.training.peak_memory import peak_memory
 from recbole_cdsr.training.tracking import wandb_run
 from recbole_cdsr.training.trainer import CDSRTrainer, EpochRecord, best_epoch_of
 
@@ -149,8 +150,12 @@ def run(
             _check_usable(folder)
             folder.start(config, dataset, inheritance)
             with logging_to(own_log(path / "train.log")), wandb_run(config, path) as wandb:
-                model, state, history = _trained(config, dataset, folder, kind)
-                pipeline, extras = with_signals(Pipeline(config, dataset, model, state), folder.inheritance)
+                trains_here = not (on_workers or folder.checkpoint_file.exists())
+                with peak_memory(config) as memory:
+                    model, state, history = _trained(config, dataset, folder, kind)
+                    pipeline, extras = with_signals(Pipeline(config, dataset, model, state), folder.inheritance)
+                if trains_here:  # or the peak may have come in another process
+                    extras = {**extras, **memory}
                 result = finish(folder, pipeline, history, extras, with_baselines)
                 for domain, metrics in result["test"].items():
                     wandb.log_eval_metrics(metrics, head=f"test/{domain}")
@@ -241,7 +246,10 @@ def finish(
     if text := pipeline.dataset.item_text:
         extras |= {"text_encoder": text.encoder.name, "text_sha256": folder.save_text(text)}
     checksum = folder.save_weights(serialised(pipeline.model.state_dict()))
+    started = time.perf_counter()
     evaluations = evaluate_splits(pipeline)
+    extras["rank_seconds"] = time.perf_counter() - started
+    extras["parameters"] = sum(weights.numel() for weights in pipeline.model.parameters())
     write_ranks(folder.ranks_file, pipeline, evaluations)
     if with_baselines and evaluations and evaluations[1].targets:
         extras["baselines"] = beside_baselines(pipeline, evaluations[1])
