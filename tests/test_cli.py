@@ -128,6 +128,7 @@ def test_the_advice_names_the_list_and_the_domain_in_which_it_wins(capsys):
     figures = {"a": {"mrr": 0.2, "targets": 300}, "b": {"mrr": 0.2, "targets": 300}}
     lists = {"Trending": {"a": 0.1, "b": 0.1}, "Repeat": {"a": 0.3, "b": 0.1}}
     baselines = {"model": {"a": 0.2, "b": 0.2}, "lists": lists, "metric": "MRR", "targets": 600}
+    baselines["targets_by_domain"] = {"a": 300, "b": 300}
     result = {"model": "ABXILive", "dataset": "shop", "protocol": {"mode": "full"}, "valid": figures, "test": figures}
     printing.metrics(result | {"description": "", "blend": {"signals": ["trend"]}, "baselines": baselines})
     assert "Serve Repeat in a, or try `tune`." in capsys.readouterr().out

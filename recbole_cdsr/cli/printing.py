@@ -8,6 +8,7 @@ from rich.text import Text
 from recbole_cdsr.console import print_table, shows_styles
 
 _LEVEL, _FEW_TARGETS = 0.01, 200
+_FRESHNESS = {"live": ", live", "daily": ", refreshed daily"}
 
 
 def metrics(result: dict[str, Any]) -> None:
@@ -32,6 +33,8 @@ def metrics(result: dict[str, Any]) -> None:
     print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
     if sample := result.get("valid_sample"):
         print(f"Validation is on a fixed sample of {sample['targets']:,} of its {sample['of']:,} targets.")
+    if isinstance(result["protocol"].get("split"), dict):
+        print("These figures are with live events: each request has all events up to its time.")
     if mark:
         print(KNOWS_TIME_NOTE)
     blend = result.get("blend", {})
@@ -45,25 +48,63 @@ def metrics(result: dict[str, Any]) -> None:
     if "baselines" in result and (better := _beside_baselines(result, result["baselines"], title)):
         lists = " and ".join(f"{name} in {domain}" for domain, name in better.items())
         print(f"Serve {lists}, or try `tune`." if blend else "Try --model=ABXILive, which adds these signals.")
+    if "baselines" not in result and "newcomers" in result:
+        _table_of_slices("In the test", result["model"], [], {"newcomers": result["newcomers"]})
 
 
 def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str) -> dict[str, str]:
-    """The best list of each domain in which the model is behind it."""
-    model = result["model"] + " with the blend" * ("blend" in result and result["model"] in found["lists"])
-    own, lists = found["model"], {name: figures for name, figures in found["lists"].items() if name != model}
-    rows, better = [[name, *figures.values()] for name, figures in [(model, own), *lists.items()]], {}
-    print_table(f"{title}: {found['metric']} on {found['targets']:,} targets", ["", *own], rows)
-    for domain, value in own.items() if lists else ():
-        best, rival = max(((name, figures[domain]) for name, figures in lists.items()), key=lambda pair: pair[1])
-        is_level = abs(value - rival) <= _LEVEL * rival
-        verdict = "level with" if is_level else "ahead of" if value > rival else "BEHIND"
-        margin = f" ({value / rival - 1:+.0%})" if rival and not is_level else ""
-        print(f"In {domain}, {model} is {verdict} {'the best list, ' * (len(lists) > 1)}{best}{margin}.")
+    """The best list of each domain in which the model, with live events, is behind it."""
+    model = result["model"]
+    if "blend" in result and model in found["lists"]:
+        model += " with the blend"
+    lists = [name for name in found["lists"] if name != model]
+    slices = {"all": found} | {name: found[name] for name in ("refreshed", "newcomers") if name in found}
+    _table_of_slices(title, model, lists, slices)
+    if not lists:
+        return {}
+    better = {}
+    for domain in found["model"]:
+        verdict, best, margin = _against_best_list(found, lists, domain)
         if verdict == "BEHIND":
             better[domain] = best
-    if found["targets"] < _FEW_TARGETS * len(own):
+        rival = f"the best list, {best}" if len(lists) > 1 else best
+        sentences = f"In {domain}, {model} is {verdict} {rival}{margin}."
+        if "refreshed" in found:
+            verdict, best, margin = _against_best_list(found["refreshed"], lists, domain)
+            sentences += f" Refreshed daily, it is {verdict} {best}{margin}."
+        print(sentences)
+    if found["targets"] < _FEW_TARGETS * len(found["model"]):
         print("With so few targets, chance decides much of this.")
     return better
+
+
+def _table_of_slices(title: str, model: str, lists: list[str], slices: dict[str, dict[str, Any]]) -> None:
+    from recbole_cdsr.data.targets import NEWCOMERS_IN_WORDS  # too slow to import for --help
+
+    rows = []
+    for name, figures in slices.items():
+        people = "newcomers" if name == "newcomers" else "everyone"
+        label = people + _FRESHNESS.get(figures.get("freshness", ""), "")
+        for domain, value in figures["model"].items():
+            of_lists = [figures["lists"][each][domain] for each in lists]
+            rows.append([label, domain, f"{figures['targets_by_domain'][domain]:,}", value, *of_lists])
+            label = ""
+    metric = next(iter(slices.values()))["metric"]
+    print_table(f"{title}: {metric}", ["", "", "targets", model, *lists], rows, labels=2)
+    if "refreshed" in slices:
+        print("Live lists have all events up to the request. Daily ones are made at midnight, and stand for the day.")
+    if "newcomers" in slices:
+        print(NEWCOMERS_IN_WORDS)
+
+
+def _against_best_list(figures: dict[str, Any], lists: list[str], domain: str) -> tuple[str, str, str]:
+    """How the model stands, the list's name, and any margin."""
+    best = max(lists, key=lambda name: figures["lists"][name][domain])
+    value, rival = figures["model"][domain], figures["lists"][best][domain]
+    if abs(value - rival) <= _LEVEL * rival:
+        return "level with", best, ""
+    margin = f" ({value / rival - 1:+.0%})" if rival else ""
+    return "ahead of" if value > rival else "BEHIND", best, margin
 
 
 def update(result: dict[str, Any]) -> None:

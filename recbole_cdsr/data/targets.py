@@ -9,6 +9,11 @@ import pandas as pd
 from recbole_cdsr.data.sequences import Sequences, members, offsets_of, ranges
 from recbole_cdsr.datasets.sorting import distinct
 
+_MOST_EVENTS_OF_A_NEWCOMER = 3
+NEWCOMERS_IN_WORDS = (
+    f"Newcomers have up to {_MOST_EVENTS_OF_A_NEWCOMER} earlier events in the domain, and some elsewhere."
+)
+
 
 def shuffled(groups: np.ndarray, most: int, seed: int) -> np.ndarray:
     """The indices in a fixed random order, with only the first so many of each group."""
@@ -58,6 +63,7 @@ class Targets:
 
     @cached_property
     def times(self) -> np.ndarray:
+        """Of the requests."""
         return self.visible.times[self.positions]
 
     @cached_property
@@ -67,6 +73,29 @@ class Targets:
     @cached_property
     def places_in_sequence(self) -> np.ndarray:
         return self.positions - self.visible.offsets[self.rows]
+
+    @cached_property
+    def are_of_newcomers(self) -> np.ndarray:
+        """Whether each history has few events in its target's domain, or none, and some in another."""
+        size = len(self.visible.items)
+        keys = np.sort(self.item_domains[self.visible.items] * size + np.arange(size))
+        domain_base, starts = self.domains * size, self.visible.offsets[self.rows]
+        in_domain = keys.searchsorted(domain_base + self.history_ends) - keys.searchsorted(domain_base + starts)
+        return (in_domain <= _MOST_EVENTS_OF_A_NEWCOMER) & (in_domain < self.history_lengths)
+
+    def as_of(self, refreshes: np.ndarray) -> "RefreshedTargets":
+        """The same targets, each in a list that was made at an earlier moment, from the events strictly before that."""
+        moments, own_moments = np.unique(refreshes, return_inverse=True)
+        # A sequence and the number of moments that have come make one rising key, so one search cuts every history.
+        stride = len(moments) + 1
+        keys = self.visible.rows * stride + moments.searchsorted(self.visible.times, side="right")
+        ends = keys.searchsorted(self.rows * stride + own_moments, side="right")
+        return RefreshedTargets(
+            self.split, self.visible, self.rows, self.positions, ends, self.item_domains, refreshes, self.history_ends
+        )
+
+    def with_live_events(self) -> "Targets":
+        return self
 
     def histories(self, indices: np.ndarray, reach: int | None = None) -> Sequences:
         """The histories of these targets.
@@ -109,3 +138,34 @@ class Targets:
         positions = ranges(offsets[rows], offsets[rows + 1])
         keys = self.item_domains[own.items] * len(self.visible.items) + positions
         return np.sort(keys), np.sort(keys[~own.repeats()])
+
+
+@dataclass(frozen=True)
+class RefreshedTargets(Targets):
+    """Targets whose requests were made before their own time. With refreshes at 0 and 10:
+
+    items          a  b   c   d   e
+    times          3  7  10  12  15
+    refreshes      0  0  10  10  10
+    history_ends   0  0   2   2   2     c, d and e share one request, which knows a and b
+    """
+
+    refreshes: np.ndarray
+    live_history_ends: np.ndarray
+
+    def take(self, indices: np.ndarray) -> "RefreshedTargets":
+        return replace(
+            self,
+            rows=self.rows[indices],
+            positions=self.positions[indices],
+            history_ends=self.history_ends[indices],
+            refreshes=self.refreshes[indices],
+            live_history_ends=self.live_history_ends[indices],
+        )
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return self.refreshes
+
+    def with_live_events(self) -> Targets:
+        return Targets(self.split, self.visible, self.rows, self.positions, self.live_history_ends, self.item_domains)

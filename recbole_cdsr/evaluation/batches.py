@@ -34,7 +34,7 @@ class EvalBatch:
     candidates: Candidates
     columns: np.ndarray  # of the targets, among the candidates
     is_new_request: np.ndarray
-    """False for a target whose request is that of the target before, as with the lines of one order."""
+    """False for a target whose request is that of the target before, as in one order or one refreshed list."""
 
     def requests(self, pipeline: Pipeline) -> Requests:
         return pipeline.requests(self.histories, self.domain, self.times, candidates=self.candidates)
@@ -61,7 +61,9 @@ class EvalDataLoader(AbstractDataLoader):
         """
         self.targets = targets
         count = negative_count(config) if sampled else None
-        self._sampled = SampledCandidates(dataset, targets, count, config["eval_args"]["seed"]) if count else None
+        # A target has one sample, however fresh its list is. What a refreshed list lacks of it comes last.
+        self._live = targets.with_live_events()
+        self._sampled = SampledCandidates(dataset, self._live, count, config["eval_args"]["seed"]) if count else None
         order = np.argsort(targets.times if by_time else targets.history_lengths, kind="stable")
         size = batch_size_for(config, dataset, None if scores_whole_domains else count)
         self._groups = []
@@ -79,12 +81,15 @@ class EvalDataLoader(AbstractDataLoader):
         targets = self.targets.take(indices)
         domain = int(targets.domains[0])
         span = self._dataset.catalogue.span(domain)
-        histories = self.targets.histories(indices, max(self.config["MAX_ITEM_LIST_LENGTH"], HISTORY_REACH))
+        reach = max(self.config["MAX_ITEM_LIST_LENGTH"], HISTORY_REACH)
+        histories = self.targets.histories(indices, reach)
         columns = targets.items - span.start
         if not self._sampled:
-            is_new_request = starts_of_runs(targets.history_ends)  # each sequence has positions of its own
+            # Each sequence has positions of its own, so the end of a history tells the user too.
+            is_new_request = starts_of_runs(targets.history_ends) | starts_of_runs(targets.times)
             return EvalBatch(domain, indices, histories, targets.times, Candidates(span), columns, is_new_request)
-        sample = self._sampled(domain, indices, histories)
+        live_histories = histories if self._live is self.targets else self._live.histories(indices, reach)
+        sample = self._sampled(domain, indices, live_histories)
         columns = (sample == columns[:, None]).argmax(1)
         is_new_request = np.ones(len(indices), dtype=bool)  # each target has a sample of its own
         return EvalBatch(domain, indices, histories, targets.times, Candidates(span, sample), columns, is_new_request)

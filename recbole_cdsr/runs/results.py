@@ -9,8 +9,9 @@ import pandas as pd
 
 from recbole_cdsr.config.configurator import user_settings
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
+from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.errors import CDSRError, unknown
-from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
+from recbole_cdsr.evaluation.ranks import Evaluation, by_domain, evaluate_targets, metric_of_ranks
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.findings import signal_summary
@@ -71,6 +72,7 @@ def summary(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]
         "test": {},
         **{evaluation.targets.split: evaluation.metrics for evaluation in evaluations},
         **_valid_sample(pipeline, evaluations),
+        **_newcomers(pipeline, evaluations),
         "protocol": protocol_of(config, pipeline.dataset),
         **signal_summary(pipeline),
     }
@@ -81,6 +83,29 @@ def _valid_sample(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str
         return {}
     used, count = len(evaluations[0].targets), len(pipeline.dataset.targets("valid", with_outliers=False))
     return {} if used == count else {"valid_sample": {"targets": used, "of": count}}
+
+
+def _newcomers(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
+    if not evaluations:
+        return {}
+    test = evaluations[1]
+    own = np.flatnonzero(test.targets.are_of_newcomers)
+    return {"newcomers": figures_of(pipeline, test.targets.take(own), test.ranks[own])} if len(own) else {}
+
+
+def figures_of(pipeline: Pipeline, targets: Targets, ranks: np.ndarray) -> dict[str, Any]:
+    """The model's figure in each domain that has some of these targets."""
+    metric, catalogue = metric_of_ranks(pipeline.config), pipeline.catalogue
+    domains, counts = np.unique(targets.domains, return_counts=True)
+    return {
+        "metric": metric,
+        **({"freshness": "live"} if pipeline.dataset.in_time else {}),
+        "targets": len(targets),
+        "targets_by_domain": {
+            catalogue.domains[domain]: int(count) for domain, count in zip(domains, counts, strict=True)
+        },
+        "model": by_domain(metric, ranks, targets, catalogue),
+    }
 
 
 def write_ranks(path: Path, pipeline: Pipeline, evaluations: list[Evaluation]) -> None:

@@ -9,10 +9,12 @@ import numpy as np
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.data.targets import Targets
-from recbole_cdsr.evaluation.ranks import Evaluation, by_domain, evaluate_targets, metric_of_ranks
+from recbole_cdsr.evaluation.ranks import Evaluation, by_domain, evaluate_targets
+from recbole_cdsr.evaluation.refreshed import daily_refreshes, refreshed_ranks
 from recbole_cdsr.model.registry import builtin_model
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import SignalState
+from recbole_cdsr.runs.results import figures_of
 from recbole_cdsr.training.calibration.half_lives import with_repeat_half_life, with_trend_half_life
 from recbole_cdsr.training.calibration.sample import FittingSample
 
@@ -27,24 +29,51 @@ def bounded(targets: Targets, catalogue: Catalogue) -> np.ndarray:
 
 
 def beside_baselines(
-    pipeline: Pipeline, test: Evaluation, names: Sequence[str] = ("Trending", "Repeat", "Pop")
+    pipeline: Pipeline,
+    test: Evaluation,
+    first_served: int | None,
+    names: Sequence[str] = ("Trending", "Repeat", "Pop"),
 ) -> dict[str, Any]:
-    """The figures of the model and of each list, on the same targets."""
-    metric, catalogue = metric_of_ranks(pipeline.config), pipeline.catalogue
-    chosen = bounded(test.targets, catalogue)
-    targets, trending = test.targets.take(chosen), _trending_beside(pipeline)
-    ranks: dict[str, np.ndarray] = {}
-    for name in names:
-        if name == "Repeat" and all(pipeline.dataset.exclude_seen):
-            ranks[name] = ranks["Trending"]
-        else:
-            ranks[name] = evaluate_targets(_list_beside(trending, name), targets).ranks
-    return {
-        "metric": metric,
-        "targets": len(targets),
-        "model": by_domain(metric, test.ranks[chosen], targets, catalogue),
-        "lists": {name: by_domain(metric, own, targets, catalogue) for name, own in ranks.items()},
-    }
+    """The figures of the model and of each list on the same targets, and on those of `newcomers` among them.
+
+    In a time split, the run is `first_served` at some moment. Lists that are `refreshed` daily from then on have
+    figures too.
+    """
+    chosen = bounded(test.targets, pipeline.catalogue)
+    targets, ranks = test.targets.take(chosen), test.ranks[chosen]
+    lists = _lists_beside(pipeline, names)
+    live = {name: evaluate_targets(each, targets).ranks for name, each in lists.items()}
+    found = _figures(pipeline, names, targets, ranks, live)
+
+    refreshes = None if first_served is None else daily_refreshes(pipeline.dataset, targets.times, first_served)
+    if refreshes is not None:
+        of_model = refreshed_ranks(pipeline, targets, ranks, refreshes)
+        of_lists = {name: refreshed_ranks(each, targets, live[name], refreshes) for name, each in lists.items()}
+        found["refreshed"] = _figures(pipeline, names, targets, of_model, of_lists) | {"freshness": "daily"}
+
+    newcomers = np.flatnonzero(targets.are_of_newcomers)
+    if len(newcomers):
+        of_lists = {name: own[newcomers] for name, own in live.items()}
+        found["newcomers"] = _figures(pipeline, names, targets.take(newcomers), ranks[newcomers], of_lists)
+    return found
+
+
+def _figures(
+    pipeline: Pipeline, names: Sequence[str], targets: Targets, of_model: np.ndarray, of_lists: dict[str, np.ndarray]
+) -> dict[str, Any]:
+    """From ranks. A list that has none of its own is Trending."""
+    found = figures_of(pipeline, targets, of_model)
+    ranks = {name: of_lists.get(name, of_lists["Trending"]) for name in names}
+    found["lists"] = {name: by_domain(found["metric"], own, targets, pipeline.catalogue) for name, own in ranks.items()}
+    return found
+
+
+def _lists_beside(pipeline: Pipeline, names: Sequence[str]) -> dict[str, Pipeline]:
+    """But for Repeat where no seen item is a candidate, since it is Trending there."""
+    if all(pipeline.dataset.exclude_seen):
+        names = [name for name in names if name != "Repeat"]
+    trending = _trending_beside(pipeline)
+    return {name: _list_beside(trending, name) for name in names}
 
 
 def _trending_beside(pipeline: Pipeline) -> Pipeline:

@@ -94,7 +94,7 @@ class Handover:
             return None
         targets = _with_bounded_users(targets)
         evaluation = evaluate_targets(replay, targets.take(bounded(targets, replay.catalogue)))
-        return beside_baselines(replay, evaluation, ["Trending"])
+        return beside_baselines(replay, evaluation, self._old.dataset.last_time + 1, ["Trending"])
 
     def signals(self, replay: Pipeline) -> tuple[SignalState | None, int]:
         """The new run's signals, and the number of targets that its blend was fitted on."""

@@ -22,6 +22,7 @@ from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.named import NAMED
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.evaluation.recbole_loader import HeldOutDataLoader
+from recbole_cdsr.ingest.times import parse_moment
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated, new_model
 from recbole_cdsr.model.registry import ModelRef
@@ -77,7 +78,9 @@ def train(
         values = layered(folder.settings, values)
     config = CDSRConfig(model, dataset, config_dict=values)
     path = Path(config["run_dir"] or new_run_dir(config["model"], config["dataset"]))
-    return run(config, None, path, with_baselines=config["dataset"] not in NAMED, on_workers=on_workers)
+    # A benchmark has its papers' figures to be set beside, unless it is split in time.
+    with_baselines = config["dataset"] not in NAMED or isinstance(config["eval_args"]["split"], dict)
+    return run(config, None, path, with_baselines=with_baselines, on_workers=on_workers)
 
 
 def _tables_of_refit(folder: RunFolder) -> Tables | None:
@@ -226,6 +229,11 @@ def finish_from_weights(
         return finish(folder, pipeline, history, extras)
 
 
+def _start_of_test(pipeline: Pipeline) -> int | None:
+    """None outside a time split."""
+    return parse_moment(pipeline.config["eval_args"]["split"]["TS"][1]) if pipeline.dataset.in_time else None
+
+
 def finish(
     folder: RunFolder,
     pipeline: Pipeline,
@@ -252,7 +260,7 @@ def finish(
     extras["parameters"] = sum(weights.numel() for weights in pipeline.model.parameters())
     write_ranks(folder.ranks_file, pipeline, evaluations)
     if with_baselines and evaluations and evaluations[1].targets:
-        extras["baselines"] = beside_baselines(pipeline, evaluations[1])
+        extras["baselines"] = beside_baselines(pipeline, evaluations[1], _start_of_test(pipeline))
     result = {
         **summary(pipeline, evaluations),
         **extras,
