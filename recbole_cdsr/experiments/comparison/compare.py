@@ -23,6 +23,7 @@ from recbole_cdsr.experiments.comparison.plan import (
 from recbole_cdsr.experiments.comparison.request import TableOptions, experiment_of, model_references, take_options
 from recbole_cdsr.experiments.comparison.reuse import reuse_runs
 from recbole_cdsr.experiments.comparison.studies import check_comparable, gather, named_by_settings, runs_under
+from recbole_cdsr.experiments.comparison.twins import without_needless_twins
 from recbole_cdsr.experiments.report.files import write_report
 from recbole_cdsr.experiments.report.statistics import Study
 from recbole_cdsr.experiments.settings import plain
@@ -56,7 +57,7 @@ def compare(
 
     `settings` are the comparison's options (CompareOptions) and settings for every run. The same call resumes.
     Finished runs under `reuse` that have a planned run's model, data and settings are copied, and not trained again.
-    It returns `results`, `transfer` and `signals` (DataFrames), `tables` and `run_dir`.
+    It returns `results`, `tables`, `run_dir`, and a DataFrame for each other CSV file, such as `transfer`.
     """
     options, references = take_options(CompareOptions, settings), model_references(models)
     overrides, files = plain(layered(settings)), read_files(config_files)
@@ -77,6 +78,7 @@ def compare(
     whole_plan, offered = planned_runs(described, overrides, files, folder.stored_settings), runs_under(reuse or [])
     data, refusals = _checked_data(whole_plan, folder, described)
     plan = [run for run in whole_plan if run.variant not in refusals[run.config["dataset"]]]
+    plan = without_needless_twins(plan, described, data)
 
     def missing() -> dict[Path, LayeredConfig]:
         return {path / run.path: run.config for run in plan if not RunFolder(path / run.path).finished}

@@ -100,6 +100,7 @@ def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
             "history_length": targets.history_lengths,
             "popularity": events.popularity[targets.items],
             "after_other_domain": np.where(targets.history_lengths > 0, previous != domains, np.nan),
+            "is_newcomer": targets.are_of_newcomers,
         }
     )
 

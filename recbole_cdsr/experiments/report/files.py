@@ -11,6 +11,7 @@ import pandas as pd
 from recbole_cdsr.experiments.report.latex import latex
 from recbole_cdsr.experiments.report.markdown import markdown
 from recbole_cdsr.experiments.report.page import html_report
+from recbole_cdsr.experiments.report.slices import slice_frames, with_slices
 from recbole_cdsr.experiments.report.statistics import Study, periods_table, results_table, transfer_table, worth_table
 from recbole_cdsr.experiments.report.tables import Table, name_cell, results_cells, transfer_cells, worth_cells
 from recbole_cdsr.storage import csv_text, write_text
@@ -27,8 +28,8 @@ def _tables(study: Study, frames: dict[str, pd.DataFrame]) -> list[Table]:
     if study.edges:
         pooled = "Figures are over all periods' targets, each ranked before it is learned."
         scopes = {"signals": "Measured once, on the period before the first."}
-        return [replace(table, note=f"{scopes.get(name, pooled)} {table.note}") for name, table in tables.items()]
-    return list(tables.values())
+        tables = {name: replace(own, note=f"{scopes.get(name, pooled)} {own.note}") for name, own in tables.items()}
+    return with_slices(study, frames, tables)
 
 
 def _frames(study: Study, columns: list[str]) -> dict[str, pd.DataFrame]:
@@ -37,6 +38,7 @@ def _frames(study: Study, columns: list[str]) -> dict[str, pd.DataFrame]:
         "transfer": transfer_table(study, columns[0]),
         "signals": worth_table(study),
         **({"periods": periods_table(study, list(dict.fromkeys(["MRR", *columns])))} if study.edges else {}),
+        **slice_frames(study, columns),
     }
 
 

@@ -133,7 +133,9 @@ def _figures(study: Study, metric: str) -> Iterator[tuple[str, str]]:
         return values.map({0: "same domain", 1: "another domain"}).fillna("no history")
 
     if study.edges:
-        yield "MRR by period", _by_period(study)
+        yield "MRR by period, with live events", _by_period(study)
+        if study.refreshed:
+            yield "MRR by period, with lists refreshed once a period", _by_period(study.refreshed)
         axis = "time since the item's launch or first event"
         yield "By item age", _figure(study, sliced("item_age", _age_bands), axis, f"test {metric}", type="category")
     yield (

@@ -21,7 +21,7 @@ class Study:
     description: str
     protocol: dict[str, Any]
     domains: list[str]
-    targets: pd.DataFrame  # user, domain, history_length, popularity, after_other_domain
+    targets: pd.DataFrame  # user, domain, history_length, popularity, after_other_domain, is_newcomer
     ranks: dict[str, np.ndarray]  # for each variant, [seeds, targets]
     results: dict[str, list[dict[str, Any]]]  # for each variant, each seed's result.json
     seedless: frozenset[str] = frozenset()  # the variants that come out the same under every seed
@@ -29,6 +29,7 @@ class Study:
     reconstructed: frozenset[str] = frozenset()  # the variants whose model was built from a description
     valid_metrics: dict[str, str] = field(default_factory=dict)  # for each variant, what its epochs are chosen by
     left_out: dict[str, str] = field(default_factory=dict)  # the variants that cannot run on this data, and why
+    refreshed: "Study | None" = None  # of a backtest: the same, in lists that are made once, at each period's start
 
     @property
     def title(self) -> str:
