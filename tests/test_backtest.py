@@ -1,5 +1,6 @@
 """Ranking each period's events, and then updating on them."""
 
+import hashlib
 import shutil
 from contextlib import suppress
 from dataclasses import replace
@@ -11,6 +12,7 @@ import pandas as pd
 import pytest
 from helpers import cli, events_of, flags, random_log
 from test_event_types import TYPES, funnel
+from test_freshness import ranks_in_lists
 from test_runs import interrupt_at
 
 from recbole_cdsr import CDSRError, Recommender, backtest, build, train, update
@@ -18,7 +20,7 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.backtest.past import before
 from recbole_cdsr.experiments.backtest.schedule import schedule_of
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.storage import read_json
+from recbole_cdsr.storage import read_json, write_json
 
 LOG = random_log(0, users=80, events=1400, growing=True)
 LOG = LOG.assign(timestamp=LOG["timestamp"].dt.floor("6h")).drop_duplicates(["user_id", "timestamp"])
@@ -37,9 +39,10 @@ def ranks_in(replay, period):
     return pd.read_parquet(Path(replay, "ranks", f"{period:04}.parquet"))
 
 
-def in_this_process(runs, data, options, work):
+def in_this_process(runs, data, options, work, watch):
     for path, config in runs.items():
         work(config, data[config["dataset"]], path)
+        watch()
 
 
 @pytest.fixture
@@ -111,6 +114,35 @@ def test_ranks_are_those_of_train_update_and_recommend(without_ray, without_page
         assert len(ranked) > 90 and by_hand.set_index("user_id")["rank"].to_dict() == dict(
             ranked[["user_id", "rank"]].to_numpy()
         )
+        assert ranked["refreshed_rank"].equals(ranked["rank"])
+
+
+def test_refreshed_figures_are_of_the_lists_at_each_periods_start(done, shop, without_ray, without_page, caplog):
+    caplog.set_level("INFO")
+    folder, start = Path(done["run_dir"]), pd.Timestamp("2024-01-25", tz="UTC")
+    shorter = backtest(**BLENDED, **shop, end="2024-01-21")  # its runs are those that rank the third period
+    assert "blended, seed 0: ranked and learned period 1/1, from 2024-01-17T00:00:00+00:00, in" in caplog.text
+    ranked = ranks_in(folder / "runs/shop/Trending/seed-0", 3)
+    (run,) = shorter["runs"]["Trending"]
+    assert ranks_in_lists(run, ranked.iloc[:, :3], [start] * len(ranked)).tolist() == ranked["refreshed_rank"].tolist()
+    assert (ranked["refreshed_rank"] != ranked["rank"]).any()
+
+    ranked = pd.concat(ranks_in(folder / REPLAY, period).assign(period=period) for period in (1, 3)).query(
+        "domain == 'a'"
+    )
+    own = "model == 'blended' and domain == 'a' and metric == 'MRR' and targets > 0"
+    reciprocals = 1 / ranked["refreshed_rank"]
+    assert done["refreshed"].query(own)["mean"].item() == pytest.approx(reciprocals.mean())
+    by_period = reciprocals.groupby(ranked["period"]).mean().tolist()
+    assert done["refreshed_periods"].query(own)["mean"].tolist() == pytest.approx(by_period)
+    page = (folder / "report.html").read_text()
+    assert page.count("with lists refreshed once a period</h3>") == 2 and "ranking, with live events</h3>" in page
+
+
+def test_transfer_has_no_row_that_cannot_differ(shop, without_ray, without_page):
+    outcome = backtest("Repeat,ItemKNN", **shop, end="2024-01-18", transfer=True)
+    assert list(outcome["runs"]) == ["Repeat", "ItemKNN", "Trending", "ItemKNN (own domain)"]
+    assert set(outcome["transfer"]["model"]) == set(outcome["newcomers_transfer"]["model"]) == {"ItemKNN"}
 
 
 def test_later_events_change_no_rank(done, shop, without_ray, without_page):
@@ -167,6 +199,20 @@ def test_a_folder_refuses_other_settings_or_data(done, shop, change, message):
     with pytest.raises(CDSRError, match=message):
         backtest(**BLENDED | shop | change, run_dir=done["run_dir"])
     assert file.read_bytes() == manifest
+
+
+def test_refreshed_figures_begin_where_every_replay_has_them(done, shop, without_page):
+    shutil.copytree(done["run_dir"], "copy")
+    file = Path("copy", REPLAY, "ranks/0001.parquet")
+    pd.read_parquet(file).drop(columns="refreshed_rank").to_parquet(file)
+    manifest = read_json(Path("copy", REPLAY, "replay.json"))
+    manifest["steps"][2]["ranks_sha256"] = hashlib.sha256(file.read_bytes()).hexdigest()
+    write_json(Path("copy", REPLAY, "replay.json"), manifest)
+    outcome = backtest(**BLENDED, **shop, run_dir="copy")
+    later = done["refreshed_periods"].query("start > '2024-01-18'").reset_index(drop=True)
+    pd.testing.assert_frame_equal(outcome["refreshed_periods"], later)
+    pd.testing.assert_frame_equal(outcome["results"], done["results"])
+    assert "Only the periods from 2024-01-21" in outcome["tables"][1].note
 
 
 def test_damaged_ranks_are_noticed(done, shop):
@@ -265,6 +311,9 @@ def test_a_stored_backtest_goes_on(sample, without_ray):
     outcome = backtest(experiment="variants.yaml", start="2024-01-15", run_dir="backtest")
     periods = outcome["periods"].query("metric == 'MRR' and domain == 'a'")
     assert len(periods) == 4 and periods["mean"].notna().all()
+    assert outcome["refreshed"].empty == (
+        "refreshed_rank" not in ranks_in(sample / "backtest/runs/sample/Trending/seed-0", 1)
+    )
     for model, period in (("Trending", 1), ("Trending", 2), ("blended", 1)):
         ranks = ranks_in(sample / f"backtest/runs/sample/{model}/seed-0", period).query("domain == 'a'")["rank"]
         assert periods[periods["model"] == model]["mean"].iloc[period - 1] == pytest.approx((1 / ranks).mean())

@@ -11,10 +11,12 @@ from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, Natural, Settings, validated
 from recbole_cdsr.console import logging_to
 from recbole_cdsr.data.dataloader import TrainDataLoader
+from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.data.text import OWN_VECTORS
 from recbole_cdsr.datasets.merging import Merged, merged
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
-from recbole_cdsr.evaluation.ranks import Evaluation, evaluate_targets
+from recbole_cdsr.evaluation.ranks import evaluate_targets
+from recbole_cdsr.evaluation.refreshed import refreshed_ranks
 from recbole_cdsr.ingest.reading import Logs, Sources
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import isolated
@@ -119,9 +121,16 @@ def updated_config(old: Pipeline, settings: Mapping[str, Any]) -> LayeredConfig:
     return LayeredConfig(old.config.model_class, old.config["dataset"], layered(settings, changes))
 
 
+class RankedPeriod(NamedTuple):
+    targets: Targets
+    live_ranks: np.ndarray
+    refreshed_ranks: np.ndarray
+    """In the lists that were made at the period's start."""
+
+
 class Updated(NamedTuple):
     result: dict[str, Any]
-    ranked: Evaluation | None
+    ranked: RankedPeriod | None
     """How the old run ranked each new target, if that was asked for."""
 
 
@@ -132,9 +141,9 @@ def continue_run(
     config: LayeredConfig,
     path: Path,
     epochs: int,
-    rank_all: bool = False,
+    period_start: int | None = None,
 ) -> Updated:
-    """With `rank_all`, as in a backtest, the old run ranks every new target. Otherwise it gives the drift figures."""
+    """With a backtest's `period_start`, the old run ranks every new target. Otherwise it gives the drift figures."""
     with (
         isolated(config["device"]),
         explaining_lack_of_memory(config),
@@ -148,8 +157,8 @@ def continue_run(
 
         # 1. Rank the new events with the old run.
         replay, ranked = handover.replay(), None
-        if rank_all:
-            ranked = evaluate_targets(replay, replay.dataset.targets("valid"))
+        if period_start is not None:
+            ranked = _ranked_period(replay, period_start)
         elif drift := handover.drift(replay):
             report["drift"] = drift
 
@@ -168,6 +177,12 @@ def continue_run(
         result = _stored(RunFolder(scratch), handover, model, state, history, report)
     logger.info("The updated run is in %s", path)
     return Updated(result | {"run_dir": str(path)}, ranked)
+
+
+def _ranked_period(replay: Pipeline, start: int) -> RankedPeriod:
+    targets = replay.dataset.targets("valid")
+    ranks = evaluate_targets(replay, targets).ranks
+    return RankedPeriod(targets, ranks, refreshed_ranks(replay, targets, ranks, np.full(len(targets), start)))
 
 
 def _reported_findings(old: Pipeline, handover: Handover, state: SignalState | None) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from recbole_cdsr.datasets.named import open_dataset
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.experiments.backtest.folder import BacktestFolder, ReplayFolder
 from recbole_cdsr.experiments.backtest.past import before
+from recbole_cdsr.experiments.backtest.progress import Progress
 from recbole_cdsr.experiments.backtest.replay import first_config, replay
 from recbole_cdsr.experiments.backtest.schedule import Schedule, schedule_of
 from recbole_cdsr.experiments.backtest.study import study_of
@@ -24,6 +25,7 @@ from recbole_cdsr.experiments.comparison.execution import train_all
 from recbole_cdsr.experiments.comparison.plan import Experiment, PlannedRun, planned_runs, read_files, variants_of
 from recbole_cdsr.experiments.comparison.request import TableOptions, experiment_of, model_references, take_options
 from recbole_cdsr.experiments.comparison.studies import check_comparable
+from recbole_cdsr.experiments.comparison.twins import without_needless_twins
 from recbole_cdsr.experiments.report.files import write_report
 from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.model.growth import carried_over
@@ -61,7 +63,8 @@ def backtest(
     """Train `models` or an `experiment`'s variants up to `start`, and then rank and learn one period after another.
 
     `settings` are the backtest's options (BacktestOptions) and settings for every model. The same call resumes.
-    It returns what `compare` does, with `periods` (a DataFrame) and `runs`: each variant's last run for each seed.
+    It returns what `compare` does, with `runs`, each variant's last run for each seed, and the DataFrames `periods`,
+    `refreshed` and `refreshed_periods`. The last two are of lists that are made once, at each period's start.
     """
     options, references = take_options(BacktestOptions, settings), model_references(models)
     if bool(experiment) == bool(references):
@@ -74,6 +77,7 @@ def backtest(
     plan = planned_runs(_for_replay(described, folder.mode), overrides, files, folder.stored_settings)
     name, config = plan[0].config["dataset"], plan[0].config
     tables = open_dataset(name, Path(config["data_path"]), config.settings)
+    plan = without_needless_twins(plan, described, {name: tables})
     for run in plan:
         attach_relations(run.config, tables)
     fingerprint = tables.fingerprint() + max(relations_fingerprint(run.config, tables) for run in plan)
@@ -85,7 +89,9 @@ def backtest(
         if missing:
             counts = len(schedule.ranked), len(missing), len({run.path for run in plan})
             logger.info("Replaying %d periods for %d of %d runs in %s", *counts, path)
-            train_all(missing, {name: tables}, options, partial(replay, schedule))
+            names = {path / run.path: f"{run.variant}, seed {run.config['seed']}" for run in plan}
+            progress = Progress(names, schedule)
+            train_all(missing, {name: tables}, options, partial(replay, schedule), progress.log_new_steps)
         replays = [(run, ReplayFolder(path / run.path, schedule)) for run in plan]
         runs: dict[str, list[str]] = {}
         for run, own in replays:

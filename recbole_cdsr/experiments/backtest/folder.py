@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from recbole_cdsr.config.configurator import LayeredConfig
@@ -70,13 +69,13 @@ class ReplayFolder:
         self.steps.append(record)
         write_json(self.manifest_file, self.manifest)
 
-    def ranks(self, period: int) -> np.ndarray:
-        """In the order of the data set's events."""
+    def ranks(self, period: int) -> pd.DataFrame:
+        """In the order of the data set's events. `refreshed_rank` is NaN where it was not stored."""
         file = self._ranks_file(period)
         content = file.read_bytes() if file.exists() else b""
         if hashlib.sha256(content).hexdigest() != self.steps[period + 1].get("ranks_sha256"):
             raise CDSRError(f"{file} is damaged or missing. Delete {self.path} to have it replayed.")
-        return pd.read_parquet(io.BytesIO(content))["rank"].to_numpy()
+        return pd.read_parquet(io.BytesIO(content)).reindex(columns=["rank", "refreshed_rank"])
 
     def check_same(self, config: LayeredConfig) -> None:
         """But for the seed."""

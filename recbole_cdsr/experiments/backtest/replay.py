@@ -4,19 +4,17 @@ import shutil
 import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.evaluation.ranks import Evaluation
 from recbole_cdsr.experiments.backtest.folder import ReplayFolder
 from recbole_cdsr.experiments.backtest.past import before, grown
 from recbole_cdsr.experiments.backtest.schedule import Schedule
 from recbole_cdsr.storage import exclusive
 from recbole_cdsr.training.run import run
-from recbole_cdsr.training.update import DEFAULT_EPOCHS, continue_run, updated_config
+from recbole_cdsr.training.update import DEFAULT_EPOCHS, RankedPeriod, continue_run, updated_config
 
 
 def first_config(config: LayeredConfig, schedule: Schedule) -> LayeredConfig:
@@ -58,27 +56,26 @@ def _update(folder: ReplayFolder, schedule: Schedule, config: LayeredConfig, tab
     data = grown(tables, old.dataset.tables, since, schedule.edges[step], with_all_listed=is_last)
     epochs = schedule.update_epochs if is_ranked else schedule.update_epochs or DEFAULT_EPOCHS
     path = folder.run_after(step).path
-    result, evaluation = continue_run(
-        source, old, data, updated_config(old, source.settings), path, epochs, rank_all=True
-    )
-    assert evaluation
+    result, ranked = continue_run(source, old, data, updated_config(old, source.settings), path, epochs, since)
+    assert ranked
     record = {
         "counts": data.counts,
         "blend_fitted_on": result["update"].get("blend_fitted_on"),
         "epoch_seconds": result["epoch_seconds"],
         "seconds": time.perf_counter() - began,
     }
-    folder.add_step(record, _ranked_events(data.tables, evaluation) if is_ranked else None)
+    folder.add_step(record, _ranked_events(data.tables, ranked) if is_ranked else None)
 
 
-def _ranked_events(tables: Tables, evaluation: Evaluation) -> pd.DataFrame:
-    targets = evaluation.targets
+def _ranked_events(tables: Tables, ranked: RankedPeriod) -> pd.DataFrame:
+    targets = ranked.targets
     items = tables.items.take(targets.items - 1)
     columns = {
         "user_id": tables.users.take(targets.users - 1),
         "domain": pd.Index(tables.domains).take(items["domain"]),
         "item_id": items["item_id"].array,
         "timestamp": pd.to_datetime(targets.times, unit="ns", utc=True),
-        "rank": np.asarray(evaluation.ranks),
+        "rank": ranked.live_ranks,
+        "refreshed_rank": ranked.refreshed_ranks,
     }
     return pd.DataFrame(columns)

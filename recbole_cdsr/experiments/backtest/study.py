@@ -1,6 +1,8 @@
 """Finished replays as one study, over the targets of all periods."""
 
+import logging
 from collections import defaultdict
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -14,6 +16,8 @@ from recbole_cdsr.experiments.comparison.plan import PlannedRun
 from recbole_cdsr.experiments.comparison.studies import target_facts
 from recbole_cdsr.experiments.report.statistics import Study
 
+logger = logging.getLogger(__name__)
+
 
 def _targets(tables: Tables, schedule: Schedule, period: int, rules: SplitRules) -> pd.DataFrame:
     """An item's age is in seconds, and NaN where the item is not yet a candidate."""
@@ -26,13 +30,15 @@ def _targets(tables: Tables, schedule: Schedule, period: int, rules: SplitRules)
 
 
 def study_of(replays: list[tuple[PlannedRun, ReplayFolder]], tables: Tables, schedule: Schedule) -> Study:
-    ranks, results = defaultdict(list), defaultdict(list)
+    ranks, refreshed_ranks, results = defaultdict(list), defaultdict(list), defaultdict(list)
     for run, folder in replays:
-        ranks[run.variant].append(np.concatenate([*map(folder.ranks, schedule.ranked)]))
+        stored = pd.concat(map(folder.ranks, schedule.ranked))
+        ranks[run.variant].append(stored["rank"].to_numpy())
+        refreshed_ranks[run.variant].append(stored["refreshed_rank"].to_numpy())
         seconds = list(chain.from_iterable(step["epoch_seconds"] for step in folder.steps))
         results[run.variant].append(folder.steps[0] | {"epoch_seconds": seconds})
     first, rules = replays[0][1].first_result, SplitRules.of(replays[0][0].config.settings)
-    return Study(
+    live = Study(
         first["dataset"],
         first["description"],
         first["protocol"],
@@ -44,4 +50,24 @@ def study_of(replays: list[tuple[PlannedRun, ReplayFolder]], tables: Tables, sch
         edges=schedule.moments[1:],
         reconstructed=frozenset(run.variant for run, _ in replays if run.config.model_class.reconstructed),
         valid_metrics={run.variant: run.config.run_settings.valid_metric for run, _ in replays},
+    )
+    return replace(
+        live, refreshed=_refreshed(live, {variant: np.stack(own) for variant, own in refreshed_ranks.items()})
+    )
+
+
+def _refreshed(live: Study, ranks: dict[str, np.ndarray]) -> Study | None:
+    """Of the periods from which on every replay has these ranks. One from before release 0.6 began without them."""
+    periods = live.targets["period"].to_numpy()
+    is_lacking = np.isnan(np.concatenate([*ranks.values()])).any(0)
+    first = int(periods[is_lacking].max(initial=-1)) + 1
+    kept = periods >= first
+    if not kept.any():
+        logger.info("Some rows were replayed without figures for refreshed lists. A new folder will have them.")
+        return None
+    return replace(
+        live,
+        targets=live.targets[kept].assign(period=periods[kept] - first),
+        ranks={variant: own[:, kept] for variant, own in ranks.items()},
+        edges=live.edges[first:],
     )

@@ -17,6 +17,8 @@ from recbole_cdsr.training.distributed.job import Job
 from recbole_cdsr.training.failures import worker_failure
 from recbole_cdsr.training.run import run
 
+_SECONDS_BETWEEN_LOOKS = 2
+
 logger = logging.getLogger(__name__)
 
 # A failure in words, the files of a run made on another node, or nothing for a run made in place.
@@ -50,9 +52,13 @@ def unpack(files: dict[str, bytes], path: Path) -> None:
 
 
 def train_all(
-    runs: Mapping[Path, LayeredConfig], data: Mapping[str, Tables], options: ClusterOptions, work: Work = run
+    runs: Mapping[Path, LayeredConfig],
+    data: Mapping[str, Tables],
+    options: ClusterOptions,
+    work: Work = run,
+    watch: Callable[[], None] = lambda: None,
 ) -> None:
-    """Train each run into its folder. One that fails does not stop the others."""
+    """Train each run into its folder, and call `watch` now and then. A run that fails does not stop the others."""
     failures = []
     with ray_session(options, any(map(wants_gpu, runs.values())), chosen_gpus(runs.values())) as resources:
         task = ray.remote(num_cpus=resources["CPU"], num_gpus=resources["GPU"], max_retries=RETRIES)(_train)
@@ -62,10 +68,13 @@ def train_all(
             for path, config in runs.items()
         }
         while pending:
-            (ready,), _ = ray.wait(list(pending))
-            path = pending.pop(ready)
+            ready, _ = ray.wait(list(pending), timeout=_SECONDS_BETWEEN_LOOKS)
+            watch()
+            if not ready:
+                continue
+            path = pending.pop(ready[0])
             try:
-                outcome = ray.get(ready)
+                outcome = ray.get(ready[0])
             except ray.exceptions.RayError as error:
                 outcome = worker_failure(error)
             if isinstance(outcome, str):
