@@ -10,7 +10,7 @@ if ! cmp -s "$root/setup.cfg" "$venv/installed.cfg"; then
   [ -x "$venv/bin/pip" ] || "$python" -m venv "$venv"
   # The tested release of torch, unless the environment already has one.
   "$venv/bin/python" -c 'import torch' 2> /dev/null || "$venv/bin/pip" install --quiet torch==2.13.0
-  "$venv/bin/pip" install --quiet --editable "$root[test]"
+  "$venv/bin/pip" install --quiet --editable "$root[serve,test]"
   cp "$root/setup.cfg" "$venv/installed.cfg"
 fi
 export PATH=$venv/bin:$PATH

@@ -19,6 +19,7 @@ own_model = option("--model", metavar="FILE", help="for a run of your own model:
 data_path = option("--data_path", metavar="DIR", help="where data sets are kept, if not in ./dataset_atomic")
 item_columns = option("--item_columns", metavar="A,B", help="add these columns of the item file, such as title")
 output_file = option("--output", metavar="FILE", help="a .csv or .parquet file, in place of standard output")
+database_table = option("--table", metavar="NAME", help="the table or view of a database URL, if not events")
 config_files = option(
     "--config_files",
     metavar="FILE...",
@@ -109,7 +110,8 @@ def evaluate(**given: Any) -> None:
 @program.command()
 @argument("name")
 @option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="each domain's log")
-@option("--log", metavar="FILE...", multiple=True, help="or files or folders of one log, with any domain column")
+@option("--log", metavar="FILE...", multiple=True, help="or files, folders or database URLs of one log")
+@database_table
 @option("--c2dsr", metavar="FOLDER", help="or a folder in the format of C2DSR's release")
 @option("--dataset", metavar="NAME", help="or a data set whose events and protocol to copy, such as food_kitchen")
 @item_files
@@ -218,8 +220,9 @@ def refit(**given: Any) -> None:
 
 @program.command()
 @argument("source_dir")
-@option("--log", metavar="FILE...", multiple=True, help="new events: files or folders of one log")
+@option("--log", metavar="FILE...", multiple=True, help="new events: files, folders or database URLs of one log")
 @option("--domain", "domains", metavar="NAME=FILE...", multiple=True, help="or each domain's log")
+@database_table
 @item_files
 @option("--forget_users", metavar="FILE", type=Path, help="remove these people: one id a line, or a table with user_id")
 @option("--epochs", type=int, help="passes over the new events; 0 only refreshes histories, signals and graphs")

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.ingest.urls import is_url
 
 
 class Flag(click.Option):
@@ -68,9 +69,15 @@ class Command(click.Command):
                 options.append((name, words.popleft()))
         # In `build --log events.csv shop`, the last word is not a further log.
         lacks_argument = not positional and len(self.params) > len(declared)
-        if lacks_argument and further and not Path(options[further[-1]][1]).is_file():
+        if lacks_argument and further and not _is_a_source(options[further[-1]][1]):
             positional.append(options.pop(further[-1])[1])
+        if any(map(is_url, positional)):  # other messages would show it, password and all
+            raise CDSRError("A URL needs its option before it, as in --log URL or --events URL.")
         return options, positional, settings
+
+
+def _is_a_source(word: str) -> bool:
+    return is_url(word) or Path(word).is_file()
 
 
 def _setting(name: str, text: str) -> Any:
@@ -116,6 +123,8 @@ def split_file_names(ctx: click.Context, option: click.Parameter, texts: tuple[s
 def by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:
     files: dict[str, list[str]] = {}
     for entry in entries:
+        if is_url(entry):
+            raise CDSRError(f"--{option} takes NAME=FILE, and got a URL without a name.")
         domain, equals, file = entry.partition("=")
         if not (equals and file):
             raise CDSRError(f"--{option} takes NAME=FILE, such as food=food.csv, and got '{entry}'.")
@@ -125,5 +134,5 @@ def by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:
 
 def item_sources(entries: list[str]) -> dict[str | None, list[str]]:
     """Files for all domains are under None. A path may hold a =, as a partition's does."""
-    whole = [entry for entry in entries if "=" not in entry or Path(entry).exists()]
+    whole = [entry for entry in entries if "=" not in entry or is_url(entry) or Path(entry).exists()]
     return {None: whole} | by_domain("items", [entry for entry in entries if entry not in whole])

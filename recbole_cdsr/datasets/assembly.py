@@ -12,8 +12,10 @@ from recbole_cdsr.config.settings import ListOf, Seed
 from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.filters import FilterOptions, apply_filters
+from recbole_cdsr.datasets.forgetting import are_forgotten, with_cut_offs
+from recbole_cdsr.datasets.from_journal import journal_among
 from recbole_cdsr.datasets.item_table import check_item_count
-from recbole_cdsr.datasets.logs import Columns, LogReader
+from recbole_cdsr.datasets.logs import Columns, LogReader, kept_rows
 from recbole_cdsr.datasets.ordering import in_order
 from recbole_cdsr.datasets.reading_rules import with_precedents
 from recbole_cdsr.errors import CDSRError, option, unknown
@@ -112,6 +114,11 @@ def from_logs(
     precedents = Precedents(event_types={folded(target) for target in options.target_events or ()})
     reader = LogReader(options, _roles(options), name, precedents)
     columns = _read(reader, sources, options)
+    of_journal: dict[str, Any] = {}
+    if journal := journal_among(sources.get(TRAIN)):  # those whom it has forgotten may still be in the other logs
+        of_journal = with_cut_offs(journal.recorded_in({}), journal.forgotten.keys(), journal.forgotten.values())
+        is_barred = are_forgotten(of_journal, columns["user"], columns["time"])
+        columns = kept_rows(columns, ~is_barred, "events of forgotten users", reader.skipped)
     choices = options.as_used()
     del choices["insist"]  # it is for these files only
     if len(reader.unasked_types) > event_types.MAX_EVENT_TYPES:  # such as the names of concerts
@@ -154,7 +161,7 @@ def from_logs(
         users.take(kept_users),
         items.take(kept_items).reset_index(drop=True),
         events,
-        with_precedents(manifest | types, precedents),
+        with_precedents(manifest | types | of_journal, precedents),
         filtered_out=items.drop(kept_items),
     )
 

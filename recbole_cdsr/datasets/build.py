@@ -12,7 +12,9 @@ from recbole_cdsr.datasets.assembly import BuildOptions, from_logs
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.c2dsr import read_c2dsr
 from recbole_cdsr.datasets.cold_start import ColdStart, with_cold_start
+from recbole_cdsr.datasets.from_journal import journal_among, refuse_a_table_without_a_url, with_databases
 from recbole_cdsr.datasets.item_table import left_behind, with_items, with_vectors
+from recbole_cdsr.datasets.merging import with_posted_items
 from recbole_cdsr.datasets.named import NAMED, dataset_settings, open_dataset
 from recbole_cdsr.datasets.reading_rules import with_choices
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option, unknown
@@ -62,6 +64,7 @@ def build(
     domains: Mapping[str, Logs] | None = None,
     *,
     log: Logs | None = None,
+    table: str | None = None,
     valid: Sources | None = None,
     test: Sources | None = None,
     c2dsr: PathLike | None = None,
@@ -77,6 +80,7 @@ def build(
 
     Give a log (a file, a folder of parts or a DataFrame) for each of `domains`, or one `log`, or a `c2dsr` folder,
     or a `dataset` whose events and protocol are copied. A `log` without a domain column makes a data set of one domain.
+    A log may also be the URL of a database, whose `table` is then read.
     With `valid` or `test`, those logs are the training part of a ready-made split.
     `items` and `item_vectors` are tables with a row for each item, or a mapping from domains to such tables.
     """
@@ -105,11 +109,14 @@ def build(
     choices = validated(BuildOptions, (presets[preset.lower()] if preset else {}) | options)
     if choices.text_columns and items is None:
         raise CDSRError(f"{option('text_columns')} names columns of an item file. Give one with {option('items')}.")
+    refuse_a_table_without_a_url(table, log, domains, valid, test)
 
+    journal = None
     if c2dsr is None and dataset is None:
         # First, so that a fault in a small item file does not wait for a large log.
         listing = None if items is None else with_text(read_items(items, choices), choices)
-        logs = {TRAIN: log if domains is None else domains, VALID: valid, TEST: test}
+        logs = with_databases({TRAIN: log if domains is None else domains, VALID: valid, TEST: test}, table, {})
+        journal = journal_among(logs[TRAIN])
         tables = from_logs(name, logs, choices, ask_about_types=True)
         stored: Container[str] = ()
     else:
@@ -126,6 +133,8 @@ def build(
         tables = with_items(tables, listing)
         tables.manifest = with_choices(tables.manifest, choices.model_dump(include=_ONLY_FOR_ITEM_FILES))
         _warn_of_moves(tables)
+    if journal:
+        tables = with_posted_items(tables, journal, choices)
     if item_vectors is not None:
         tables = with_vectors(tables, *read_vectors(item_vectors, choices, stored))
     if cold:

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from recbole_cdsr.datasets.atomic import TEST, VALID
+from recbole_cdsr.datasets.from_journal import JournalLog
 from recbole_cdsr.datasets.plausibility import are_counters
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.cells import objects
-from recbole_cdsr.ingest.columns import Wanted
+from recbole_cdsr.ingest.columns import NO_COLUMN, Wanted
 from recbole_cdsr.ingest.ids import Ids, folded
 from recbole_cdsr.ingest.reading import (
     INCOMPLETE,
@@ -96,17 +98,37 @@ class LogReader:
         return self._without_placeholders(columns) if len(parts) > 1 else columns
 
     def _read_one(self, log: Log, domain: str | None) -> Columns:
+        try:
+            part = self._read_journal(log) if isinstance(log, JournalLog) else self._read_table(log, domain)
+        except NoContent:
+            return {}
+        if UNASKED_TYPES in part:
+            self.unasked_types.update(part.pop(UNASKED_TYPES).names)
+        return part
+
+    def _read_table(self, log: Log, domain: str | None) -> Columns:
         needed, optional = list(self.roles), []
         if domain is None and self.default_domain is None:
             needed.append("domain")
         elif domain is None:
             optional.append("domain")
-        try:
-            part = read_log(log, self.options, needed, self.skipped, optional, self.stored, self.precedents, self.known)
-        except NoContent:
-            return {}
-        if UNASKED_TYPES in part:
-            self.unasked_types.update(part.pop(UNASKED_TYPES).names)
+        return read_log(log, self.options, needed, self.skipped, optional, self.stored, self.precedents, self.known)
+
+    def _read_journal(self, journal: JournalLog) -> Columns:
+        """A server has read these events already, so no option on columns or times applies, and no rating is low."""
+        if self.known:
+            journal = journal.within(self.known["domain"], self.skipped)
+        events = journal.events.assign(timestamp=pd.to_datetime(journal.events["timestamp"], unit="ns", utc=True))
+        options = LogOptions(
+            event_column=NO_COLUMN if self.options.event_column == NO_COLUMN else None,
+            ignore_events=self.options.ignore_events,
+            missing_ids=[],
+            drop_incomplete=True,  # a run without types has left them empty
+        )
+        roles = [role for role in self.roles if role != "rating"]
+        part = read_log(events, options, [*roles, "domain"], self.skipped, (), self.stored, self.precedents)
+        if "rating" in self.roles:
+            part["rating"] = np.full(len(part["time"]), np.inf)
         return part
 
     def _notes_on_returns(self) -> list[str]:

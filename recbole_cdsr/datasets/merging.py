@@ -12,7 +12,8 @@ import pandas as pd
 from recbole_cdsr.datasets import event_types
 from recbole_cdsr.datasets.atomic import TRAIN, Tables
 from recbole_cdsr.datasets.filters import FilterOptions
-from recbole_cdsr.datasets.forgetting import are_forgotten, without_users
+from recbole_cdsr.datasets.forgetting import are_forgotten, without_users, without_users_until
+from recbole_cdsr.datasets.from_journal import JournalLog, as_listing, journal_among
 from recbole_cdsr.datasets.item_changes import count_changed, warn_of_moves_in_logs, with_listing, with_more_vectors
 from recbole_cdsr.datasets.logs import Columns, LogReader, kept_rows
 from recbole_cdsr.datasets.new_events import with_events
@@ -49,7 +50,7 @@ def merged(
 ) -> Merged:
     """The files are read as the data set's were, unless reading options are `given`. No event is held out any more.
 
-    `forget_users` has ids, or is a Path or a DataFrame with them.
+    `logs` are as `with_databases` gives them. `forget_users` has ids, or is a Path or a DataFrame with them.
     """
     if "sequence" in tables.events:
         raise CDSRError("This run's data is made of overlapping windows, so new events have no place in it.")
@@ -65,15 +66,20 @@ def merged(
         with suppress(NoItems):
             listing = read_items(items, for_items, stored, skip_empty=True)
     leaving = None if forget_users is None else read_user_list(forget_users, stored, options).names
+    journal = journal_among(logs)
     dropped: Counter[str] = Counter()
     new, manifest = _read_new_events(tables, logs, options, filters, stored, dropped)
     rows_read = len(new.get("time", ())) + dropped.total()
 
     events = tables.events.drop(columns="split", errors="ignore").assign(origin=np.arange(len(tables.events)))
     grown = replace(tables, events=events, manifest=with_lasting_options(manifest, options) | {"settings": {}})
-    of_forgetting: dict[str, int] = {}
+    of_forgetting: Counter[str] = Counter()
+    if journal and journal.forgotten:
+        grown, counts = without_users_until(grown, journal.forgotten)
+        of_forgetting.update(counts)
     if leaving is not None:
-        grown, of_forgetting = without_users(grown, leaving, new)
+        grown, counts = without_users(grown, leaving, new)
+        of_forgetting.update(counts)
     users_before = len(grown.users)
     if new:
         is_barred = are_forgotten(grown.manifest, new["user"], new["time"])
@@ -87,6 +93,10 @@ def merged(
     of_listing: dict[str, int] = {}
     if listing is not None:
         grown = with_listing(grown, listing, for_items)
+    if journal:
+        grown = with_posted_items(grown, journal, for_items)
+        grown = replace(grown, manifest=journal.recorded_in(grown.manifest))
+    if listing is not None or (journal and journal.items):
         of_listing["changed items"] = count_changed(tables.items, grown.items)
     if new:
         warn_of_moves_in_logs(tables, grown)
@@ -104,6 +114,14 @@ def merged(
         **of_forgetting,
     }
     return Merged(grown, origins, counts)
+
+
+def with_posted_items(tables: Tables, journal: JournalLog, options: ItemOptions) -> Tables:
+    """They are laid over any item file, which may have been exported before they were posted."""
+    items = journal.within(tables.domains, Counter()).items
+    if not items:
+        return tables
+    return with_listing(tables, as_listing(items), options.model_copy(update={"insist": True}))
 
 
 def _read_new_events(

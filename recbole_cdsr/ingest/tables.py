@@ -1,4 +1,4 @@
-"""A frame, a file or a folder of parts, as one column for each role."""
+"""A frame, a file, a folder of parts or a table of a database, as one column for each role."""
 
 import codecs
 import os
@@ -19,9 +19,10 @@ from recbole_cdsr.ingest.columns import COLUMN, ColumnOptions, Wanted
 from recbole_cdsr.ingest.formats import PARQUET, read_file
 from recbole_cdsr.ingest.frames import ArrowStream, from_arrow_stream, read_arrow_table, read_frame
 from recbole_cdsr.ingest.parts import Part
+from recbole_cdsr.ingest.urls import DatabaseTable, is_url, without_secrets
 from recbole_cdsr.storage import PathLike
 
-Table: TypeAlias = PathLike | pd.DataFrame | ArrowStream
+Table: TypeAlias = PathLike | pd.DataFrame | ArrowStream | DatabaseTable
 _MAY_BE_IN_SOME_PARTS = (COLUMN, "available_from", "available_until")
 # Tables that keep superseded files beside the current ones, and what each has in its root.
 _VERSIONED_TABLES = {"a Delta": "_delta_log", "a Hudi": ".hoodie", "an Iceberg": "metadata/*.metadata.json"}
@@ -55,7 +56,7 @@ class TableOptions(ColumnOptions):
 
 
 def table_name(table: Table) -> str:
-    return str(table) if isinstance(table, str | os.PathLike) else f"the {type(table).__name__}"
+    return str(table) if isinstance(table, str | os.PathLike | DatabaseTable) else f"the {type(table).__name__}"
 
 
 def read_table(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter[str]) -> dict[str, Cells]:
@@ -84,6 +85,16 @@ def read_table(table: Table, wanted: Wanted, options: TableOptions, skipped: Cou
 
 
 def _parts(table: Table, wanted: Wanted, options: TableOptions, skipped: Counter[str]) -> Iterator[Part]:
+    if isinstance(table, DatabaseTable):
+        from recbole_cdsr.ingest.databases import read_database_table  # it needs the extra `serve`
+
+        yield from read_database_table(table, wanted)
+        return
+    if is_url(table):
+        raise CDSRError(
+            f"{without_secrets(str(table))} is a URL, and only the logs of a build or an update are read from one. "
+            "Give a file or a DataFrame."
+        )
     content = from_arrow_stream(table)
     if isinstance(content, pd.DataFrame):
         yield read_frame(content, table_name(table), wanted)

@@ -13,6 +13,7 @@ from recbole_cdsr.console import logging_to
 from recbole_cdsr.data.dataloader import TrainDataLoader
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.data.text import OWN_VECTORS
+from recbole_cdsr.datasets.from_journal import refuse_a_table_without_a_url, with_databases
 from recbole_cdsr.datasets.merging import Merged, merged
 from recbole_cdsr.errors import ON_COMMAND_LINE, CDSRError, option
 from recbole_cdsr.evaluation.ranks import evaluate_targets
@@ -51,6 +52,7 @@ def update(
     log: Logs | None = None,
     *,
     domains: Mapping[str, Logs] | None = None,
+    table: str | None = None,
     items: Sources | None = None,
     item_vectors: Sources | None = None,
     forget_users: Any = None,
@@ -60,7 +62,9 @@ def update(
 ) -> dict[str, Any]:
     """Write a new run from a finished one and new events, items or both, and return its result.json, with `run_dir`.
 
-    Give one `log`, or one for each of `domains`. `forget_users` are ids, or a Path or a table of them.
+    Give one `log`, or one for each of `domains`. It may be the URL of a database, whose `table` is then read. A
+    server's journal also brings its items and its people to forget.
+    `forget_users` are ids, or a Path or a table of them.
     `options` are `epochs`, `use_gpu`, `show_progress`, and those for reading files, which are otherwise the data set's.
     The source is never changed.
     """
@@ -73,6 +77,7 @@ def update(
             f"Give new events with {option('log')}, new items with {option('items')}, "
             f"or people to remove with {option('forget_users')}."
         )
+    refuse_a_table_without_a_url(table, log, domains)
     source = RunFolder(source_dir)
     path = Path(run_dir or new_run_dir(source.manifest["model"], source.manifest["dataset"], "update"))
     if not is_unused(path) or source.path.resolve() in path.resolve().parents:
@@ -80,7 +85,7 @@ def update(
 
     old = source.load(model, {"use_gpu": own.use_gpu, "show_progress": own.show_progress})
     check_updatable(old.model)
-    logs = log if domains is None else domains
+    logs = with_databases(log if domains is None else domains, table, old.dataset.tables.manifest)
     data = merged(old.dataset.tables, logs, items, item_vectors, options, forget_users)
     config = updated_config(old, chosen_settings(source, old.config.model_class))
     brings_text = items is not None and "text" in data.tables.items

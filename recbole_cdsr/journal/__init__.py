@@ -1,0 +1,1 @@
+"""What servers were told, in a SQL database: events, items, people to forget, and the run to serve."""
