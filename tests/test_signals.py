@@ -226,9 +226,8 @@ def test_the_example_in_the_index_is_true():
     split = SplitEvents(tables_of([[1, 2, 1, 2, 1, 2]], [2]), "none")
     times = np.array([12, 12, 25, 31, 500, 510])
     index = EventIndex(replace(split.sequences, times=times), split.catalogue, CLOCK)
-    assert index.ticks(times).tolist() == [0, 0, 1, 2, 3, 4]
     assert index.elapsed_of(np.arange(6)).tolist() == [0, 0, 1, 2, 5, 6]
-    assert (index.ticks(np.array([40])), index.elapsed_at(np.array([40]))) == (3, 3)
+    assert index.elapsed_at(np.array([40])) == 3
 
 
 def test_counts_carried_over_thousands_of_half_lives_are_those_of_a_plain_sum():

@@ -46,12 +46,8 @@ class Neighbours:
             "beside_in_one_visit": 0.1,
         }
         self._index, self._half_lives = index, index.clock.half_lives(3)
-        # In the order in which `_alike` reads them.
-        events = index.by_row_and_domain.events
-        self._items = index.items.take(events).astype(np.int32)
-        self._elapsed = index.elapsed_of(events)
         # Looking a decay up by its age is quicker than a power.
-        oldest = min(self._elapsed.max() + index.clock.silence, _MOST_HALVINGS * self._half_lives[-1])
+        oldest = _MOST_HALVINGS * self._half_lives[-1]
         halvings = np.arange(oldest + 1).astype(np.float32) / self._half_lives[:, None].astype(np.float32)
         self._decays = np.exp2(-np.minimum(halvings, _MOST_HALVINGS))
 
@@ -100,9 +96,10 @@ class Neighbours:
         groups = people * len(index.catalogue.domains) + requests.domain
         starts, ends = index.by_row_and_domain.before(groups, ticks[rows])
         neighbours, places = members(np.maximum(starts, ends - EVENTS_PER_NEIGHBOUR), ends)
-        are_candidates, cells = requests.candidates.find(rows.take(neighbours), self._items.take(places))
-        neighbours, places = neighbours[are_candidates], places[are_candidates]
-        ages = index.elapsed_at(requests.times)[rows].take(neighbours) - self._elapsed.take(places)
+        events = index.by_row_and_domain.events.take(places)
+        are_candidates, cells = requests.candidates.find(rows.take(neighbours), index.items.take(events))
+        neighbours, events = neighbours[are_candidates], events[are_candidates]
+        ages = index.elapsed_at(requests.times)[rows].take(neighbours) - index.elapsed_of(events)
         weights = self._decays.take(ages, axis=1, mode="clip")
         weights *= (shares / FLOOR).astype(np.float32).take(neighbours)
         return cells, weights
@@ -111,12 +108,14 @@ class Neighbours:
         """The events next to the links of the newest items: all of them, and those at about the same time."""
         index, span = self._index, requests.span
         newest = np.flatnonzero(links.steps_back < BESIDE_EVENTS)
-        linked = links.events[newest]
+        linked_events = links.events[newest]
+        linked = links.starts[newest] + index.places_in_row.take(linked_events)
         starts = np.maximum(links.starts[newest], linked - BESIDE_REACH)
         ends = np.minimum(links.ends[newest], linked + BESIDE_REACH + 1)
         # For each event beside a link, which of the newest links that is.
-        origins, events = members(starts, ends)
-        items, distances = index.items.take(events), np.abs(events - linked.take(origins))
+        origins, places = members(starts, ends)
+        events = index.by_row.events.take(places)
+        items, distances = index.items.take(events), np.abs(places - linked.take(origins))
         in_domain = np.flatnonzero((items >= span.start) & (items < span.stop) & (distances > 0))
         rows = links.requests[newest].take(origins.take(in_domain))
         are_candidates, cells = requests.candidates.find(rows, items.take(in_domain))
@@ -127,7 +126,7 @@ class Neighbours:
         links_per_item = np.minimum(links.item_counts[newest], EVENTS_PER_ITEM)
         link_weights = (decays.take(links.steps_back[newest], axis=1) / links_per_item).astype(np.float32)
         weights = link_weights.take(origins, axis=1) / distances.astype(np.float32)
-        gaps = np.abs(index.times.take(events) - index.times[linked].take(origins))
+        gaps = np.abs(index.times.take(events) - index.times[linked_events].take(origins))
         weights[1] *= gaps < self._half_lives[0] * index.clock.step / 2
         return cells, weights
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.ranking.decayed_counts import DecayedCounts, sharing_counts
-from recbole_cdsr.ranking.index import EventIndex
+from recbole_cdsr.ranking.index import EventIndex, Version
 from recbole_cdsr.ranking.request import Requests
 from recbole_cdsr.ranking.signals.evidence import numbered
 
@@ -81,7 +81,7 @@ class Trend:
         if index.is_target is not None:
             self._of_targets = DecayedCounts(index, half_lives[[2, 4]], self._are_targets)
             self.features |= numbered("level_of_targets", 2, 0.0)  # of purchases, say, without the views
-        self._latest: dict[int, tuple[int, _Levels]] = {}
+        self._latest: dict[int, tuple[int, Version, _Levels]] = {}
         """Each domain's last step with its levels, since a server is asked about one step again and again."""
 
     def __call__(self, requests: Requests) -> TrendEvidence:
@@ -97,9 +97,9 @@ class Trend:
             return self._counted(requests)
         step = int(requests.times[0]) // self._step
         latest = self._latest.get(requests.domain)
-        if latest is None or latest[0] != step:
-            latest = self._latest[requests.domain] = step, self._counted(requests)
-        return latest[1]
+        if latest is None or latest[0] != step or not self._index.is_same_before(step * self._step, latest[1]):
+            latest = self._latest[requests.domain] = step, self._index.version, self._counted(requests)
+        return latest[2]
 
     def _counted(self, requests: Requests) -> _Levels:
         others = self._newness(requests).clamp_(min=1e-9)  # tiny numbers would be denormal, and slow in every product
