@@ -26,7 +26,7 @@ def encoded(texts, trained=None, encoder=None):
 
 
 def vectors_of(text, title):
-    return text.encoder.vectors(text.encoder.features([title]))[0]
+    return text.encoder.vectors(text.encoder.tfidf().transform([title]))[0]
 
 
 def shop():

@@ -1,6 +1,6 @@
 """Users with far more events than a busy person has, such as bots, and the bound on their weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -46,42 +46,67 @@ class Outliers:
     by_outlier: np.ndarray
     counted: np.ndarray
     """Whether the event trains and counts for other users. Of an outlier's, only the first with each item may."""
+    limits: dict[str, int] = field(default_factory=dict)
+    """What the training events have set. There are none where users are not bounded."""
 
     @staticmethod
     def none(event_count: int) -> "Outliers":
         return Outliers(np.zeros(event_count, dtype=bool), np.ones(event_count, dtype=bool))
 
+    def among(self, sequences: Sequences, passed_in_training: np.ndarray) -> "Outliers":
+        """Under the same limits, in some users' sequences that have grown since. Each sequence has a flag."""
+        can_pass_a_limit = self.limits and sequences.lengths.max(initial=0) > min(self.limits.values())
+        if not can_pass_a_limit and not passed_in_training.any():
+            return Outliers.none(len(sequences.items))
+        counts = _counts_so_far(sequences, by_day="in a day" in self.limits)
+        return _marked(sequences, counts, self.limits, passed_in_training)
+
 
 def find_outliers(sequences: Sequences, is_training: np.ndarray) -> Outliers:
     """There are four limits: on a user's events, and on those with one item, each in all and in a day."""
-    rows, starts = sequences.rows, sequences.offsets[:-1]
+    counts = _counts_so_far(sequences, by_day=are_calendar_times(sequences.times))
+    rules = {
+        "in all": _IN_ALL,
+        "in a day": _IN_A_DAY,
+        "with an item": _FOR_AN_ITEM,
+        "with an item in a day": _FOR_AN_ITEM_IN_A_DAY,
+    }
+    limits = {}
+    for name, so_far in counts.items():
+        most_of_each_user = np.maximum.reduceat(so_far * is_training, sequences.offsets[:-1])
+        limits[name] = rules[name].given(most_of_each_user)
+    in_training = np.any([so_far > limits[name] for name, so_far in counts.items()], axis=0) & is_training
+    return _marked(sequences, counts, limits, np.logical_or.reduceat(in_training, sequences.offsets[:-1]))
 
-    def past_limit(counts: np.ndarray, limit: Limit) -> np.ndarray:
-        most_of_each_user = np.maximum.reduceat(counts * is_training, starts)
-        return counts > limit.given(most_of_each_user)
 
+def _counts_so_far(sequences: Sequences, by_day: bool) -> dict[str, np.ndarray]:
+    """Under the name of each limit, what the user has reached with each event."""
+    rows = sequences.rows
     user_and_item = rows * (sequences.items.max() + 1) + sequences.items
     by_item = stable_order(user_and_item)
     starts_user, starts_item = starts_of_runs(rows), starts_of_runs(user_and_item[by_item])
-    with_item = _running_counts(starts_item, by_item)
-    too_many = past_limit(_running_counts(starts_user), _IN_ALL)
-    too_often = past_limit(with_item, _FOR_AN_ITEM)
-    if are_calendar_times(sequences.times):
+    counts = {"in all": _running_counts(starts_user), "with an item": _running_counts(starts_item, by_item)}
+    if by_day:
         days = sequences.times // _DAY
-        in_day = _running_counts(starts_user | starts_of_runs(days))
-        with_item_in_day = _running_counts(starts_item | starts_of_runs(days[by_item]), by_item)
-        too_many |= past_limit(in_day, _IN_A_DAY)
-        too_often |= past_limit(with_item_in_day, _FOR_AN_ITEM_IN_A_DAY)
+        counts["in a day"] = _running_counts(starts_user | starts_of_runs(days))
+        counts["with an item in a day"] = _running_counts(starts_item | starts_of_runs(days[by_item]), by_item)
+    return counts
 
+
+def _marked(
+    sequences: Sequences, counts: dict[str, np.ndarray], limits: dict[str, int], passed_in_training: np.ndarray
+) -> Outliers:
+    is_past = {name: so_far > limits[name] for name, so_far in counts.items()}
+    too_many = is_past["in all"] | is_past.get("in a day", False)
+    too_often = is_past["with an item"] | is_past.get("with an item in a day", False)
     excess = too_many | too_often
-    if not excess.any():
-        return Outliers.none(len(rows))
-    passed_in_training = np.logical_or.reduceat(excess & is_training, starts)
-    places = np.arange(len(rows))
-    first_excess = np.minimum.reduceat(np.where(excess, places, len(rows)), starts)
+    if not excess.any() and not passed_in_training.any():
+        return replace(Outliers.none(len(excess)), limits=limits)
+    rows, places = sequences.rows, np.arange(len(excess))
+    first_excess = np.minimum.reduceat(np.where(excess, places, len(rows)), sequences.offsets[:-1])
     by_outlier = passed_in_training[rows] | (places >= first_excess[rows])
-    is_first_with_item = with_item == 1
-    return Outliers(by_outlier, counted=~by_outlier | (is_first_with_item & ~too_many))
+    is_first_with_item = counts["with an item"] == 1
+    return Outliers(by_outlier, ~by_outlier | (is_first_with_item & ~too_many), limits)
 
 
 def _running_counts(starts_run: np.ndarray, order: np.ndarray | None = None) -> np.ndarray:

@@ -108,6 +108,8 @@ class Sequences:
         return self.cut(rows, self.offsets[rows], self.offsets[rows + 1])
 
     def latest(self, limit: int) -> "Sequences":
+        if len(self.items) <= limit:
+            return self
         ends = self.offsets[1:]
         return self.cut(np.arange(len(self)), np.maximum(self.offsets[:-1], ends - limit), ends)
 

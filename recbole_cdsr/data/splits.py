@@ -87,12 +87,20 @@ class SplitEvents:
     @cached_property
     def last_time(self) -> int:
         """Of the latest event, held-out ones included. A few that are dated far ahead are passed over."""
-        return self.sequences.last_time()
+        return self._last_time_of(self.sequences)
 
     @cached_property
     def last_training_time(self) -> int:
         """The same of the training events."""
-        return self.train.last_time()
+        return self._last_time_of(self.train)
+
+    def _last_time_of(self, sequences: Sequences) -> int:
+        """A server has checked its events against its clock, so they are no strays, however long the silence."""
+        last_time = sequences.last_time()
+        vouched_until = self.tables.manifest.get("journal", {}).get("latest")
+        if vouched_until is None:
+            return last_time
+        return int(sequences.times.max(where=sequences.times <= vouched_until, initial=last_time))
 
     @cached_property
     def launches(self) -> np.ndarray | None:
@@ -119,6 +127,14 @@ class SplitEvents:
         if self.launches is None:
             return first_events
         return np.where(self.launches == NEVER, first_events, self.launches - 1)
+
+    @cached_property
+    def served_after(self) -> np.ndarray:
+        """The same once all events are past. Every item without a launch exists by then, even one with no event."""
+        without_launch = np.minimum(self.exists_after, self.last_time)
+        if self.launches is None:
+            return without_launch
+        return np.where(self.launches == NEVER, without_launch, self.exists_after)
 
     def targets(self, split: str, with_outliers: bool = True) -> Targets:
         role = SPLITS.index(split)

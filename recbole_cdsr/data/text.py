@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,12 +65,10 @@ class TextEncoder:
     projection: np.ndarray
     offset: np.ndarray
 
-    def features(self, texts: list[str]) -> Any:
-        if self.name != TFIDF:
-            return SentenceModel(self.name, "cpu").features(texts)
+    def tfidf(self) -> Any:
         tfidf = _tfidf(vocabulary=self.terms)
         tfidf.idf_ = self.idf
-        return tfidf.transform(texts)
+        return tfidf
 
     def vectors(self, features: Any) -> np.ndarray:
         """Zeros where nothing in the text is known."""
@@ -111,6 +110,8 @@ class _Words(NamedTuple):
     """Of the items with text."""
     rare: scipy.sparse.csr_array
     """By item id, the features of the terms that few items have."""
+    is_rare: np.ndarray
+    """Marks those terms."""
 
 
 def _words(tables: Tables, trained: np.ndarray) -> _Words:
@@ -122,8 +123,8 @@ def _words(tables: Tables, trained: np.ndarray) -> _Words:
         of_others = [tfidf.transform(_texts(tables, part)) for part in _in_parts(rows[others])]
         in_order_of_rows = np.append(fitted, others).argsort()
         features = scipy.sparse.vstack([features, *of_others], format="csr")[in_order_of_rows]
-    rare = features[:, items_per_term <= _MOST_ITEMS_OF_A_RARE_WORD]
-    return _Words(tfidf, features, _by_item_id(rare, rows, len(tables.items) + 1))
+    is_rare = items_per_term <= _MOST_ITEMS_OF_A_RARE_WORD
+    return _Words(tfidf, features, _by_item_id(features[:, is_rare], rows, len(tables.items) + 1), is_rare)
 
 
 def _fitted_tfidf(texts: list[str]) -> tuple[Any, Any]:
@@ -178,7 +179,7 @@ class ItemText:
         name, rare_words = encoder_for(tables, chosen), None
         rows, fitted, _ = _fitted_rows(tables, name, trained)
         if name == TFIDF:
-            tfidf, features, rare_words = _words(tables, trained)
+            tfidf, features, rare_words, _ = _words(tables, trained)
             encoder = _tfidf_encoder(tfidf, features[fitted])
         else:
             if name == OWN_VECTORS and tables.vectors is not None:
@@ -199,8 +200,8 @@ class ItemText:
 
         A model's weights rest on the encoder, so that stays. Rare words are counted afresh, for new brands' sake.
         """
-        # Earlier releases stored a sentence model's folder as it was typed.
-        encoder = replace(self.encoder, name=with_absolute_path(self.encoder.name))
+        reader = TextReader(self, earlier, device)
+        encoder = reader.encoder
         vectors = np.zeros((len(tables.items) + 1, self.vectors.shape[1]), np.float32)
         to_encode = has_content(tables, encoder.name).copy()
         if encoder.name != OWN_VECTORS:
@@ -208,36 +209,17 @@ class ItemText:
             unchanged = np.flatnonzero(later_texts == earlier.items["text"].array) + 1
             vectors[new_ids[unchanged]] = self.vectors[unchanged]
             to_encode[new_ids[unchanged] - 1] = False
-        if to_encode.any():
-            features_of = self._features_by_row(earlier, tables, device)
-            for rows in _in_parts(np.flatnonzero(to_encode)):
-                vectors[rows + 1] = encoder.vectors(features_of(rows))
+        rows = np.flatnonzero(to_encode)
+        vectors[rows + 1] = reader.vectors(tables, rows)
         return ItemText(encoder, vectors, _words(tables, trained).rare if encoder.name == TFIDF else None)
 
-    def _features_by_row(self, earlier: Tables, tables: Tables, device: Device) -> Callable[[np.ndarray], Any]:
-        if self.encoder.name == OWN_VECTORS and tables.vectors is not None:
-            return tables.vectors.__getitem__
-        if self.encoder.name == TFIDF:
-            return lambda rows: self.encoder.features(_texts(tables, rows))
-        model = SentenceModel(self.encoder.name, device)
-        if not self._was_encoded_by(model, earlier):
-            raise CDSRError(
-                f"The sentence model '{self.encoder.name}' is no longer the one that this run was trained with: it "
-                "gives stored titles other vectors. Put the earlier model back. Or refit the run, which encodes all "
-                "titles anew, and update the result."
-            )
-        return lambda rows: model.features(_texts(tables, rows))
-
-    def _was_encoded_by(self, model: SentenceModel, tables: Tables) -> bool:
-        """Whether a few titles from all over the catalogue get their stored vectors again."""
-        rows = np.flatnonzero(has_content(tables, self.encoder.name))
-        rows = rows[:: math.ceil(len(rows) / _CHECKED_TITLES)]
-        features = model.features(_texts(tables, rows))
-        if features.shape[1] != len(self.encoder.projection):
-            return False
-        stored = self.vectors[rows + 1]
-        cosines = (self.encoder.vectors(features) * stored).sum(1)
-        return bool((cosines[stored.any(1)] >= _LEAST_COSINE).all())
+    def with_rows(self, sources: np.ndarray, *more: "ItemText") -> "ItemText":
+        """The item id i has the row `sources[i]`, among these rows followed by those of any `more`."""
+        vectors = np.concatenate([text.vectors for text in (self, *more)])[sources]
+        if self.rare_words is None:
+            return ItemText(self.encoder, vectors, None)
+        rare_words = scipy.sparse.vstack([text.rare_words for text in (self, *more)], format="csr")[sources]
+        return ItemText(self.encoder, vectors, rare_words)
 
     def serialised(self) -> bytes:
         encoder, rare = self.encoder, self.rare_words
@@ -258,3 +240,64 @@ class ItemText:
             parts = tuple(arrays[f"rare_words.{part}"] for part in _SPARSE_PARTS)
             rare = scipy.sparse.csr_array(parts, tuple(shape))
         return ItemText(encoder, arrays["vectors"].astype(np.float32), rare)
+
+
+class TextReader:
+    """It reads further items as a run's own were read, and keeps what takes time to load."""
+
+    def __init__(self, text: ItemText, tables: Tables, device: Device, trained: np.ndarray | None = None) -> None:
+        """`text` is that of `tables`. Rare words need to know which of those items were `trained` on."""
+        self._text, self._tables, self._device, self._trained = text, tables, device, trained
+        # Earlier releases stored a sentence model's folder as it was typed.
+        self.encoder = replace(text.encoder, name=with_absolute_path(text.encoder.name))
+
+    def read(self, tables: Tables, rows: np.ndarray) -> ItemText:
+        """With one row for each of these rows of the item table, which have content."""
+        rare_words = self._text.rare_words
+        if rare_words is not None and len(rows):
+            tfidf, is_rare = self._rare_terms
+            rare_words = scipy.sparse.csr_array(tfidf.transform(_texts(tables, rows))[:, is_rare])
+        elif rare_words is not None:
+            rare_words = rare_words[:0]
+        return ItemText(self.encoder, self.vectors(tables, rows), rare_words)
+
+    def vectors(self, tables: Tables, rows: np.ndarray) -> np.ndarray:
+        vectors = np.zeros((len(rows), self._text.vectors.shape[1]), np.float32)
+        for part in _in_parts(np.arange(len(rows))):
+            if self.encoder.name == OWN_VECTORS and tables.vectors is not None:
+                features = tables.vectors[rows[part]]
+            else:
+                features = self._features(_texts(tables, rows[part]))
+            vectors[part] = self.encoder.vectors(features)
+        return vectors
+
+    @cached_property
+    def _rare_terms(self) -> tuple[Any, np.ndarray]:
+        """They are not stored, and follow from the run's items."""
+        assert self._trained is not None
+        words = _words(self._tables, self._trained)
+        return words.tfidf, words.is_rare
+
+    @cached_property
+    def _features(self) -> Callable[[list[str]], Any]:
+        if self.encoder.name == TFIDF:
+            return self.encoder.tfidf().transform
+        model = SentenceModel(self.encoder.name, self._device)
+        if not self._has_encoded_the_run(model):
+            raise CDSRError(
+                f"The sentence model '{self.encoder.name}' is no longer the one that this run was trained with: it "
+                "gives stored titles other vectors. Put the earlier model back. Or refit the run, which encodes all "
+                "titles anew, and update the result."
+            )
+        return model.features
+
+    def _has_encoded_the_run(self, model: SentenceModel) -> bool:
+        """Whether a few titles from all over the catalogue get their stored vectors again."""
+        rows = np.flatnonzero(has_content(self._tables, self.encoder.name))
+        rows = rows[:: math.ceil(len(rows) / _CHECKED_TITLES)]
+        features = model.features(_texts(self._tables, rows))
+        if features.shape[1] != len(self.encoder.projection):
+            return False
+        stored = self._text.vectors[rows + 1]
+        cosines = (self.encoder.vectors(features) * stored).sum(1)
+        return bool((cosines[stored.any(1)] >= _LEAST_COSINE).all())

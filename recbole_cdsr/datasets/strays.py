@@ -37,6 +37,19 @@ def last_time_of(times: np.ndarray, users: np.ndarray) -> int:
     return int(rising[-1])
 
 
+def last_time_with(last_time: int, times: np.ndarray, present: int) -> int:
+    """The same for a running log that gets events at these times.
+
+    What is not later than the `present` may well have happened, however long the silence before it.
+    """
+    latest_plausible = max(last_time, present)
+    for time in np.sort(times[times > latest_plausible]).tolist():
+        if time > latest_plausible + _SHORTEST_ODD_SILENCE:
+            break
+        latest_plausible = time
+    return int(times.max(where=times <= latest_plausible, initial=last_time))
+
+
 def latest_of_each(users: np.ndarray, times: np.ndarray, user_count: int) -> np.ndarray:
     """The time of each user's last event, or NO_TIME."""
     latest = np.full(user_count, NO_TIME)

@@ -142,7 +142,7 @@ class CDSRModel(SequentialRecommender):
         self.catalogue = dataset.catalogue
         self.n_domains = len(dataset.catalogue.domains)
         self._frozen: dict[Any, Any] = {}
-        self.register_load_state_dict_post_hook(lambda model, _: model._frozen.clear())
+        self.register_load_state_dict_post_hook(lambda model, _: model.forget_what_was_kept())
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor | dict[str, Tensor]:
         """One loss, or named terms that are summed and logged one by one."""
@@ -165,8 +165,12 @@ class CDSRModel(SequentialRecommender):
 
     def train(self, mode: bool = True) -> Self:
         if mode:
-            self._frozen.clear()
+            self.forget_what_was_kept()
         return super().train(mode)
+
+    def forget_what_was_kept(self) -> None:
+        """By `once_per_evaluation`."""
+        self._frozen.clear()
 
     def once_per_evaluation(self, key: Any, compute: Callable[[], T]) -> T:
         """Keep what depends on the weights alone for as long as they stand still."""

@@ -11,7 +11,7 @@ from recbole_cdsr.data.id_map import LEFT_BEHIND, IdMap
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.isolation import new_model_on
-from recbole_cdsr.model.item_encoder import EventEncoder, item_weights
+from recbole_cdsr.model.item_encoder import EventEncoder, TextPart, item_weights
 
 
 def carried_over(
@@ -46,6 +46,15 @@ def carried_over(
             raise CDSRError(f"{model.name} cannot take new items or users: its weight {name} is not in an ItemEncoder.")
     built.load_state_dict(weights)
     return built
+
+
+def read_text_again(model: CDSRModel, dataset: CDSRDataset) -> None:
+    """For a data set with the model's item ids, some of which have another text."""
+    for part in model.modules():
+        if isinstance(part, TextPart):
+            part.read(dataset)
+        if isinstance(part, CDSRModel):
+            part.forget_what_was_kept()
 
 
 def _moved(weights: Tensor, new_rows: np.ndarray, size: int, graph: scipy.sparse.csr_array | None) -> Tensor:

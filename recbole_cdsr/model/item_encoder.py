@@ -35,13 +35,18 @@ class TextPart(nn.Module):
     def __init__(self, dataset: CDSRDataset, width: int) -> None:
         super().__init__()
         assert dataset.item_text
-        vectors = torch.from_numpy(dataset.item_text.vectors)
-        chances = torch.where(torch.from_numpy(dataset.popularity > 0), _SHARE_TAKEN_AS_NEW, 1.0) * vectors.any(1)
-        self.register_buffer("vectors", vectors, persistent=False)
-        self.register_buffer("chances", chances, persistent=False)
-        self.beside_id, self.alone = (Linear(vectors.shape[1], width, bias=False) for _ in range(2))
+        self.beside_id, self.alone = (Linear(dataset.item_text.vectors.shape[1], width, bias=False) for _ in range(2))
         for layer in (self.beside_id, self.alone):
             nn.init.normal_(layer.weight, std=0.02)
+        self.read(dataset)
+
+    def read(self, dataset: CDSRDataset) -> None:
+        """Take the text of this data set's items."""
+        assert dataset.item_text
+        vectors = torch.from_numpy(dataset.item_text.vectors)
+        chances = torch.where(torch.from_numpy(dataset.popularity > 0), _SHARE_TAKEN_AS_NEW, 1.0) * vectors.any(1)
+        self.register_buffer("vectors", vectors.to(self.alone.weight.device), persistent=False)
+        self.register_buffer("chances", chances.to(self.alone.weight.device), persistent=False)
 
     def with_new_items(self, table: Tensor) -> Tensor:
         """Each training step takes some items as if they were new, and so teaches the second map."""
@@ -109,11 +114,12 @@ class EventEncoder(nn.Module):
     def forward(self, histories: Histories, table: Tensor) -> Tensor:
         """[T, d]"""
         vectors = rows_of(table, histories.items)
-        return (
-            vectors
-            if self.types is None or histories.types is None
-            else vectors + F.embedding(histories.types, self.types)
-        )
+        if self.types is None or histories.types is None:
+            return vectors
+        if self.training:
+            return vectors + F.embedding(histories.types, self.types)
+        # A type that first came after training adds nothing.
+        return vectors + F.embedding(histories.types.clamp(max=len(self.types)), F.pad(self.types, (0, 0, 0, 1)))
 
 
 def item_weights(model: nn.Module) -> dict[str, slice]:

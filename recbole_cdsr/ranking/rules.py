@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.dataset import CDSRDataset
-from recbole_cdsr.data.splits import NEVER
 from recbole_cdsr.datasets.strays import NO_TIME
 from recbole_cdsr.ranking.request import Requests
 
@@ -44,7 +43,7 @@ class Availability:
         self.after: np.ndarray | None = None
         """None where all items exist from the start."""
         if serving:
-            self.after = _exists_after_in_serving(dataset)
+            self.after = dataset.served_after
         elif dataset.in_time:
             self.after = dataset.exists_after
         self.until = dataset.ends
@@ -70,14 +69,6 @@ class Availability:
         if self.until is not None:
             lacking = lacking | (self.until[items] <= last)
         return lacking
-
-
-def _exists_after_in_serving(dataset: CDSRDataset) -> np.ndarray:
-    """Once all events are past, every item exists that has no launch: also one with no event, or only a stray one."""
-    without_launch = np.minimum(dataset.exists_after, dataset.last_time)
-    if dataset.launches is None:
-        return without_launch
-    return np.where(dataset.launches == NEVER, without_launch, dataset.exists_after)
 
 
 class UnknownItems:

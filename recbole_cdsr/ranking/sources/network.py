@@ -9,9 +9,11 @@ from torch import Tensor
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.data.batch import Histories
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.id_map import IdMap
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.growth import carried_over
+from recbole_cdsr.model.item_encoder import EventEncoder
 from recbole_cdsr.ranking.request import Requests, Scores
 from recbole_cdsr.ranking.sources.domain_scores import DomainScores
 from recbole_cdsr.ranking.sources.standard_scores import StandardScores
@@ -48,19 +50,23 @@ class NetworkSource:
     """
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, model: CDSRModel, trained_on: TrainedOn) -> None:
-        """`model` was built on `dataset.learned`."""
+        """`model` was built on `dataset.learned`. One that places items by their text may have all of `dataset`'s."""
         self._config, self._dataset, self._model = config, dataset, model
-        self._device = config["device"]
-        places_items_by_text = model.scores_new_items and dataset.model_reads_text
-        self._grows = places_items_by_text and dataset.in_time
-        self.known = trained_on.items | dataset.has_text_vector if places_items_by_text else trained_on.items
+        self._device, self._longest = config["device"], config["MAX_ITEM_LIST_LENGTH"]
+        learned = dataset.items_to_learned
+        self.places_items_by_text = model.scores_new_items and dataset.model_reads_text
+        self._grows = self.places_items_by_text and model.catalogue.n_items < dataset.item_num
+        self.known = trained_on.items | dataset.has_text_vector if self.places_items_by_text else trained_on.items
         self.has_vector = self.known | (dataset.popularity > 0)
-        self.item_ids = dataset.items_to_learned.inverse().new_ids
+        # The network's id of each item id, and which items of a history it is shown.
+        self._to_network, self._is_shown = learned, learned.kept
+        if self.places_items_by_text:
+            self._to_network = IdMap(np.arange(dataset.item_num))
+            self._is_shown = self.known if dataset.in_time else self.known | learned.kept
+        self.item_ids = self._to_network.inverse().new_ids
         """The data set's id of each of the network's item ids."""
-        in_network = dataset.items_to_learned.kept
-        if self._grows:
-            self.item_ids = np.arange(dataset.item_num)
-            in_network = self.item_ids > 0
+        self._reads_any_type = any(isinstance(part, EventEncoder) for part in model.modules())
+        in_network = self._to_network.kept
         self._domains = []
         for domain, span in enumerate(dataset.catalogue.spans):
             scanned = scanned_items(self.known[span] & in_network[span], dataset.popularity[span])
@@ -106,22 +112,19 @@ class NetworkSource:
 
     def inputs(self, histories: Sequences) -> tuple[Histories, np.ndarray]:
         """What the model sees of each history that has anything usable, and which histories those are."""
-        histories = histories.latest(self._config["MAX_ITEM_LIST_LENGTH"])
-        if self._grows:
-            histories = histories.keep(self.known[histories.items])
-        elif self._dataset.in_time:
-            histories = self._in_learned_ids(histories)
+        histories = histories.latest(self._longest)
+        is_stored = histories.users < len(self._dataset.users_to_learned.new_ids)
+        users = self._dataset.users_to_learned(histories.users * is_stored)
+        is_shown = self._is_shown[histories.items]
+        if not self._model.takes_new_histories:
+            is_shown &= (users > 0)[histories.rows]
+        if histories.types is not None and not self._reads_any_type:
+            is_shown &= histories.types < len(self._dataset.event_types)
+        histories = replace(histories, users=users, items=self._to_network(histories.items)).keep(is_shown)
         usable = histories.lengths > 0
         if not usable.all():
             histories = histories.take(np.flatnonzero(usable))
         return Histories.of(histories, self.scoring_model.catalogue).to(self._device), usable
-
-    def _in_learned_ids(self, histories: Sequences) -> Sequences:
-        """Without the items that came after training. A model of user ids cannot take such a user at all."""
-        users = self._dataset.users_to_learned(histories.users)
-        items = self._dataset.items_to_learned(histories.items)
-        takes_user = self._model.takes_new_histories | (users > 0)
-        return replace(histories, users=users, items=items).keep((items > 0) & takes_user[histories.rows])
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self._device)
