@@ -19,6 +19,7 @@ from recbole_cdsr.ingest.item_lists import read_item_list, read_user_list
 from recbole_cdsr.ingest.reading import LogOptions, read_log
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.serving.histories import HistoryFinder
+from recbole_cdsr.serving.live import LiveRun
 from recbole_cdsr.serving.stored_items import StoredItems
 from recbole_cdsr.storage import csv_text
 
@@ -169,11 +170,11 @@ def test_ids_that_an_earlier_release_stored_stay_addressable():
     dataset.tables.items["item_id"], dataset.tables.users = stored, pd.Index(stored)
     dataset = CDSRDataset(config, dataset.tables)
     items = StoredItems(dataset.catalogue)
-    finder = HistoryFinder(Pipeline(config, dataset, config.model_class(config, dataset)), items)
+    finder = HistoryFinder(LiveRun(Pipeline(config, dataset, config.model_class(config, dataset))))
     for typed, position in [*zip(stored, range(6), strict=True), (1001, 0), ("x", 1), (5.0, 2), ("-a", 5)]:
         assert items.matches([typed]).items.tolist() == [position + 1]
         history = pd.DataFrame({"user": "u", "item": [typed], "time": 1})
         request = finder.new(history, {}, None, append=False)
-        assert request.sequences.items.tolist() == [position + 1]
+        assert request.batch(slice(None)).items.tolist() == [position + 1]
         request = finder.stored([typed], None)
-        assert (request.names.tolist(), request.rows.tolist()) == ([stored[position]], [position])
+        assert (request.names.tolist(), request.user_ids.tolist()) == ([stored[position]], [position + 1])

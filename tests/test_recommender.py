@@ -9,7 +9,7 @@ from helpers import cli, events_of, random_log
 from recbole_cdsr import CDSRError, Recommender, build, train
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.histories import HistoryFinder
-from recbole_cdsr.serving.stored_items import StoredItems
+from recbole_cdsr.serving.live import LiveRun
 
 COLUMNS = ["user_id", "domain", "item_id", "timestamp"]
 ODD_IDS = ["007", "NA", "=1+1"]
@@ -49,8 +49,8 @@ def test_an_unknown_user_with_odd_ids_and_an_unknown_item(odd_run, caplog):
 def test_ties_in_a_new_history_follow_the_data_sets_rule(odd_run, run):
     def items_of(folder, log):
         pipeline = RunFolder(folder).load(None, {})
-        finder = HistoryFinder(pipeline, StoredItems(pipeline.catalogue))
-        return finder.new(log, {}, None, append=False).sequences.items.tolist()
+        finder = HistoryFinder(LiveRun(pipeline))
+        return finder.new(log, {}, None, append=False).batch(slice(None)).items.tolist()
 
     dataset = RunFolder(odd_run).load(None, {}).dataset
     log = pd.DataFrame(events_of(dataset.tables), columns=COLUMNS).assign(timestamp=1)

@@ -17,7 +17,7 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.backtest.schedule import schedule_of
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.histories import HistoryFinder
-from recbole_cdsr.serving.stored_items import StoredItems
+from recbole_cdsr.serving.live import LiveRun
 
 DAY = 86_400 * 10**9
 START = pd.Timestamp("2024-01-01").value
@@ -101,7 +101,7 @@ def test_a_stray_event_is_the_latest_of_its_own_history_and_not_in_its_future():
     stray = OLD[:1].assign(timestamp=pd.Timestamp("2024-03-01"))
     build("shop", log=pd.concat([OLD, stray]))
     pipeline = RunFolder(train("Trending", "shop")["run_dir"]).load(None, {}, serving=True)
-    finder = HistoryFinder(pipeline, StoredItems(pipeline.catalogue))
+    finder = HistoryFinder(LiveRun(pipeline))
     for found in (finder.stored(stray["user_id"], None), finder.new(stray, {}, None, append=True)):
         history = found.batch(slice(0, 1))
         assert history.times[-1] == OLD["timestamp"].max().value < found.times[0] == pipeline.now

@@ -17,6 +17,10 @@ def text(values: np.ndarray) -> Any:
     return pd.array(values.tolist(), dtype="str")
 
 
+def as_column(values: np.ndarray) -> Any:
+    return values if np.issubdtype(values.dtype, np.number) else text(values)
+
+
 class Best(NamedTuple):
     """The entries of lists, one request after another."""
 
@@ -35,6 +39,8 @@ class Best(NamedTuple):
     @staticmethod
     def joined(domains: list["Best"]) -> "Best":
         """Each request's lists, one domain after another."""
+        if len(domains) == 1:
+            return domains[0]
         together = Best(*(np.concatenate(column) for column in zip(*domains, strict=True)))
         order = together.rows.argsort(kind="stable")
         return Best(*(column[order] for column in together))

@@ -1,8 +1,8 @@
 """Recommendations from a saved run, in the user's own ids."""
 
 import logging
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,24 @@ from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
 from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.ingest.reading import Log, LogOptions
-from recbole_cdsr.ingest.times import TimeOptions, are_calendar_times, parse_moment
+from recbole_cdsr.ingest.cells import objects
+from recbole_cdsr.ingest.ids import as_id
+from recbole_cdsr.ingest.reading import Log, LogOptions, Sources
+from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.assembly import RunParts
 from recbole_cdsr.runs.folder import RunFolder
-from recbole_cdsr.serving.frames import Best, ItemColumns, text
-from recbole_cdsr.serving.histories import HistoryFinder, UserHistories
+from recbole_cdsr.serving.events import CheckedEvents, Events
+from recbole_cdsr.serving.frames import Best, ItemColumns, as_column
+from recbole_cdsr.serving.histories import NOW, HistoryFinder, UserHistories
+from recbole_cdsr.serving.live import Clock, LiveRun, Observed
+from recbole_cdsr.serving.locks import SharedLock
+from recbole_cdsr.serving.observer import Observer
+from recbole_cdsr.serving.questions import Question, batches_of
 from recbole_cdsr.serving.similar import SimilarItems
-from recbole_cdsr.serving.stored_items import Items, ListForUsers, Matches, StoredItems
+from recbole_cdsr.serving.stored_items import Items, ListForUsers, Matches
 from recbole_cdsr.serving.vectors import Vectors
 from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
@@ -54,31 +61,152 @@ class _ListOptions(Settings):
     item_columns: ListOf[str] = []  # noqa: RUF012
 
 
-class _Options(_HistoryOptions, _ListOptions):
+class RecommendOptions(_HistoryOptions, _ListOptions):
     exclude_seen: bool | None = None
 
 
 class Recommender:
-    def __init__(self, pipeline: Pipeline, run_files: Iterable[Path] = (), model: ModelRef | None = None) -> None:
-        self._pipeline, self._dataset, self._catalogue = pipeline, pipeline.dataset, pipeline.catalogue
+    """Several threads may use it at once. A call sees either all or nothing of what another one observes."""
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        run_files: Iterable[Path] = (),
+        model: ModelRef | None = None,
+        *,
+        clock: Clock | None = None,
+        quiet: bool = False,
+        observed: Observed | None = None,
+    ) -> None:
         self._model = in_any_folder(model) or portable(pipeline.config.model_class)
         self._run_files = [path.resolve() for path in run_files]
         self._batch_size = batch_size_for(pipeline.config, pipeline.dataset)
+        self._clock, self._quiet = clock, quiet
+        self._live, self._lock = LiveRun(pipeline, clock, observed), SharedLock()
+        self._history_finder, self._observer = HistoryFinder(self._live), Observer(self._live, self._lock)
+        self._similar_items: SimilarItems | None = None
 
     @classmethod
-    def load(cls, run_dir: PathLike, model: ModelRef | None = None, use_gpu: bool = True) -> "Recommender":
-        """Open a finished run. `model` is needed only for a model of your own, as its class or its file."""
+    def load(
+        cls,
+        run_dir: PathLike,
+        model: ModelRef | None = None,
+        use_gpu: bool = True,
+        *,
+        clock: Clock | None = None,
+        quiet: bool = False,
+    ) -> "Recommender":
+        """Open a finished run. `model` is needed only for a model of your own, as its class or its file.
+
+        With a `clock`, such as `time.time_ns`, a request without `at` is made at the present time.
+        If `quiet`, what a request skips is only counted, and not logged.
+        """
         folder = RunFolder(run_dir)
-        return cls(folder.load(model, {"use_gpu": use_gpu}, serving=True), folder.table_files, model)
+        pipeline = folder.load(model, {"use_gpu": use_gpu}, serving=True)
+        return cls(pipeline, folder.table_files, model, clock=clock, quiet=quiet)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A copy is put together from the run's parts, and so needs no folder."""
-        config, parts = self._pipeline.config, RunParts.of(self._pipeline)
-        return _from_parts, (self._model, config["dataset"], config.settings, self._run_files, parts)
+        """A copy is put together from the run's parts and what has been observed, and so needs no folder."""
+        config, parts = self._live.run.config, RunParts.of(self._live.run)
+        with self._lock.shared():
+            further = {"clock": self._clock, "quiet": self._quiet, "observed": self._live.observed()}
+        return _from_parts, (self._model, config["dataset"], config.settings, self._run_files, parts, further)
 
     @property
     def domains(self) -> list[str]:
-        return list(self._catalogue.domains)
+        return list(self._pipeline.catalogue.domains)
+
+    @property
+    def manifest(self) -> Mapping[str, Any]:
+        """That of the run's data set."""
+        return self._live.rules.manifest
+
+    @property
+    def last_time(self) -> int:
+        """Of the latest event, stored or observed, in nanoseconds. A stray date is passed over."""
+        return self._live.last_time
+
+    @property
+    def has_calendar_times(self) -> bool:
+        return self._live.has_calendar_times
+
+    def observe(
+        self,
+        events: Sources | None = None,
+        items: Sources | None = None,
+        *,
+        item_vectors: Sources | None = None,
+        **options: Any,
+    ) -> dict[str, int]:
+        """Take in new events and new or changed items, without training. They count from the next request on.
+
+        Frames and files are read as `update` reads them, with any reading `options`. It returns the same counts.
+        If anything is refused, nothing changes.
+        """
+        return self._observer.observe(events, items, item_vectors, options)
+
+    def forget(self, users: Any, until: int | None = None) -> dict[str, int]:
+        """Remove these users and their events. What the weights have learned from them stays.
+
+        Their events cannot come back up to the time `until`, in nanoseconds, which by default is `last_time`.
+        """
+        return self._observer.forget(users, until)
+
+    # A server checks what it is sent, stores it, and adds it later, perhaps to another run.
+
+    def check_events(self, rows: Sequence[Mapping[str, Any]], default_times: np.ndarray | int) -> CheckedEvents:
+        """Read rows of a log as JSON gives them, and change nothing. A row without a time gets its default."""
+        return self._observer.check_events(rows, default_times)
+
+    def add_events(self, events: Events) -> dict[str, int]:
+        """As `observe`, for checked events. Those that this run cannot take are left out and counted."""
+        return self._observer.add_events(events)
+
+    def check_items(self, rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+        """Read rows of an item file, and change nothing. The result is as `read_items` gives it, with all domains."""
+        return self._observer.check_items(rows)
+
+    def add_items(self, listing: pd.DataFrame) -> dict[str, int]:
+        """As `add_events`, for checked items. Where an item has several rows, its last filled cells count."""
+        return self._observer.add_items(listing)
+
+    def prepare(self) -> None:
+        """Do all the work that otherwise falls on the first event, the first new item and the first requests."""
+        self._observer.prepare()
+        with self._lock.shared():
+            timelines = self._live.timelines
+            stored = timelines.names_of(timelines.everyone()[:1])
+            with suppress(CDSRError):  # a model may have no vectors
+                self._current_similar_items()
+        self.answer([Question(user, self._domain_indices(None), 1, None) for user in [*stored, ""]])
+
+    def question(self, user: Any, domain: str | None = None, top_k: int = 10, at: Any = None) -> Question:
+        """One request for `answer`, checked as `recommend` checks it."""
+        try:
+            name = as_id(user, self._live.timelines.names)
+        except CDSRError as problem:
+            raise CDSRError(f"The user {str(user)[:80]!r} {problem}") from None
+        if name is None:
+            raise CDSRError("The user is missing.")
+        top_k = validated(_ListOptions, {"top_k": top_k}).top_k
+        moment = None if at is None else self._moment(_HistoryOptions(at=at))
+        return Question(name, self._domain_indices(domain), top_k, moment)
+
+    def answer(self, questions: Sequence[Question]) -> list[list[dict[str, Any]]]:
+        """For each, the rows that `recommend` gives. They are worked out together, which is far quicker."""
+        answers: list[list[dict[str, Any]]] = [[] for _ in questions]
+        with self._lock.shared():
+            for domain, numbers in batches_of(questions, self._batch_size):
+                asked = [questions[number] for number in numbers]
+                moments = np.array([NOW if question.at is None else question.at for question in asked])
+                users = self._history_finder.named(objects([question.user for question in asked]), moments)
+                top_k = max(question.top_k for question in asked)
+                best, columns = self._best(users, slice(None), [domain], Filters(), top_k)
+                entries = zip(*(column.tolist() for column in columns.values()), strict=True)
+                for row, rank, entry in zip(best.rows.tolist(), best.ranks.tolist(), entries, strict=True):
+                    if rank <= asked[row].top_k:
+                        answers[numbers[row]].append(dict(zip(columns, entry, strict=True)))
+        return answers
 
     def recommend(
         self,
@@ -99,8 +227,9 @@ class Recommender:
         the request, by default the first at which every known event counts.
         The frame's `attrs` count what was skipped.
         """
-        frames, notices = self._lists(domain, top_k, users, history, allow, block, **options)
-        parts = list(frames)
+        with self._lock.shared():
+            frames, notices = self._lists(domain, top_k, users, history, allow, block, **options)
+            parts = list(frames)
         result = parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
         result.attrs.update(notices)
         return result
@@ -108,8 +237,9 @@ class Recommender:
     def write(self, output: PathLike | None, domain: str | None = None, top_k: int = 10, **arguments: Any) -> None:
         """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
         self._refuse_overwriting(output, arguments)
-        frames, _ = self._lists(domain, top_k, **arguments)
-        write_table(frames, output)
+        with self._lock.shared():
+            frames, _ = self._lists(domain, top_k, **arguments)
+            write_table(frames, output)
 
     def similar(
         self, item: Items, item_domain: str | None = None, domain: str | None = None, top_k: int = 10, **options: Any
@@ -119,19 +249,22 @@ class Recommender:
         `options` are `allow`, `block`, `at` and `item_columns`, as in `recommend`.
         The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
         """
-        return pd.concat(self._similar(item, item_domain, domain, top_k=top_k, **options), ignore_index=True)
+        with self._lock.shared():
+            return pd.concat(self._similar(item, item_domain, domain, top_k=top_k, **options), ignore_index=True)
 
     def write_similar(self, output: PathLike | None, item: Items, **arguments: Any) -> None:
         """As `similar`, to a CSV or Parquet file, or with None to standard output."""
         self._refuse_overwriting(output, arguments | {"item": item})
-        write_table(self._similar(item, **arguments), output)
+        with self._lock.shared():
+            write_table(self._similar(item, **arguments), output)
 
     def item_vectors(self, domain: str | None = None, at: Any = None) -> pd.DataFrame:
         """`domain, item_id, v0, v1, …`, for each item that the model knows, unless it is delisted by the moment `at`.
 
         Scores are dot products.
         """
-        return Vectors(self._pipeline).of_items(self._domain_indices(domain), self._moment_or_now(at))
+        with self._lock.shared():
+            return Vectors(self._pipeline).of_items(self._domain_indices(domain), self._moment_or_now(at))
 
     def query_vectors(
         self,
@@ -142,10 +275,11 @@ class Recommender:
         **options: Any,
     ) -> pd.DataFrame:
         """`user_id, domain, v0, v1, …`, for each history that has anything usable."""
-        vectors = Vectors(self._pipeline)
-        histories, notices = self._histories(users, history, validated(_HistoryOptions, options))
-        _report(notices)
-        result = vectors.of_queries(histories, self._batches(histories), self._domain_indices(domain))
+        with self._lock.shared():
+            vectors = Vectors(self._pipeline)
+            histories, notices = self._histories(users, history, validated(_HistoryOptions, options))
+            self._report(notices)
+            result = vectors.of_queries(histories, self._batches(histories), self._domain_indices(domain))
         result.attrs.update(notices)
         return result
 
@@ -164,19 +298,15 @@ class Recommender:
         else:
             write_table([self.item_vectors(domain, whose.get("at"))], output)
 
-    # These take time to make, so a run that is only loaded does without them.
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self._live.pipeline
 
-    @cached_property
-    def _items(self) -> StoredItems:
-        return StoredItems(self._catalogue)
-
-    @cached_property
-    def _history_finder(self) -> HistoryFinder:
-        return HistoryFinder(self._pipeline, self._items)
-
-    @cached_property
-    def _similar_items(self) -> SimilarItems:
-        return SimilarItems(self._pipeline)
+    def _current_similar_items(self) -> SimilarItems:
+        """They take time to make, and so are kept until the catalogue changes."""
+        if self._similar_items is None or self._similar_items.pipeline is not self._pipeline:
+            self._similar_items = SimilarItems(self._pipeline)
+        return self._similar_items
 
     def _lists(
         self,
@@ -190,14 +320,14 @@ class Recommender:
     ) -> tuple[Iterator[pd.DataFrame], dict[str, int]]:
         """All input is checked at once. The frames, one for each batch of users, are made as they are taken."""
         domains = self._domain_indices(domain)
-        options = validated(_Options, {"top_k": top_k, **given})
+        options = validated(RecommendOptions, {"top_k": top_k, **given})
         histories, notices = self._histories(users, history, options)
         allowed = self._list_for(histories, allow, options)
         blocked = self._list_for(histories, block, options)
         notices["unknown_listed"] = sum(each.unknown_entries for each in (allowed, blocked) if each)
         notices["users_not_allowed"] = allowed.users_without_rows if allowed else 0
-        columns = ItemColumns(self._dataset.tables, options.item_columns)
-        _report(notices)
+        columns = ItemColumns(self._pipeline.dataset.tables, options.item_columns)
+        self._report(notices)
 
         def frames() -> Iterator[pd.DataFrame]:
             for batch in self._batches(histories):
@@ -211,7 +341,14 @@ class Recommender:
     def _top_items(
         self, users: UserHistories, batch: slice, domains: list[int], filters: Filters, top_k: int, columns: ItemColumns
     ) -> pd.DataFrame:
-        pipeline, catalogue, histories = self._pipeline, self._catalogue, users.batch(batch)
+        best, own = self._best(users, batch, domains, filters, top_k)
+        return columns.frame({name: as_column(values) for name, values in own.items()}, best.items)
+
+    def _best(
+        self, users: UserHistories, batch: slice, domains: list[int], filters: Filters, top_k: int
+    ) -> tuple[Best, dict[str, np.ndarray]]:
+        """With the result's own columns."""
+        pipeline, catalogue, histories = self._pipeline, self._pipeline.catalogue, users.batch(batch)
         from_history = np.zeros((len(catalogue.domains), len(histories)), dtype=bool)
         parts = []
         for domain in domains:
@@ -221,15 +358,14 @@ class Recommender:
         best = Best.joined(parts)
         item_domains = catalogue.item_domains[best.items]
         for_new_users = "trending" if pipeline.clock else "popular"
-        own = {
-            "user_id": text(users.names[batch][best.rows]),
-            "domain": text(np.array(self.domains)[item_domains]),
+        return best, {
+            "user_id": users.names[batch][best.rows],
+            "domain": objects(catalogue.domains)[item_domains],
             "rank": best.ranks,
-            "item_id": text(catalogue.item_ids[best.items]),
+            "item_id": catalogue.item_ids[best.items],
             "score": best.scores,
-            "source": text(np.where(from_history[item_domains, best.rows], "model", for_new_users)),
+            "source": np.where(from_history[item_domains, best.rows], "model", for_new_users),
         }
-        return columns.frame(own, best.items)
 
     def _histories(
         self, users: Iterable[str] | None, history: Log | None, options: _HistoryOptions
@@ -250,21 +386,21 @@ class Recommender:
             histories = self._history_finder.new(history, reading, at, options.append)
         notices = dict.fromkeys(_NOTICES, 0) | histories.skipped
         if at is not None:
-            notices["trained_on_later_events"] = self._pipeline.events_trained_on_from(at)
+            notices["trained_on_later_events"] = self._live.run.events_trained_on_from(at)
         return histories, notices
 
     def _moment_or_now(self, at: Any) -> int:
         if at is None:
-            return self._pipeline.now
+            return self._live.now()
         moment = self._moment(_HistoryOptions(at=at))
-        _report({"trained_on_later_events": self._pipeline.events_trained_on_from(moment)})
+        self._report({"trained_on_later_events": self._live.run.events_trained_on_from(moment)})
         return moment
 
     def _moment(self, options: _HistoryOptions) -> int:
         """What the request leaves open is as it was in the data set's logs. A number is never in a layout of dates."""
-        built = self._dataset.tables.manifest.get("choices", {})
+        built = self._live.rules.choices
         is_text = isinstance(options.at, str) and not options.at.isdecimal()
-        size_tells_unit = are_calendar_times(self._pipeline.now)
+        size_tells_unit = self.has_calendar_times
         spelling = TimeOptions(
             time_unit=options.time_unit or (None if size_tells_unit else built.get("time_unit")),
             time_format=options.time_format if is_text else None,
@@ -280,12 +416,12 @@ class Recommender:
     def _list_for(self, users: UserHistories, items: Items | None, options: LogOptions) -> ListForUsers | None:
         if items is None:
             return None
-        return ListForUsers(self._matches(items, options), users.names, self._catalogue.n_items)
+        return ListForUsers(self._matches(items, options), users.names, self._pipeline.catalogue.n_items)
 
     def _matches(self, items: Items, options: LogOptions) -> Matches:
         """Of an allow or block list, which may have the column names that the build was given."""
-        tables = self._dataset.tables
-        return self._items.matches(items, options.also_as_built(tables.manifest.get("choices", {})), users=tables.users)
+        live = self._live
+        return live.items.stored.matches(items, options.also_as_built(live.rules.choices), users=live.timelines.names)
 
     def _similar(
         self,
@@ -297,25 +433,27 @@ class Recommender:
         at: Any = None,
         **given: Any,
     ) -> Iterator[pd.DataFrame]:
-        options, similar = validated(_ListOptions, given), self._similar_items
-        items = similar.asked(self._items.matches(item, domain=item_domain), item_domain)
+        options, similar = validated(_ListOptions, given), self._current_similar_items()
+        items = similar.asked(self._live.items.stored.matches(item, domain=item_domain), item_domain)
         barred = self._pipeline.rules.availability.is_unavailable(slice(None), self._moment_or_now(at))
         if allow is not None:
             barred = barred | ~self._listed_for_everyone(allow, "allow")
         if block is not None:
             barred = barred | self._listed_for_everyone(block, "block")
-        columns = ItemColumns(self._dataset.tables, options.item_columns)
+        columns = ItemColumns(self._pipeline.dataset.tables, options.item_columns)
         return similar.frames(items, self._domain_indices(domain), options.top_k, barred, columns)
 
     def _listed_for_everyone(self, items: Items, name: str) -> np.ndarray:
         matches = self._matches(items, LogOptions())
         if not pd.isna(matches.listed.users).all():
             raise CDSRError(f"Similar items are the same for every user. Give {option(name)} without a user column.")
-        _report({"unknown_listed": int((matches.counts == 0).sum())})
-        return np.bincount(matches.items, minlength=self._catalogue.n_items) > 0
+        self._report({"unknown_listed": int((matches.counts == 0).sum())})
+        return np.bincount(matches.items, minlength=self._pipeline.catalogue.n_items) > 0
 
     def _domain_indices(self, domain: str | None) -> list[int]:
-        return list(range(len(self.domains))) if domain is None else [self._catalogue.domain_index(str(domain))]
+        if domain is None:
+            return list(range(len(self.domains)))
+        return [self._pipeline.catalogue.domain_index(str(domain))]
 
     def _batches(self, users: UserHistories) -> Iterator[slice]:
         # One batch even for no users, so that the result has its columns.
@@ -325,15 +463,14 @@ class Recommender:
         inputs = [arguments.get(name) for name in ("history", "users", "item", "allow", "block")]
         refuse_overwriting(output, [*inputs, *self._run_files])
 
+    def _report(self, notices: dict[str, int]) -> None:
+        for kind, count in notices.items():
+            if count and not self._quiet:
+                logger.warning(_NOTICES[kind], f"{count:,}")
+
 
 def _from_parts(
-    model: ModelRef, name: str, settings: dict[str, Any], files: list[Path], parts: RunParts
+    model: ModelRef, name: str, settings: dict[str, Any], files: list[Path], parts: RunParts, further: dict[str, Any]
 ) -> Recommender:
     config = LayeredConfig(find_model(model), name, settings)
-    return Recommender(parts.assembled(config, serving=True), files, model)
-
-
-def _report(notices: dict[str, int]) -> None:
-    for kind, count in notices.items():
-        if count:
-            logger.warning(_NOTICES[kind], f"{count:,}")
+    return Recommender(parts.assembled(config, serving=True), files, model, **further)

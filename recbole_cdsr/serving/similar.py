@@ -44,6 +44,7 @@ class SimilarItems:
     """A score is the cosine of two items' vectors in the model, or of their text, or the mean of both."""
 
     def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
         item_text, self._catalogue = pipeline.dataset.item_text, pipeline.catalogue
         parts = [_model_vectors(pipeline), torch.from_numpy(item_text.vectors) if item_text else None]
         self._parts = [part for part in parts if part is not None]

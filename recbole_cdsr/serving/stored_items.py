@@ -13,6 +13,7 @@ from recbole_cdsr.ingest.ids import IdIndex, domain_numbers
 from recbole_cdsr.ingest.item_lists import ItemList, read_item_list
 from recbole_cdsr.ingest.tables import TableOptions
 from recbole_cdsr.ranking.rules import ListedItems
+from recbole_cdsr.serving.names import Names
 
 Items: TypeAlias = Iterable[Any] | os.PathLike[str] | pd.DataFrame
 _ANY_DOMAIN = -1
@@ -37,7 +38,7 @@ class StoredItems:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
-        self._indexes = [IdIndex(catalogue.item_ids[span]) for span in catalogue.spans]
+        self._indexes = [Names(catalogue.item_ids[span].copy()) for span in catalogue.spans]
 
     def __contains__(self, name: object) -> bool:
         return name in self.catalogue.domains or any(name in index for index in self._indexes)
@@ -50,6 +51,12 @@ class StoredItems:
             positions = self._indexes[domain].find(names[of_domain])
             found[of_domain] = np.where(positions >= 0, positions + self.catalogue.bounds[domain], 0)
         return found
+
+    def add(self, domains: np.ndarray, names: np.ndarray, ids: np.ndarray) -> None:
+        """These items have taken these vacant ids."""
+        for domain in np.unique(domains):
+            of_domain = domains == domain
+            self._indexes[domain].add(names[of_domain], ids[of_domain] - self.catalogue.bounds[domain])
 
     def matches(
         self, items: Items, options: TableOptions | None = None, domain: str | None = None, users: Container[str] = ()

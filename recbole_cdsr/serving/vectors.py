@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from recbole_cdsr.data.splits import NEVER
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.ranking.pipeline import Pipeline
@@ -36,6 +37,7 @@ class Vectors:
     def of_items(self, domains: list[int], at: int) -> pd.DataFrame:
         pipeline, frames = self._pipeline, []
         wanted = pipeline.network.has_vector | (not pipeline.config.protocol_rules.untrained_items_last)
+        wanted &= pipeline.dataset.served_after != NEVER  # a vacant id
         for domain in domains:
             items = pipeline.network.item_ids[self._network.catalogue.span(domain)]
             rows = np.flatnonzero(wanted[items] & ~pipeline.rules.availability.is_delisted(items, at))
