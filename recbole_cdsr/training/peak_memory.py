@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.model.kernels.dropout import Dropout
 
 _SAMPLE_SECONDS = 0.01
 
@@ -27,6 +28,14 @@ def _return_freed_memory() -> None:
         libc.malloc_trim(0)
 
 
+def _warm_up(config: LayeredConfig) -> None:
+    """Make what a process makes only once, which would otherwise count 150 MB against its first run alone."""
+    import_module("torch._dynamo")  # every optimiser does
+    for name, rate in config.model_settings:
+        if name.endswith("dropout_prob"):
+            Dropout(rate)(torch.zeros(1, device=config["device"]))
+
+
 def _highest_until(done: threading.Event, process: psutil.Process) -> int:
     """It is sampled, since the system's own peak is that of the process's whole life."""
     highest = 0
@@ -39,7 +48,7 @@ def _highest_until(done: threading.Event, process: psutil.Process) -> int:
 def peak_memory(config: LayeredConfig) -> Iterator[dict[str, int]]:
     """After the block, the dict has the most bytes that it added to the process, under result.json's keys."""
     if config.model_class.needs_training:
-        import_module("torch._dynamo")  # or a process's first optimiser would, and add 100 MB to that run alone
+        _warm_up(config)
     device = config["device"]
     if device.type == "cuda":
         gpu_before = torch.cuda.memory_allocated(device)
