@@ -10,6 +10,7 @@ from reference import gru, sas_encoder
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from recbole_cdsr.config.properties import PROPERTIES
+from recbole_cdsr.experiments.comparison.varying import unfolded
 from recbole_cdsr.model import item_alignment
 from recbole_cdsr.model.item_alignment import ManualFilter, SpectrumFilter, distinct_tokens
 from recbole_cdsr.model.kernels import use_kernels
@@ -234,7 +235,7 @@ def test_every_published_variant_has_its_own_finite_loss_on_three_domains():
         read_yaml(PROPERTIES / "experiment" / f"CA-CDSR-{name}.yaml")
         for name in ("ablations", "backbones", "augmentations", "spectrum")
     ]
-    variants = {str(variant): variant for file in files for variant in file["variants"].values()}
+    variants = {str(variant): variant for file in files for variant in unfolded(file["variants"])[0].values()}
     variants = [variant for variant in variants.values() if variant.pop("model") == "CA-CDSR"]
     found = set()
     for variant in variants:

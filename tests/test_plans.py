@@ -9,6 +9,7 @@ from recbole_style import Last
 from recbole_cdsr import CDSRError
 from recbole_cdsr.config import configurator
 from recbole_cdsr.config.properties import shipped
+from recbole_cdsr.config.settings import validated
 from recbole_cdsr.experiments.comparison.folder import ComparisonFolder
 from recbole_cdsr.experiments.comparison.plan import Experiment, planned_runs, read_files
 from recbole_cdsr.storage import read_json
@@ -20,7 +21,7 @@ def settings_of(variants, files=(), overrides=None, dataset="demo", **experiment
     """Of each variant, as planned in the folder `comparison`, which then records them."""
     folder, described = (
         ComparisonFolder(Path("comparison")),
-        Experiment(variants=variants, datasets=dataset, **experiment),
+        validated(Experiment, {"variants": variants, "datasets": dataset, **experiment}),
     )
     plan = planned_runs(described, overrides or {}, read_files(files), folder.stored_settings)
     with folder.held(plan):
@@ -107,6 +108,45 @@ def test_an_old_comparison_keeps_its_protocol_and_its_runs_settings(version):
     assert read_json(Path("comparison/comparison.json"))["format_version"] == version
 
 
-@pytest.mark.parametrize("key", ["embedding_size", "temperature", "graph_weight", "weight_decay"])
-def test_the_quick_recipe_repeats_the_defaults_that_a_preset_would_replace(key):
-    assert shipped("recipe", "ABXIPlus-quick.yaml")[key] == shipped("model", "ABXIPlus.yaml")[key]
+def test_the_quick_recipe_repeats_the_width_that_a_preset_would_replace():
+    recipe, model = shipped("recipe", "ABXIPlus-quick.yaml"), shipped("model", "ABXIPlus.yaml")
+    assert recipe["embedding_size"] == model["embedding_size"]
+
+
+def test_each_value_of_a_vary_is_a_row():
+    variants = {
+        "ABXI": {"model": "ABXI", "n_heads": 1, "vary": {"domain_rank": [0, "proj"]}},
+        "n={}": {"model": "SASRec", "vary": {"train_neg_sample_args.sample_num": {"few": 4, "many": 64}}},
+    }
+    found = settings_of(variants, overrides={"domain_rank": 8})
+    assert list(found) == ["ABXI domain_rank=0", "ABXI domain_rank=proj", "n=few", "n=many"]
+    assert [(own["domain_rank"], own["n_heads"]) for own in list(found.values())[:2]] == [(0, 1), ("proj", 1)]
+    assert found["n=many"]["train_neg_sample_args"]["sample_num"] == 64
+    experiment = Experiment(variants=variants, datasets="demo", optional="n={}")
+    assert [curve.name for curve in experiment.curves] == ["ABXI", "n"]
+    assert [experiment.can_do_without(name) for name in found] == [False, False, True, True]
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [
+        ("n_heads", "must vary one setting"),
+        ({"n_heads": [1, 2], "n_layers": [1, 2]}, "must vary one setting"),
+        ({"n_heads": 2}, "two or more values"),
+        ({"n_heads": [1, 2, 1]}, "twice"),
+        ({"n_heads": [1, 4]}, "name 'ABXI n_heads=4'"),
+        ({"seed": [1, 2]}, "cannot vary seed"),
+        ({"n_head": [1, 2]}, "Did you mean 'n_heads'"),
+    ],
+)
+def test_a_bad_vary_is_refused(vary, message):
+    with pytest.raises(CDSRError, match=message):
+        settings_of({"ABXI": {"model": "ABXI", "vary": vary}, "ABXI n_heads=4": {"model": "ABXI"}})
+
+
+@pytest.mark.parametrize(
+    ("name", "row"), [("ABXI-ranks", "r_i=proj"), ("CA-CDSR-lambdas", "λ2=0.3"), ("CA-CDSR-spectrum", "Top 1-5 × 0.25")]
+)
+def test_the_papers_figures_keep_the_row_names_under_which_stored_comparisons_resume(name, row):
+    experiment = Experiment(**shipped("experiment", f"{name}.yaml"))
+    assert row in experiment.variants and len(experiment.curves) == 2

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from recbole_cdsr.experiments.report.significance import Sample, difference, holm
+from recbole_cdsr.experiments.report.significance import Sample, difference, holm, lead_p_value
 
 
 def comparisons(count, seeds, seed_noise, lead=0.0, taste=0.0, heaviest=3):
@@ -70,3 +70,36 @@ def test_equal_runs_do_not_differ_and_one_user_is_no_sample():
 
 def test_holm():
     np.testing.assert_allclose(holm(np.array([0.04, np.nan, 0.01, 0.03, 0.9])), [0.09, np.nan, 0.04, 0.09, 0.9])
+
+
+def leads(count, skills, seed_noise):
+    """Three seeds of each model, of which the first is ours, and the users."""
+    random, users = np.random.default_rng(0), np.arange(150)
+    for _ in range(count):
+        ease, samples = random.normal(size=150), []
+        for skill, noise in zip(skills, seed_noise, strict=True):
+            level = ease + skill + 0.3 * random.normal(size=(3, 150)) + noise * random.normal(size=(3, 1))
+            samples.append(Sample(1 / (1 + np.floor(np.exp(1.5 - level)))))
+        yield samples[0], samples[1:], users
+
+
+def share_starred(found):
+    return np.mean([lead_p_value(*one) < 0.05 for one in found])
+
+
+@pytest.mark.parametrize("skills", [(0, 0), (0, 0, 0, 0, 0), (0, 0, -1, -1)])
+def test_ours_gets_a_false_star_under_1_time_in_30(skills):
+    assert share_starred(leads(300, skills, [0.05] * len(skills))) < 1 / 30
+
+
+def test_an_equal_model_that_came_out_low_by_chance_still_bars_the_star():
+    found = list(leads(300, (0, 0, -0.15), (0.01, 0.5, 0.01)))
+    against_the_runner_up = [
+        (ours, [max(others, key=lambda other: other.values.mean())], users) for ours, others, users in found
+    ]
+    assert share_starred(against_the_runner_up) > 0.2 and share_starred(found) < 0.07
+
+
+def test_a_clear_lead_over_four_rows_is_starred_and_a_clear_loss_is_not():
+    assert share_starred(leads(60, (0.3, 0, -0.1, -0.2, -1), [0.05] * 5)) > 0.9
+    assert share_starred(leads(20, (0, 0.5, -1), [0.05] * 3)) == 0

@@ -18,9 +18,10 @@ from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.demo import generate_demo
 from recbole_cdsr.experiments.comparison.execution import unpack
 from recbole_cdsr.experiments.comparison.studies import runs_under
+from recbole_cdsr.experiments.report.charts import charts_of
 from recbole_cdsr.experiments.report.latex import latex
 from recbole_cdsr.experiments.report.markdown import markdown
-from recbole_cdsr.experiments.report.page import html_report
+from recbole_cdsr.experiments.report.page import Section, html_report
 from recbole_cdsr.experiments.report.statistics import Study, results_table, transfer_table, worth_table
 from recbole_cdsr.experiments.report.tables import Cell, Table, results_cells, transfer_cells, worth_cells
 from recbole_cdsr.model.recommenders.abxi import ABXI
@@ -128,7 +129,7 @@ def test_the_page_names_its_metrics_and_marks_small_slices(study, monkeypatch):
         valid_metrics={"m": "NDCG@5"},
         reconstructed={"m"},
     )
-    html_report([(study, [])], "Hit@3")
+    html_report([Section(study, [], charts_of(study, "Hit@3"))])
     assert [figure.layout.yaxis.title.text for figure in figures] == ["validation NDCG@5", *["test Hit@3"] * 4]
     (bars,) = figures[-1].data
     assert ["too few" in name for name in bars.x] == [opacity < 1 for opacity in bars.marker.opacity] == [True, False]

@@ -3,13 +3,21 @@
 datasets: [food_kitchen]
 settings: {eval_args.mode: full}
 variants:
-  Top 1-5 × 0: {model: CA-CDSR, spectrum_filter: [0, 0, 0, 0, 0]}
-  Top 1-5 × 0.25: {model: CA-CDSR, spectrum_filter: [0.25, 0.25, 0.25, 0.25, 0.25]}
-  Top 1-5 × 0.5: {model: CA-CDSR, spectrum_filter: [0.5, 0.5, 0.5, 0.5, 0.5]}
-  Top 1-5 × 0.75: {model: CA-CDSR, spectrum_filter: [0.75, 0.75, 0.75, 0.75, 0.75]}
-  Top 6-10 × 0: {model: CA-CDSR, spectrum_filter: [1, 1, 1, 1, 1, 0, 0, 0, 0, 0]}
-  Top 6-10 × 0.25: {model: CA-CDSR, spectrum_filter: [1, 1, 1, 1, 1, 0.25, 0.25, 0.25, 0.25, 0.25]}
-  Top 6-10 × 0.5: {model: CA-CDSR, spectrum_filter: [1, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.5]}
-  Top 6-10 × 0.75: {model: CA-CDSR, spectrum_filter: [1, 1, 1, 1, 1, 0.75, 0.75, 0.75, 0.75, 0.75]}
+  Top 1-5 × {}:
+    model: CA-CDSR
+    vary:
+      spectrum_filter:
+        0: [0, 0, 0, 0, 0]
+        0.25: [0.25, 0.25, 0.25, 0.25, 0.25]
+        0.5: [0.5, 0.5, 0.5, 0.5, 0.5]
+        0.75: [0.75, 0.75, 0.75, 0.75, 0.75]
+  Top 6-10 × {}:
+    model: CA-CDSR
+    vary:
+      spectrum_filter:
+        0: [1, 1, 1, 1, 1, 0, 0, 0, 0, 0]
+        0.25: [1, 1, 1, 1, 1, 0.25, 0.25, 0.25, 0.25, 0.25]
+        0.5: [1, 1, 1, 1, 1, 0.5, 0.5, 0.5, 0.5, 0.5]
+        0.75: [1, 1, 1, 1, 1, 0.75, 0.75, 0.75, 0.75, 0.75]
   No filter: {model: CA-CDSR, spectrum_filter: false}
   Adaptive filter: {model: CA-CDSR}

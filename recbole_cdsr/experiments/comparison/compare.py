@@ -1,7 +1,7 @@
 """Models × seeds × data sets, from one call to a results table."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import ListOf, Mode
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.experiments.comparison.execution import train_all
 from recbole_cdsr.experiments.comparison.folder import ComparisonFolder
 from recbole_cdsr.experiments.comparison.plan import (
@@ -38,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 class CompareOptions(TableOptions):
     modes: ListOf[Mode] | None = None
+    ours: str | None = None
 
 
 def compare(
@@ -65,10 +66,12 @@ def compare(
 
     if runs is not None:
         if overrides or files or experiment or dataset or seeds is not None or transfer or reuse:
-            taken = ", ".join(map(option, ("columns", "modes", "run_dir")))
+            taken = ", ".join(map(option, ("columns", "modes", "ours", "run_dir")))
             raise CDSRError(f"{option('runs')} tabulates finished runs as they are. It takes only {taken}.")
         found = named_by_settings(runs_under(runs))
+        _check_ours(options.ours, (name for name, _ in found))
         studies = gather(found, options.modes, {model.name: model for model in map(find_model, references)})
+        studies = [replace(study, ours=options.ours) for study in studies]
         with folder.held():
             return write_report(studies, options.columns or DEFAULT_COLUMNS, path)
 
@@ -76,6 +79,8 @@ def compare(
         raise CDSRError(f"Give one of {option('models')}, {option('experiment')} and {option('runs')}.")
     described = experiment_of(experiment or {"variants": variants_of(references)}, files, dataset, seeds, transfer)
     whole_plan, offered = planned_runs(described, overrides, files, folder.stored_settings), runs_under(reuse or [])
+    points = {variant for curve in described.curves for variant in curve.points.values()}
+    _check_ours(options.ours, described.variants, points)
     data, refusals = _checked_data(whole_plan, folder, described)
     plan = [run for run in whole_plan if run.variant not in refusals[run.config["dataset"]]]
     plan = without_needless_twins(plan, described, data)
@@ -92,7 +97,18 @@ def compare(
         classes = {run.config["model"]: run.config.model_class for run in plan}
         studies = gather(finished, options.modes or described.modes, classes)
         studies = [_with_gaps(study, refusals[study.dataset], whole_plan) for study in studies]
+        studies = [replace(study, ours=options.ours, curves=described.curves) for study in studies]
         return write_report(studies, options.columns or described.columns, path)
+
+
+def _check_ours(ours: str | None, variants: Iterable[str], points_of_curves: Container[str] = ()) -> None:
+    if ours is None:
+        return
+    names = list(variants)
+    if ours not in names:
+        raise unknown(f"variant for {option('ours')}", ours, names)
+    if all(name == ours or name in points_of_curves for name in names):
+        raise CDSRError(f"{option('ours')} needs another row to set {ours} against. The values of a `vary` are none.")
 
 
 def _with_gaps(study: Study, refusals: dict[str, str], plan: list[PlannedRun]) -> Study:

@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
 from recbole_cdsr.config.configurator import LayeredConfig, keys_not_taken, layered, user_settings
 from recbole_cdsr.config.properties import PROPERTIES, find_yaml
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, ListOf, Mode, Seed, Settings
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.evaluation.metrics import per_target
-from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX
+from recbole_cdsr.experiments.comparison.varying import unfolded
+from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Curve
 from recbole_cdsr.experiments.settings import continued, model_named, plain
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.model.registry import ModelRef, find_model
@@ -46,7 +47,10 @@ DEFAULT_COLUMNS = ["MRR", "Hit@10", "NDCG@10"]
 
 
 class Experiment(Settings):
-    """What an experiment file holds. A variant has a `model`, any `config_files`, and settings of its own."""
+    """What an experiment file holds. A variant has a `model`, any `config_files`, and settings of its own.
+
+    Once it is built, each variant that had a `vary` has given way to its rows.
+    """
 
     variants: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
     datasets: Annotated[ListOf[str], Field(min_length=1)]
@@ -57,12 +61,21 @@ class Experiment(Settings):
     transfer: bool = False
     optional: ListOf[str] = Field(default=[])
     """The variants that are left out, with a row of dashes, on a data set that their model refuses."""
+    _curves: tuple[Curve, ...] = PrivateAttr(default=())
 
     @model_validator(mode="after")
-    def _optional_ones_are_variants(self) -> Self:
-        for name in set(self.optional) - self.variants.keys():
-            raise unknown("optional variant", name, self.variants)
+    def _unfold(self) -> Self:
+        if strangers := set(self.optional) - self.variants.keys():
+            raise unknown("optional variant", min(strangers), self.variants)
+        self.variants, curves = unfolded(self.variants)
+        self._curves = tuple(curves.values())
+        for name in curves.keys() & self.optional:
+            self.optional = [*self.optional, *curves[name].points.values()]
         return self
+
+    @property
+    def curves(self) -> tuple[Curve, ...]:
+        return self._curves
 
     def can_do_without(self, variant: str) -> bool:
         return variant in self.optional or variant.removesuffix(OWN_DOMAIN_SUFFIX) in self.optional

@@ -24,6 +24,7 @@ _ESCAPES = str.maketrans(
     }
 )
 _PLACES = {1: r"\textbf{%s}", 2: r"\underline{%s}"}
+_SUPERSCRIPTS = {"": "", "†": r"^\dagger", "*": "^*"}
 # TeX hyphenates words, but finds no place to break what is no word.
 _UNBREAKABLE = re.compile(r"([^\s_=-]{16,}|[^\sa-z_=-]{8,})")
 _HEADING_EM = 6  # about the width of a figure with its spread
@@ -109,10 +110,12 @@ def _heading(text: str, span: int = 1) -> _Lines:
 
 def _figure(cell: Cell) -> _Lines:
     value = _PLACES.get(cell.place, "%s") % _escaped(cell.value)
+    if cell.value.startswith("-"):
+        value = value.replace("-", "$-$", 1)
+    mark = _SUPERSCRIPTS[cell.mark]
     if not cell.spread:
-        return _Lines(value + _escaped(cell.mark), 1)
-    dagger = r"^\dagger" if cell.mark else ""
-    return _Lines(rf"{value}${dagger}_{{\pm{cell.spread.removeprefix('0')}}}$", 1)
+        return _Lines(f"{value}${mark}$" if mark else value, 1)
+    return _Lines(rf"{value}${mark}_{{\pm{cell.spread.removeprefix('0')}}}$", 1)
 
 
 def _side_by_side(cells: list[_Lines]) -> _Lines:
@@ -178,8 +181,10 @@ class _Layout:
     def _parts(self, block: Block) -> Iterator[_Lines]:
         """The block in pieces of at most a page, each with the headings."""
         part = head = self._head(block)
-        for cells in self.table.rows:
+        for index, cells in enumerate(self.table.rows):
             row = self._row(cells, block)
+            if index == len(self.table.rows) - self.table.footer:
+                row = _stacked(_Lines(r"\midrule", 1), row)
             if part.height + row.height > self.size.page_lines and part is not head:
                 yield part
                 part = head
@@ -201,11 +206,12 @@ class _Layout:
 def latex(table: Table) -> str:
     layout = _Layout(table)
     label = re.sub(r"[^A-Za-z0-9_.-]", lambda other: f"{ord(other[0]):x}", table.key)
+    alignment = "r" if table.flush_right else "l"  # figures then start at one place, whatever marks follow them
     shared = {
         "size": layout.size.name,
         "padding": layout.size.padding,
         "labels": table.labels,
-        "columns": "l" * layout.column_count,  # figures start at one place in a column, whatever marks follow them
+        "columns": "l" * table.labels + alignment * (layout.column_count - table.labels),
     }
     floats = []
     for number, body in enumerate(layout.pages(), 1):

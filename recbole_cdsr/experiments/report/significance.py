@@ -1,5 +1,6 @@
 """Whether two variants differ by more than the choice of users and of seeds explains."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,6 +72,19 @@ def difference(first: Sample, second: Sample, users: np.ndarray) -> Difference:
     margins = [student.isf(SIGNIFICANCE / 2, test.freedom) * test.value**0.5 for test in tests]
     p_values = [2 * student.sf(abs(mean) / test.value**0.5, test.freedom) for test in tests]
     return Difference(mean, float(max(margins, default=0)), float(max(p_values, default=mean == 0)))
+
+
+def lead_p_value(ours: Sample, others: Iterable[Sample], users: np.ndarray) -> float:
+    """Against the claim that ours is better than all the others. It is NaN if any of them cannot be tested.
+
+    The best other variant is known only from the same data. One that is as good as ours may have come out lower by
+    chance, and a test against the runner-up alone would then call ours the best. So ours must pass the test against
+    each. This is an intersection-union test, which needs no correction for their number.
+    """
+    found = [difference(ours, other, users) for other in others]
+    p_value = float(np.max([each.p_value for each in found]))
+    is_behind = any(each.mean <= 0 for each in found)
+    return 1.0 if is_behind and not np.isnan(p_value) else p_value
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

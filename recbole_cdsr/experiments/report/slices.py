@@ -15,7 +15,7 @@ _REFRESHED = "Each list is made at the start of its period, and has no event or 
 
 def _of_newcomers(study: Study) -> Study | None:
     is_newcomer = study.targets["is_newcomer"].to_numpy()
-    if not is_newcomer.any():
+    if not is_newcomer.any() or is_newcomer.all():  # as in a cold start, whose main table is theirs
         return None
     ranks = {variant: own[:, is_newcomer] for variant, own in study.ranks.items()}
     return replace(study, targets=study.targets[is_newcomer], ranks=ranks, refreshed=None)

@@ -8,9 +8,22 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.evaluation.metrics import per_target
-from recbole_cdsr.experiments.report.significance import Sample, difference, holm
+from recbole_cdsr.experiments.report.significance import SIGNIFICANCE, Sample, difference, holm, lead_p_value
 
 OWN_DOMAIN_SUFFIX = " (own domain)"
+
+
+def mode_in_words(mode: str) -> str:
+    return "full ranking" if mode == "full" else f"{mode.removeprefix('uni')} sampled negatives"
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Variants that differ in one setting."""
+
+    name: str
+    setting: str
+    points: dict[str, str]  # for each value's label, its variant
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Study:
     ranks: dict[str, np.ndarray]  # for each variant, [seeds, targets]
     results: dict[str, list[dict[str, Any]]]  # for each variant, each seed's result.json
     seedless: frozenset[str] = frozenset()  # the variants that come out the same under every seed
+    ours: str | None = None  # the variant that a paper proposes
+    curves: tuple[Curve, ...] = ()
     edges: list[str] = field(default_factory=list)  # of a backtest's periods. Its targets have period and item_age
     reconstructed: frozenset[str] = frozenset()  # the variants whose model was built from a description
     valid_metrics: dict[str, str] = field(default_factory=dict)  # for each variant, what its epochs are chosen by
@@ -33,10 +48,11 @@ class Study:
 
     @property
     def title(self) -> str:
-        mode = self.protocol["mode"]
-        return (
-            f"{self.dataset}, {'full ranking' if mode == 'full' else mode.removeprefix('uni') + ' sampled negatives'}"
-        )
+        return f"{self.dataset}, {mode_in_words(self.protocol['mode'])}"
+
+    @property
+    def tested_domains(self) -> list[str]:
+        return [domain for domain in self.domains if self.in_domain(domain).any()]
 
     def in_domain(self, domain: str) -> np.ndarray:
         return (self.targets["domain"] == self.domains.index(domain)).to_numpy()
@@ -104,7 +120,25 @@ def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
         adjusted.get((row.domain, row.metric, frozenset((row.model, best.get((row.domain, row.metric))))), np.nan)
         for row in table.itertuples()
     ]
-    return table.join(pd.DataFrame(map(study.caveats, table["model"])))
+    table = table.join(pd.DataFrame(map(study.caveats, table["model"])))
+    return _with_lead(study, study.ours, table) if study.ours in study.ranks and len(study.ranks) > 1 else table
+
+
+def _with_lead(study: Study, ours: str, results: pd.DataFrame) -> pd.DataFrame:
+    """Our rows also say how far they are ahead of the best other row, as a share of it, and whether that is sure."""
+    is_ours = results["model"] == ours
+    leads = {}
+    for row in results[is_ours & (results["targets"] > 0)].itertuples():
+        others = results[~is_ours & (results["domain"] == row.domain) & (results["metric"] == row.metric)]
+        best = others.loc[others["mean"].idxmax()]
+        samples = [study.sample(variant, row.domain, row.metric) for variant in (ours, *others["model"])]
+        leads[row.Index] = {
+            "best_other": best["model"],
+            "improvement": row.mean / best["mean"] - 1 if best["mean"] else np.nan,
+            "lead_p_value": lead_p_value(samples[0], samples[1:], study.users(row.domain)),
+        }
+    results = results.assign(ours=is_ours).join(pd.DataFrame.from_dict(leads, orient="index"))
+    return results.assign(significant_lead=results["lead_p_value"] < SIGNIFICANCE)
 
 
 def periods_table(study: Study, metrics: list[str]) -> pd.DataFrame:
@@ -131,7 +165,7 @@ def transfer_table(study: Study, metric: str) -> pd.DataFrame:
     rows = []
     for variant in (variant for variant in study.ranks if variant + OWN_DOMAIN_SUFFIX in study.ranks):
         pair = variant, variant + OWN_DOMAIN_SUFFIX
-        for domain in (domain for domain in study.domains if study.in_domain(domain).any()):
+        for domain in study.tested_domains:
             merged, alone = (study.sample(name, domain, metric) for name in pair)
             gain = difference(merged, alone, study.users(domain))
             low, high = gain.mean - gain.margin, gain.mean + gain.margin
@@ -151,7 +185,8 @@ def transfer_table(study: Study, metric: str) -> pd.DataFrame:
 def worth_table(study: Study) -> pd.DataFrame:
     """What each signal adds to each blend, over its seeds. It was measured in the runs' own mode."""
     rows = []
-    for variant, results in study.results.items():
+    for variant in study.ranks:
+        results = study.results[variant]
         blend, own_mode = results[0].get("blend", {}), results[0]["protocol"]["mode"] == study.protocol["mode"]
         for signal, gains in blend.get("worth", {}).items() if own_mode else []:
             for domain in gains:
