@@ -258,6 +258,7 @@ def tune(**given: Any) -> None:
 @option("--reuse", metavar="DIR...", multiple=True, help="copy equal finished runs from here, and train the others")
 @option("--dataset", metavar="D1,D2", help="the data sets")
 @side_by_side
+@option("--ours", metavar="VARIANT", help="mark this row's leads over all others with *, and add the Improv. row")
 @option("--modes", metavar="M1,M2", help="a table for each of these, such as uni999,full")
 @option("--run_dir", metavar="DIR", help="the comparison's folder; an interrupted one resumes")
 @config_files
