@@ -29,6 +29,7 @@ def isolated(tmp_path, monkeypatch):
 def no_curves(monkeypatch):
     """Drawing is half the time of a tiny run. The runs of wider fixtures, such as `run`, still draw theirs."""
     monkeypatch.setattr("recbole_cdsr.training.run.learning_curves", lambda *_: "<svg/>")
+    monkeypatch.setattr("recbole_cdsr.experiments.report.files.chart_pdf", lambda _: b"")
 
 
 @pytest.fixture(scope="module")
