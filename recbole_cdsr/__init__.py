@@ -14,6 +14,7 @@ _PUBLIC = {
     "update": "training.update",
     "evaluate": "runs.results",
     "Recommender": "serving.recommender",
+    "serve": "serving.serve",
     "tune": "experiments.tuning.sweep",
     "compare": "experiments.comparison.compare",
     "backtest": "experiments.backtest.backtest",

@@ -235,6 +235,18 @@ def update(**given: Any) -> None:
     printing.update(api.update(**_with_sources(given)))
 
 
+@program.command()
+@argument("run_dir")
+@option("--host", metavar="ADDRESS", help="if not 127.0.0.1; any but loopback needs a key in RECBOLE_CDSR_API_KEY")
+@option("--port", type=int, help="if not 8000")
+@option("--events", metavar="URL", help="the journal's database, if not events.db beside the run's folder")
+@option("--use_gpu", cls=Flag, help="use a GPU if there is one")
+@own_model
+def serve(**given: Any) -> None:
+    """Answer requests and take live events, over HTTP."""
+    api.serve(**given)
+
+
 @program.command(**_WITH_SETTINGS)
 @model_and_data
 @option("--space", metavar="FILE", help="a YAML space, or a shipped one such as ABXI-paper, in place of the model's")

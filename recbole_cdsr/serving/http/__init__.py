@@ -1,0 +1,1 @@
+"""The routes, their limits and guards, and the process that listens."""

@@ -1,0 +1,85 @@
+"""Requests that wait for a thread, which takes all the waiting ones together."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from recbole_cdsr.serving.http import limits
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+class Overloaded(Exception):
+    pass
+
+
+class _Waiting(NamedTuple):
+    job: Any
+    outcome: asyncio.Future[Any]
+    since: float
+
+
+class Queue(Generic[Job, Result]):
+    """No request waits for company: a lone one is a batch of one, and batches grow as the thread falls behind."""
+
+    def __init__(
+        self,
+        work: Callable[[list[Job]], Sequence[Result | Exception]],
+        capacity: int,
+        batch_size: int,
+        timeout: float | None = limits.SECONDS_FOR_AN_ANSWER,
+    ) -> None:
+        self._work, self._capacity, self._batch_size, self._timeout = work, capacity, batch_size, timeout
+        self._waiting: deque[_Waiting] = deque()
+        self._thread = ThreadPoolExecutor(1, "request worker")
+        self._task: asyncio.Task[None] | None = None
+
+    async def __call__(self, job: Job) -> Result:
+        now = time.monotonic()
+        is_slow = self._waiting and now - self._waiting[0].since > limits.SECONDS_IN_A_QUEUE
+        if is_slow or len(self._waiting) >= self._capacity:
+            raise Overloaded("Too many requests are waiting. Try again.")
+        outcome = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Waiting(job, outcome, now))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._work_off())
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await outcome
+        except TimeoutError:
+            raise Overloaded("The request has waited too long. Try again.") from None
+
+    def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+
+    async def _work_off(self) -> None:
+        while batch := self._next_batch():
+            jobs = [waiting.job for waiting in batch]
+            try:
+                results = await asyncio.get_running_loop().run_in_executor(self._thread, self._work, jobs)
+            except Exception as error:
+                results = [error] * len(batch)
+            for waiting, result in zip(batch, results, strict=True):
+                if waiting.outcome.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    waiting.outcome.set_exception(result)
+                else:
+                    waiting.outcome.set_result(result)
+
+    def _next_batch(self) -> list[_Waiting]:
+        batch: list[_Waiting] = []
+        while self._waiting and len(batch) < self._batch_size:
+            waiting = self._waiting.popleft()
+            if not waiting.outcome.cancelled():
+                batch.append(waiting)
+        return batch
+
+
+def one_by_one(jobs: list[Callable[[], Result]]) -> list[Result]:
+    """The work of a queue with batches of one."""
+    return [job() for job in jobs]
