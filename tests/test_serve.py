@@ -63,7 +63,7 @@ class Shop(httpx.Client):
     def ids(self, user):
         return [item["item_id"] for item in self.items(user)]
 
-    def send(self, *rows, route="/events"):
+    def tell(self, *rows, route="/events"):
         return self.post(route, json=rows).raise_for_status().json()
 
     def health(self):
@@ -134,8 +134,8 @@ def test_lists_are_those_of_python_after_the_same_events(start):
         click("visitor", "a1", timestamp="2024-01-22 10:00"),
         click(USERS[0], "a77", timestamp="2024-01-22 11:00"),
     ]
-    assert shop.send(*events) == {"received": 2, "stored": 2, "repeated": 0, "left_out": {}}
-    assert shop.send(*events)["repeated"] == 2
+    assert shop.tell(*events) == {"received": 2, "stored": 2, "repeated": 0, "left_out": {}}
+    assert shop.tell(*events)["repeated"] == 2
     recommender.observe(pd.DataFrame(events))
     for user in (USERS[0], "visitor", "stranger"):
         answer = shop.get("/recommend", params={"user": user, "top_k": 3, "at": LATER}).json()
@@ -173,13 +173,16 @@ def test_a_day_in_the_shop_reaches_the_update_and_outlasts_a_rollback(start):
     shop, began = start(), time.time_ns()
     assert {item["source"] for item in shop.items("visitor")} == {"trending"}
     ahead = pd.Timestamp.now("UTC") + pd.Timedelta(minutes=2)
-    shop.send(click("visitor", "a1", event_id="first"), click("visitor", "a2"), click("leaver", "a1"))
-    shop.send(click("hasty", "a3", timestamp=ahead.isoformat()))
-    assert shop.send(click("visitor", "a1", event_id="first"))["repeated"] == 1
-    items = [{"item_id": "a99", "domain": "a", "brand": "New"}, {"item_id": "a4", "available_until": "2024-06-01"}]
-    assert shop.send(*items, route="/items") == {"received": 2, "stored": 2}
+    shop.tell(click("visitor", "a1", event_id="first"), click("visitor", "a2"), click("leaver", "a1"))
+    shop.tell(click("hasty", "a3", timestamp=ahead.isoformat()))
+    assert shop.tell(click("visitor", "a1", event_id="first"))["repeated"] == 1
+    items = [
+        {"item_id": "a99", "domain": "a", "brand": "New"},
+        {"item_id": "a4", "domain": "a", "available_until": "2024-06-01"},
+    ]
+    assert shop.tell(*items, route="/items") == {"received": 2, "stored": 2}
     assert [shop.delete(f"/users/{user}").json() for user in ("leaver", USERS[1])] == [{"deleted": 1}, {"deleted": 0}]
-    shop.send(click("leaver", "a5"))
+    shop.tell(click("leaver", "a5"))
 
     def assert_that_it_all_counts():
         everything = set(shop.ids("stranger"))
@@ -212,12 +215,12 @@ def test_a_swap_drops_no_request_and_neither_loses_nor_doubles_an_event(start, m
     shop, other = start(), start()
     known = LOG.iloc[LOG["timestamp"].argmax()].astype(str).to_dict()  # only the new run has it
     events = [known, *(click("visitor", f"a{number}", timestamp=f"2024-01-29 1{number}:00") for number in range(4))]
-    shop.send(*events[:2])
+    shop.tell(*events[:2])
     loading = Gate(monkeypatch, Recommender, "prepare")
     with ThreadPoolExecutor(3) as pool:
         swap = pool.submit(shop.put, "/run/new")
         until(lambda: loading.calls)
-        other.send(*events[2:4])
+        other.tell(*events[2:4])
 
         def ask_until_it_has_moved(client):
             name = "old"
@@ -230,7 +233,7 @@ def test_a_swap_drops_no_request_and_neither_loses_nor_doubles_an_event(start, m
 
         list(pool.map(ask_until_it_has_moved, [shop, other]))
         assert swap.result().json() == {"run": "new"}
-    shop.send(events[4])
+    shop.tell(events[4])
     recommender = Recommender.load("runs/new")
     recommender.observe(pd.DataFrame(events[1:]))
     for client, user in [(shop, "visitor"), (other, known["user_id"]), (other, "stranger")]:
@@ -267,7 +270,7 @@ def test_a_run_that_cannot_be_loaded_leaves_the_old_one(start):
 
 def test_bad_input_is_refused_whole(start):
     shop, good = start(), click("ann", "a1", event_id="taken")
-    shop.send(good)
+    shop.tell(good)
     Path("secret.csv").write_text("user_id,item_id,domain,timestamp\nann,a1,a,2024-01-01\n")
     tomorrow = time.time() + 86_400
     crowd = [click(f"u{number}", "a1", timestamp="2024-01-01") for number in range(limits.MAX_USERS + 1)]
@@ -310,7 +313,7 @@ def test_bad_input_is_refused_whole(start):
     for content in (b"[{", b"\xff", b"[" * 100_000, b'[{"user_id": "\\ud800", "item_id": NaN, "domain": "a"}]'):
         assert shop.post("/events", content=content, headers=as_json).status_code == 400
     assert shop.post("/events", content=iter([b" " * 2**20] * 5), headers=as_json).status_code == 413
-    assert shop.send() == {"received": 0, "stored": 0, "repeated": 0, "left_out": {}}
+    assert shop.tell() == {"received": 0, "stored": 0, "repeated": 0, "left_out": {}}
     assert shop.health()["position"] == 1 and shop.metric("recbole_cdsr_responses_total", status="413") == 2
 
 
@@ -391,7 +394,7 @@ def test_waiting_requests_share_a_pass_and_too_many_get_a_503(start, monkeypatch
 
 def test_with_the_disk_full_or_the_database_hanging_lists_go_on(start, monkeypatch):
     shop = start()
-    many = [click("ann", "a1", event_id=f"{number:200}x{number}") for number in range(500)]
+    many = [click("ann", "a1", event_id=f"{number:0200}") for number in range(500)]
 
     def leave_no_room(connection, *_):
         if isinstance(connection, sqlite3.Connection):
@@ -404,7 +407,7 @@ def test_with_the_disk_full_or_the_database_hanging_lists_go_on(start, monkeypat
         assert answer.status_code == 503 and "disk is full" in answer.json()["detail"]
         assert "a1" in shop.ids("ann") and shop.health()["status"] == "degraded"
         pages = 10**6
-        assert shop.send(*many)["stored"] == len(many) and shop.health()["status"] == "ok"
+        assert shop.tell(*many)["stored"] == len(many) and shop.health()["status"] == "ok"
     finally:
         sql.event.remove(sql.Pool, "checkout", leave_no_room)
 
@@ -424,14 +427,14 @@ def test_two_servers_of_one_postgresql(start, database, caplog):
         for step in range(6):
             here, there = shops[(visitor + step) % 2], shops[(visitor + step + 1) % 2]
             event = click(f"visitor{visitor}", f"a{step}", event_id=f"{visitor}-{step}")
-            assert here.send(event)["stored"] == 1
+            assert here.tell(event)["stored"] == 1
             assert not {f"a{seen}" for seen in range(step + 1)} & set(there.ids(event["user_id"]))
-            assert there.send(event)["repeated"] == 1
+            assert there.tell(event)["repeated"] == 1
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(browse, range(4)))
     assert execute(url, "SELECT count(*) FROM events") == [(24,)]
-    shops[0].send(click("quiet", "a1"))
+    shops[0].tell(click("quiet", "a1"))
     until(lambda: shops[1].health()["position"] == 25)  # though it gets no request
 
     database.stop()
@@ -456,7 +459,7 @@ def test_a_run_whose_times_are_counts_goes_on_counting(start):
     build("counts", log=LOG.assign(timestamp=LOG.groupby("user_id").cumcount()))
     train("Pop", "counts", run_dir="runs/counts", exclude_seen=True, use_gpu=False)
     shop = start("counts")
-    shop.send(click("ann", "a1"), click("ann", "a2"))
+    shop.tell(click("ann", "a1"), click("ann", "a2"))
     assert set(shop.ids("stranger")) - set(shop.ids("ann")) == {"a1", "a2"}
     update("runs/counts", JOURNAL, run_dir="runs/night")
     last = LOG["user_id"].value_counts().max() - 1
@@ -475,11 +478,11 @@ def test_an_acknowledged_event_survives_a_kill(start):
             with Shop(base_url=url.rstrip(","), trust_env=False, verify=False, timeout=PATIENCE) as shop:
                 shop.put("/run/new").raise_for_status()
                 for number in range(5):
-                    shop.send(click("ann", f"a{number}", event_id=number))
+                    shop.tell(click("ann", f"a{number}", event_id=number))
         finally:
             process.kill()
     assert process.returncode == -signal.SIGKILL
     shop = start("old")
     assert shop.health()["run"] == "new"
     assert set(shop.ids("stranger")) - set(shop.ids("ann")) == {f"a{number}" for number in range(5)}
-    assert shop.send(click("ann", "a4", event_id=4))["repeated"] == 1
+    assert shop.tell(click("ann", "a4", event_id=4))["repeated"] == 1

@@ -95,7 +95,7 @@ def _splits(cells: Cells, _: LogOptions) -> np.ndarray:
     return splits
 
 
-def _times(cells: Cells, options: LogOptions) -> np.ndarray:
+def times_in(cells: Cells, options: LogOptions) -> np.ndarray:
     """Plain numbers cannot be meant for a layout such as %d/%m/%Y, which a data set may have from its other logs."""
     separators = re.sub(r"%.|\d", "", options.time_format or "")
     if separators not in ("", "."):
@@ -106,7 +106,7 @@ def _times(cells: Cells, options: LogOptions) -> np.ndarray:
 
 
 # The column of any other role holds ids.
-_PARSERS = {"time": _times, "rating": _ratings, "split": _splits}
+_PARSERS = {"time": times_in, "rating": _ratings, "split": _splits}
 
 
 def read_log(

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import pandas as pd
-from pydantic import AfterValidator, BaseModel, FailFast, Field, StrictInt, StrictStr, model_validator
+from pydantic import AfterValidator, BaseModel, Field, StrictInt, StrictStr, model_validator
 
 from recbole_cdsr.config.settings import Count
 from recbole_cdsr.datasets.assembly import MAX_DOMAINS
@@ -36,12 +36,12 @@ def _with_usable_columns(rows: list[Row]) -> list[Row]:
 
 
 Id = StrictStr | StrictInt
-# Without FailFast, a large body of bad entries would get an error for each.
-Ids = Annotated[list[Id], FailFast()]
-Table = Annotated[list[Row], FailFast(), AfterValidator(_with_usable_columns)]
+# Without a large body of bad entries would get an error for each.
+Ids = Annotated[list[Id], Field(fail_fast=True)]
+Table = Annotated[list[Row], Field(fail_fast=True), AfterValidator(_with_usable_columns)]
 Rows = Annotated[list[Row], Field(max_length=limits.MAX_ROWS), AfterValidator(_with_usable_columns)]
 IdsByDomain = Annotated[dict[str, Ids], Field(max_length=MAX_DOMAINS)]
-ItemList = Annotated[list[Id | tuple[Id, Id]], FailFast()] | IdsByDomain | Table
+ItemList = Annotated[list[Id | tuple[Id, Id]], Field(fail_fast=True)] | IdsByDomain | Table
 
 
 class RecommendBody(RecommendOptions):

@@ -12,6 +12,9 @@ from recbole_cdsr.serving.http import limits
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
+_GATHERING_SHARE = 0.3  # of the last batch's time
+_GATHERING_STEP = 0.001
+
 
 class Overloaded(Exception):
     pass
@@ -24,7 +27,7 @@ class _Waiting(NamedTuple):
 
 
 class Queue(Generic[Job, Result]):
-    """No request waits for company: a lone one is a batch of one, and batches grow as the thread falls behind."""
+    """A lone request is a batch of one, and batches grow as the thread falls behind."""
 
     def __init__(
         self,
@@ -58,7 +61,7 @@ class Queue(Generic[Job, Result]):
 
     async def _work_off(self) -> None:
         while batch := self._next_batch():
-            jobs = [waiting.job for waiting in batch]
+            jobs, began = [waiting.job for waiting in batch], time.monotonic()
             try:
                 results = await asyncio.get_running_loop().run_in_executor(self._thread, self._work, jobs)
             except Exception as error:
@@ -70,6 +73,15 @@ class Queue(Generic[Job, Result]):
                     waiting.outcome.set_exception(result)
                 else:
                     waiting.outcome.set_result(result)
+            if self._waiting:
+                await self._gather(len(batch) + len(self._waiting), (time.monotonic() - began) * _GATHERING_SHARE)
+
+    async def _gather(self, count: int, seconds: float) -> None:
+        """A pass costs much the same for a few requests as for many. So under load, those whose clients have just
+        been answered get a moment to join the waiting ones."""
+        deadline = time.monotonic() + seconds
+        while len(self._waiting) < min(count, self._batch_size) and time.monotonic() < deadline:
+            await asyncio.sleep(_GATHERING_STEP)
 
     def _next_batch(self) -> list[_Waiting]:
         batch: list[_Waiting] = []

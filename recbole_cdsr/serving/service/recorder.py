@@ -20,6 +20,7 @@ from recbole_cdsr.journal.store import Journal
 from recbole_cdsr.journal.writer import BARRED, NEW, REPEATED, IdTaken, Writer
 from recbole_cdsr.serving.recommender import Recommender
 from recbole_cdsr.serving.service.follower import Follower
+from recbole_cdsr.serving.service.plain_rows import plain_events
 
 MINUTES_AHEAD = 5
 MAX_EVENT_ID_LENGTH = 200
@@ -75,7 +76,8 @@ class Recorder:
     def events(self, rows: list[Row]) -> Change:
         recommender = self._follower.run.recommender
         event_ids = _event_ids(rows, recommender.manifest)
-        checked = recommender.check_events(rows, self._stamps(recommender, len(rows)))
+        stamps = self._stamps(recommender, len(rows))
+        checked = plain_events(recommender, rows, stamps) or recommender.check_events(rows, stamps)
         found = checked.events
         if recommender.has_calendar_times:
             _refuse_the_future(found.times, checked.rows)
