@@ -131,7 +131,8 @@ def _opened(table: DatabaseTable, manifest: Mapping[str, Any]) -> DatabaseTable:
         journal = Journal(database)
         start = position_in(manifest, journal.id)
         end = max(start, journal.head().position)
-        frames, items, forgotten = [event_frame([])], [], {}
+        frames, items = [event_frame([])], []
+        forgotten: dict[str, int] = {}
         for entries, _ in journal.pages(start, end):
             frames.append(event_frame(entries.events))
             items += entries.items

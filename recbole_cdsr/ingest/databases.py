@@ -92,7 +92,7 @@ def read_database_table(given: DatabaseTable, wanted: Wanted) -> Iterator[Part]:
             positions = wanted.resolve(header, given)
             key = sql.inspect(connection).get_pk_constraint(name, schema)["constrained_columns"]
             # Columns without a type give what the driver has, so SQLite's dates are read as a file's would be.
-            columns = [sql.column(header[position]) for position in positions.values()]
+            columns: list[Any] = [sql.column(header[position]) for position in positions.values()]
             query = sql.select(*columns).select_from(table).order_by(*map(sql.column, key))
             result = connection.execute(query, execution_options={"stream_results": True})
             first = 1

@@ -13,7 +13,7 @@ from recbole_cdsr.journal.schema import EVENTS, FORGOTTEN, ITEMS
 
 NEW, REPEATED, BARRED = "new events", "already stored", "events of forgotten users"
 
-_WANTED = sql.bindparam("wanted", expanding=True)
+_WANTED: sql.BindParameter[list[str]] = sql.bindparam("wanted", expanding=True)
 _WITH_FINGERPRINTS = sql.select(EVENTS.c.fingerprint).where(EVENTS.c.fingerprint.in_(_WANTED))
 _WITH_IDS = sql.select(*(EVENTS.c[name] for name in Event._fields)).where(EVENTS.c.event_id.in_(_WANTED))
 _CUT_OFFS = sql.select(FORGOTTEN.c.user_id, FORGOTTEN.c.until).where(FORGOTTEN.c.user_id.in_(_WANTED))
