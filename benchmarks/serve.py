@@ -1,4 +1,4 @@
-"""The server, as its own process on loopback. `speed` and `memory` need wrk. Each works on a copy of the run."""
+"""The server's speed and memory, as its own process on loopback, with a copy of the run. It needs wrk."""
 
 import argparse
 import json
@@ -18,11 +18,9 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import httpx
-import numpy as np
 import pandas as pd
 import psutil
 
-from recbole_cdsr.experiments.backtest.past import before
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.testing import log_of
 
@@ -147,42 +145,6 @@ def speed(run, given):
     print(f"{busy['rate'] / old['rate']:.1f} times the requests a second")
 
 
-def accuracy(run, given):
-    """A stretch from the middle of the test period. Each target is asked for, and then its event is posted."""
-    folder = RunFolder(run)
-    dataset = folder.load(None, {"use_gpu": False}).dataset
-    if dataset.item_text or dataset.event_types or folder.result["protocol"]["mode"] != "full" or not dataset.in_time:
-        sys.exit("This needs a run with a time split and full ranking, without text or event types.")
-    targets = dataset.targets("test")
-    targets = dataset.describe(targets).assign(timestamp=targets.times, reported=folder.ranks("test"))
-    start = int(targets["timestamp"].quantile(0.5, interpolation="lower"))
-    log = log_of(dataset.tables, "ns")
-    stretch = log[log["timestamp"] >= start].nsmallest(given.events, "timestamp", keep="all")
-    _keep_only(folder, before(dataset.tables, start))
-
-    targets_at, pairs = targets.groupby("timestamp").groups, []
-    with ours(run) as (client, _):
-        for moment, events in stretch.groupby("timestamp"):
-            at = pd.Timestamp(moment, tz="UTC").isoformat()
-            for target in targets.loc[targets_at.get(moment, [])].itertuples():
-                request = {"user": target.user_id, "domain": target.domain, "top_k": 1000, "at": at}
-                items = client.get("/recommend", params=request).raise_for_status().json()["items"]
-                rank = next((item["rank"] for item in items if item["item_id"] == target.item_id), np.inf)
-                pairs.append((rank, target.reported))
-            client.post("/events", json=events.assign(timestamp=at).to_dict("records")).raise_for_status()
-    served, reported = (1 / np.array(pairs)).mean(axis=0)
-    print(f"{len(pairs):,} targets: MRR {served:.4f} through HTTP, {reported:.4f} reported, {served / reported:.1%}")
-
-
-def _keep_only(folder, tables):
-    """The same weights, in a run that has not been told of the later events, users and items."""
-    users = tables.users.to_frame(index=False, name="user_id")
-    for name, frame in {"users": users, "items": tables.items, "events": tables.events}.items():
-        frame.to_parquet(folder.path / "data" / f"{name}.parquet")
-    manifest = json.loads(folder.manifest_file.read_text())
-    folder.manifest_file.write_text(json.dumps(manifest | {"data_fingerprint": tables.fingerprint()}))
-
-
 def memory(run, given):
     """Events first, and then requests, which must add nothing."""
     events = some_events(run, 20 * EVENTS_A_POST)
@@ -220,7 +182,6 @@ def main():
     own.add_argument("--against", type=Path, required=True, help="a checkout of release 0.4.1")
     own.add_argument("--old_run", type=Path, required=True, help="its run of the same model and data")
     own.add_argument("--seconds", type=int, default=5)
-    case(accuracy).add_argument("--events", type=int, default=1000)
     own = case(memory)
     own.add_argument("--events", type=int, default=200_000)
     own.add_argument("--seconds", type=int, default=20, help="of requests")
