@@ -297,6 +297,7 @@ def test_bad_input_is_refused_whole(start):
         ("POST /events", [click("bob", "a1"), click("bob", "a2", timestamp=tomorrow)], 400, "Position 1: the time"),
         ("POST /events", [click("bob", "a1"), click("bob", "c1")], 400, "Unknown domain"),
         ("POST /events", [click("bob", "a1"), click(None, "a1")], 400, "the user is missing"),
+        ("POST /events", [{"user_id": "bob", "item_id": "a1"}], 400, "The post has no domain column"),
         ("POST /events", [click("bob", "a1", timestamp=5)], 400, "small numbers"),
         ("POST /events", [click("bob", "a1", event_id="x" * 201)], 400, "event_id"),
         ("POST /events", [click("bob", "a1"), click("ann", "a2", event_id="taken")], 409, "an id of its own"),
@@ -309,6 +310,8 @@ def test_bad_input_is_refused_whole(start):
     for request, body, status, words in refusals:
         answer = shop.request(*request.split(), json=body)
         assert (request, answer.status_code, words in answer.json()["detail"]) == (request, status, True), answer.text
+        if request in ("POST /events", "POST /items"):
+            assert not any(python in answer.text for python in ("DataFrame", "=", "posted rows"))
     as_json = {"Content-Type": "application/json"}
     for content in (b"[{", b"\xff", b"[" * 100_000, b'[{"user_id": "\\ud800", "item_id": NaN, "domain": "a"}]'):
         assert shop.post("/events", content=content, headers=as_json).status_code == 400
@@ -467,6 +470,30 @@ def test_a_run_whose_times_are_counts_goes_on_counting(start):
         (item, moment / 10**9) for user, _, item, moment in events_of(RunFolder("runs/night").tables()) if user == "ann"
     ]
     assert own == [("a1", last + 1), ("a2", last + 2)]
+
+
+def test_sigterm_answers_the_open_requests_and_closes_the_journal(start, monkeypatch, caplog):
+    caplog.set_level(logging.INFO)
+    storing = Gate(monkeypatch, Journal, "writing")
+
+    def post():
+        until(lambda: "Serving" in caplog.text)
+        url = next(word for word in caplog.text.split() if word.startswith("http://")).rstrip(",")
+        with Shop(base_url=url, trust_env=False, verify=False, timeout=PATIENCE) as shop:
+            return shop.tell(click("ann", "a1"))
+
+    def terminate():
+        until(lambda: storing.calls)
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(0.2)
+        storing.open()
+
+    handler = signal.getsignal(signal.SIGTERM)
+    with ThreadPoolExecutor(2) as pool:
+        counts, _ = pool.submit(post), pool.submit(terminate)
+        serve("runs/old", port=0)
+    assert counts.result()["stored"] == 1 and signal.getsignal(signal.SIGTERM) == handler
+    assert [path.name for path in Path("runs").glob("events.db*")] == ["events.db"]
 
 
 def test_an_acknowledged_event_survives_a_kill(start):

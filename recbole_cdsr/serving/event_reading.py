@@ -20,11 +20,11 @@ from recbole_cdsr.ingest.ids import Ids, domain_numbers, folded
 from recbole_cdsr.ingest.reading import LogOptions, Sources
 from recbole_cdsr.serving.events import CheckedEvents, Events
 
-_ROW_COLUMN = "position among the posted rows"
+ROW_COLUMN = "position among the posted rows"
 
 
 class _RowOptions(LogOptions):
-    row_column: list[str] = [_ROW_COLUMN]  # noqa: RUF012
+    row_column: list[str] = [ROW_COLUMN]  # noqa: RUF012
     """Each row's position is read as one more id, and so stays with its events."""
 
 
@@ -75,7 +75,7 @@ class EventReader:
         borrowed = times[has_time.argmax()] if has_time.any() else self._last_time
         frame = pd.DataFrame(flat_rows, dtype=object)
         frame = frame.drop(columns=frame.columns[wanted.candidates("time", frame.columns)])
-        frame[_ROW_COLUMN] = np.arange(len(rows))
+        frame[ROW_COLUMN] = np.arange(len(rows))
         column = objects([borrowed if time is None else time for time in times])
         frame["timestamp"] = column if has_time.any() else pd.to_datetime(column.astype(np.int64), utc=True)
         return frame, has_time

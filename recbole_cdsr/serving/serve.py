@@ -1,6 +1,9 @@
 """Serving a run over HTTP."""
 
-from contextlib import suppress
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Annotated
 
 from pydantic import Field
@@ -36,6 +39,17 @@ def serve(
     except ModuleNotFoundError as error:
         raise CDSRError(f'The server needs {error.name}. In the clone, run: pip install ".[serve]"') from None
 
-    with Server(run_dir, options.host, options.port, events, model, options.use_gpu) as server:  # noqa: SIM117
-        with suppress(KeyboardInterrupt):  # this is how a server is stopped
-            server.run()
+    server = Server(run_dir, options.host, options.port, events, model, options.use_gpu)
+    with server, _ended_by_signals():
+        server.run()
+
+
+@contextmanager
+def _ended_by_signals() -> Iterator[None]:
+    """Uvicorn passes SIGTERM or Ctrl-C on once it has stopped. Neither may keep the journal from being closed."""
+    with ExitStack() as stack:
+        stack.enter_context(suppress(KeyboardInterrupt))
+        if threading.current_thread() is threading.main_thread():
+            earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, earlier)
+        yield

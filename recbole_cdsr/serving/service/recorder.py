@@ -21,6 +21,7 @@ from recbole_cdsr.journal.writer import BARRED, NEW, REPEATED, IdTaken, Writer
 from recbole_cdsr.serving.recommender import Recommender
 from recbole_cdsr.serving.service.follower import Follower
 from recbole_cdsr.serving.service.plain_rows import plain_events
+from recbole_cdsr.serving.service.wording import in_a_clients_words
 
 MINUTES_AHEAD = 5
 MAX_EVENT_ID_LENGTH = 200
@@ -77,7 +78,8 @@ class Recorder:
         recommender = self._follower.run.recommender
         event_ids = _event_ids(rows, recommender.manifest)
         stamps = self._stamps(recommender, len(rows))
-        checked = plain_events(recommender, rows, stamps) or recommender.check_events(rows, stamps)
+        with in_a_clients_words():
+            checked = plain_events(recommender, rows, stamps) or recommender.check_events(rows, stamps)
         found = checked.events
         if recommender.has_calendar_times:
             _refuse_the_future(found.times, checked.rows)
@@ -96,7 +98,9 @@ class Recorder:
 
     def items(self, rows: list[Row]) -> Change:
         # An end must fit a launch that another server may just have stored.
-        items = as_items(self._follower.catch_up().recommender.check_items(rows)) if rows else []
+        recommender = self._follower.catch_up().recommender
+        with in_a_clients_words():
+            items = as_items(recommender.check_items(rows)) if rows else []
 
         def change(writer: Writer) -> Counts:
             writer.add_items(items)
