@@ -54,6 +54,28 @@ def test_an_ensemble_averages_members_that_train_as_if_alone(member):
     assert ensemble.pretraining_epochs(30) == alone[0].pretraining_epochs(30)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"shared_encoder": False, "n_heads": 4, "domain_rank": "proj"},
+        {"domain_rank": 0, "invariant_rank": 0, "domain_projectors": False, "invariant_projector": False},
+    ],
+)
+@torch.no_grad()
+def test_merged_members_give_their_own_queries(settings, monkeypatch):
+    config, dataset = setup(ROWS, SIZES, "ABXIPlus", ensemble_size=3, **settings)
+    ensemble, batch = random_model(config, dataset), whole_batch(config, dataset)
+    for _ in range(2):
+        expected = [
+            torch.cat([member.query_vectors(batch, domain) for member in ensemble.members], 1) for domain in (0, 1)
+        ]
+        with monkeypatch.context() as patch:
+            patch.delattr(torch.nn.LayerNorm, "forward")  # so no member can answer by itself
+            torch.testing.assert_close([3 * ensemble.query_vectors(batch, domain) for domain in (0, 1)], expected)
+        ensemble.load_state_dict(random_model(config, dataset, spread=0.5).state_dict())
+
+
 def test_members_share_their_graphs_and_other_models_do_not():
     config, dataset = setup(ROWS, SIZES, ensemble_of("CA-CDSR"))
     models = torch.nn.ModuleList(random_model(config, dataset) for _ in range(2))

@@ -67,7 +67,7 @@ class Packing(OnHost):
     @worked_out_once
     def from_end(self) -> Tensor:
         """[T] how many tokens of its sequence come after each token."""
-        return self.lengths[self.rows] - 1 - self.from_start
+        return self.last.index_select(0, self.rows) - torch.arange(len(self.rows), device=self.lengths.device)
 
     def padded(self, rows: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """[rows, longest] the token of each slot of a right-padded layout, and which slots are real."""

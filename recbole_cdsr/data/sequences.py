@@ -13,7 +13,10 @@ from recbole_cdsr.ingest.ids import domain_numbers
 def ranges(starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
     """`arange(start, end)` for each pair, joined."""
     lengths = ends - starts
-    return np.arange(lengths.sum()) + np.repeat(ends - np.cumsum(lengths), lengths)
+    if len(lengths) == 1:  # as for a lone request
+        return np.arange(starts[0], ends[0], dtype=np.int64)
+    shifts = (ends - lengths.cumsum()).repeat(lengths)
+    return np.arange(len(shifts)) + shifts
 
 
 def members(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,7 +24,7 @@ def members(starts: np.ndarray, ends: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     The ranges from 4 to 6 and from 9 to 10 give [0, 0, 1] and [4, 5, 9].
     """
-    return np.repeat(np.arange(len(ends)), ends - starts), ranges(starts, ends)
+    return np.arange(len(ends)).repeat(ends - starts), ranges(starts, ends)
 
 
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
@@ -72,12 +75,12 @@ class Sequences:
 
     @property
     def lengths(self) -> np.ndarray:
-        return np.diff(self.offsets)
+        return self.offsets[1:] - self.offsets[:-1]
 
     @property
     def rows(self) -> np.ndarray:
         """The sequence of each event."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
     def select(self, events: np.ndarray | slice, offsets: np.ndarray, users: np.ndarray) -> "Sequences":
         typed = (None if column is None else column[events] for column in (self.types, self.is_target))

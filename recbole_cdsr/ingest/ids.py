@@ -19,6 +19,7 @@ from recbole_cdsr.ingest.cells import NULLS, Cells, objects
 from recbole_cdsr.storage import FORMULA
 
 MAX_ID_LENGTH = 1000
+_FEW_IDS = 32  # pandas takes longer to set up a search than to look so many up one by one
 PLACEHOLDERS = NULLS | {"undefined", "unknown", "anonymous", "guest", "(not set)", "-1", str(UUID(int=0))}
 _ELEMENT = r"""(?:[\w.-]+|'[^']*'|"[^"]*")"""
 # Text that was a number or a list before it was saved: 1001.0, 9.78014E+12, ['a', 'b'].
@@ -174,7 +175,10 @@ class IdIndex:
 
     def find(self, names: np.ndarray) -> np.ndarray:
         """The position of each id, or -1."""
-        found = self._ids.get_indexer(pd.Index(names, dtype=object))
+        if len(names) <= _FEW_IDS:
+            found = np.array([self._ids.get_loc(name) if name in self._ids else -1 for name in names], np.int64)
+        else:
+            found = self._ids.get_indexer(pd.Index(names, dtype=object))
         if (found < 0).any() and self._respelt:
             found[found < 0] = [self._respelt.get(name, -1) for name in names[found < 0]]
         return found

@@ -92,6 +92,11 @@ class Attention(nn.Module):
         padded = context.index_select(0, tokens.flatten()).view(*tokens.shape, -1)
         by_head = (self.heads, -1, context.shape[1])
         query = self.query(queries).view(len(queries), self.heads, -1) * self.scale
-        scores = torch.einsum("bhk,hkd->bhd", query, self.key.weight.view(by_head)) @ padded.mT
-        mixed = scores.masked_fill(~real[:, None], -torch.inf).softmax(-1) @ padded
-        return torch.einsum("bhd,hkd->bhk", mixed, self.value.weight.view(by_head)).flatten(1) + self.value.bias
+        scores = _by_head(query, self.key.weight.view(by_head)).bmm(padded.mT)
+        mixed = torch.where(real.unsqueeze(1), scores, -torch.inf).softmax(-1).bmm(padded)
+        return _by_head(mixed, self.value.weight.view(by_head).mT).flatten(1) + self.value.bias
+
+
+def _by_head(x: Tensor, matrices: Tensor) -> Tensor:
+    """[B, heads, n] from [B, heads, m] and [heads, m, n]. `einsum` takes longer to plan this than to do it."""
+    return x.transpose(0, 1).bmm(matrices).transpose(0, 1)

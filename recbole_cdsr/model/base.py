@@ -98,6 +98,8 @@ class CDSRModel(SequentialRecommender):
 
     A subclass does not inherit it.
     """
+    mergeable: ClassVar[bool] = False
+    """True for a vector model whose copies can answer as one: see `merging`. A subclass does not inherit it."""
     train_loader: ClassVar[type[Any]] = TrainDataLoader
     reads_config: ClassVar[bool] = False
     """True for a user's class written for RecBole, whose settings are the keys that it reads: see `keys_read`."""
@@ -109,6 +111,7 @@ class CDSRModel(SequentialRecommender):
         super().__init_subclass__()
         cls.name = cls.__dict__.get("name", cls.__name__)
         cls.thread_safe = cls.__dict__.get("thread_safe", False)
+        cls.mergeable = cls.__dict__.get("mergeable", False)
         bridge(cls)
 
     @classmethod

@@ -13,11 +13,14 @@ from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.model.base import VectorModel
 from recbole_cdsr.model.graph import shared_graphs
+from recbole_cdsr.model.kernels import is_plain
+from recbole_cdsr.model.merging import merged
 
 _ABILITIES = (
     *("takes_new_histories", "needs_training", "depends_on_seed", "domain_count", "train_loader"),
     *("takes_text", "scores_new_items", "needs_relations", "reconstructed"),
 )
+_MOST_MERGED_WORK = 64 * 128**2  # histories × the merged width squared. Beyond it, multiplying by zeros costs too much
 
 
 class EnsembleSettings(Settings):
@@ -77,8 +80,19 @@ class Ensemble(VectorModel):
         return self.members[0].loss_divisor(batch)
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        queries = [member.query_vectors(histories, domain) for member in self.members]
-        return torch.cat(queries, dim=1) / len(queries)
+        if self._merging_pays(histories):
+            wide_model = self.once_per_evaluation("merged", lambda: merged(self.members))
+            queries = wide_model.query_vectors(histories, domain)
+        else:
+            queries = torch.cat([member.query_vectors(histories, domain) for member in self.members], dim=1)
+        return queries / len(self.members)
+
+    def _merging_pays(self, histories: Histories) -> bool:
+        if not self.Member.mergeable or self.training or torch.is_grad_enabled() or is_plain():
+            return False
+        width = len(self.members) * self.settings.embedding_size
+        has_one_block = self.settings.n_layers == 1  # a further block works on every token, and not on the last alone
+        return has_one_block and len(histories) * width**2 <= _MOST_MERGED_WORK
 
     def item_vectors(self, domain: int) -> Tensor:
         return torch.cat([member.item_vectors(domain) for member in self.members], dim=1)

@@ -117,7 +117,7 @@ def _aligned(batch: TrainBatch, domain: int, alignment: str) -> tuple[Stream, Te
 
 class ABXI(VectorModel):
     Settings: ClassVar[type[ABXISettings]] = ABXISettings
-    takes_text = scores_new_items = thread_safe = True
+    takes_text = scores_new_items = thread_safe = mergeable = True
 
     def __init__(self, config: LayeredConfig, dataset: CDSRDataset, smoothing: nn.Module | None = None) -> None:
         super().__init__(config, dataset)

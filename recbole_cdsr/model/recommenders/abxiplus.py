@@ -35,7 +35,7 @@ class SmoothedABXI(ABXI):
     """One member of ABXIPlus. A subclass, or an Ensemble of it, starts from ABXIPlus's defaults."""
 
     Settings = SmoothedABXISettings
-    thread_safe = True
+    thread_safe = mergeable = True
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
