@@ -7,7 +7,7 @@ import pytest
 from helpers import random_log
 
 from recbole_cdsr import Recommender, build, train
-from recbole_cdsr.serving.service.plain_rows import plain_events
+from recbole_cdsr.serving.service.plain_rows import PlainRows
 
 LOG = random_log(0, users=10, events=80, items=5)
 TYPED = LOG.assign(event=np.resize(["view", "buy", "share"], len(LOG)))
@@ -46,11 +46,11 @@ def test_it_takes_the_usual_rows_and_never_differs(kind):
     usual |= {"one domain": {"domain": ...}, "types": {}}.get(kind, {"event": ...})
     changed = [usual | {name: value} for name, values in VALUES.items() for value in values]
     pairs = [random.Random(seed).sample(changed, 2) for seed in range(30)]
-    was_plain = []
+    plain_rows, was_plain = PlainRows(recommender.manifest, recommender.domains), []
     for post in [[usual, usual], *([row] for row in changed), *pairs]:
         rows = [{name: value for name, value in row.items() if value is not ...} for row in post]
         default_times = 1_706_800_000 * 10**9 + np.arange(len(rows))
-        quick = plain_events(recommender, rows, default_times)
+        quick = plain_rows.events(rows, default_times, recommender.last_time)
         was_plain.append(quick is not None)
         if quick:
             assert as_lists(quick) == as_lists(recommender.check_events(rows, default_times)), rows

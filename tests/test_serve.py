@@ -334,7 +334,9 @@ def test_a_web_page_can_neither_post_nor_swap(start):
         assert shop.post("/events", content='[{"user_id": "ann"}]', headers=headers).status_code == 415
     assert shop.put("/run/new", headers={"Host": "page.test", "Origin": "http://page.test"}).status_code == 400
     assert shop.health().items() >= {"run": "old", "position": 0, "status": "ok"}.items()
-    assert shop.get("/docs").status_code == 200 and "/users/{user}" in shop.get("/openapi.json").json()["paths"]
+    paths = shop.get("/openapi.json").json()["paths"]
+    assert shop.get("/docs").status_code == 200 and "/users/{user}" in paths
+    assert [each["name"] for each in paths["/recommend"]["get"]["parameters"]] == ["user", "domain", "top_k", "at"]
 
 
 def test_a_key_guards_all_but_health(start, monkeypatch):

@@ -15,6 +15,7 @@ from recbole_cdsr.serving.http import bodies, errors, limits
 from recbole_cdsr.serving.http.guard import Guard
 from recbole_cdsr.serving.http.metrics import Measured, Metrics
 from recbole_cdsr.serving.http.queues import Queue, one_by_one
+from recbole_cdsr.serving.http.quick_route import QuickRoute
 from recbole_cdsr.serving.recommender import Recommender
 from recbole_cdsr.serving.service.service import Answer, PlainRequest, Service
 
@@ -66,10 +67,11 @@ def _add_lists(app: FastAPI, service: Service, queues: Queues, metrics: Metrics)
         metrics.count_lists(answer.items)
         return JSONResponse(answer._asdict())
 
-    @app.get("/recommend", response_model=bodies.Lists)
     async def recommend(user: str, domain: Domain = None, top_k: TopK = 10, at: Moment = None) -> Response:
         """A user's top items. A user without events gets the list for new users."""
         return counted(await queues.plain_lists(PlainRequest(user, domain, top_k, at)))
+
+    app.router.add_api_route("/recommend", recommend, response_model=bodies.Lists, route_class_override=QuickRoute)
 
     @app.post("/recommend", response_model=bodies.Lists)
     async def recommend_with_options(body: bodies.RecommendBody) -> Response:

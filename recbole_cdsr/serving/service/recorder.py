@@ -18,9 +18,10 @@ from recbole_cdsr.ingest.ids import as_id
 from recbole_cdsr.journal.entries import Event
 from recbole_cdsr.journal.store import Journal
 from recbole_cdsr.journal.writer import BARRED, NEW, REPEATED, IdTaken, Writer
+from recbole_cdsr.serving.events import CheckedEvents
 from recbole_cdsr.serving.recommender import Recommender
 from recbole_cdsr.serving.service.follower import Follower
-from recbole_cdsr.serving.service.plain_rows import plain_events
+from recbole_cdsr.serving.service.plain_rows import PlainRows
 from recbole_cdsr.serving.service.wording import in_a_clients_words
 
 MINUTES_AHEAD = 5
@@ -41,6 +42,7 @@ class Recorder:
     def __init__(self, journal: Journal, follower: Follower) -> None:
         self._journal, self._follower = journal, follower
         self._last_stamp = 0
+        self._plain_rows: PlainRows | None = None
         self.has_failed = False
         """Whether the database refused the latest commit."""
 
@@ -78,8 +80,7 @@ class Recorder:
         recommender = self._follower.run.recommender
         event_ids = _event_ids(rows, recommender.manifest)
         stamps = self._stamps(recommender, len(rows))
-        with in_a_clients_words():
-            checked = plain_events(recommender, rows, stamps) or recommender.check_events(rows, stamps)
+        checked = self._checked(recommender, rows, stamps)
         found = checked.events
         if recommender.has_calendar_times:
             _refuse_the_future(found.times, checked.rows)
@@ -114,6 +115,14 @@ class Recorder:
             raise CDSRError("Name the user to forget, as in /users/ann.")
         [now] = self._stamps(self._follower.run.recommender, 1).tolist()
         return lambda writer: {"deleted": writer.forget(user_id, now)}
+
+    def _checked(self, recommender: Recommender, rows: list[Row], stamps: np.ndarray) -> CheckedEvents:
+        if self._plain_rows is None or self._plain_rows.manifest is not recommender.manifest:
+            self._plain_rows = PlainRows(recommender.manifest, recommender.domains)
+        if checked := self._plain_rows.events(rows, stamps, recommender.last_time):
+            return checked
+        with in_a_clients_words():
+            return recommender.check_events(rows, stamps)
 
     def _stamps(self, recommender: Recommender, count: int) -> np.ndarray:
         """The server's time for so many rows. They rise, so that rows keep their order, and none equals another."""
