@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from pathlib import Path
@@ -5,16 +6,26 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from in_process import in_this_process
 
 from recbole_cdsr import train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
+from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.testing import planted_data
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 pytest.register_assert_rewrite("helpers")
 torch.set_num_threads(1)  # the models here are too small to gain from more
+
+DRAWING = "recbole_cdsr.training.run.learning_curves"
+
+
+def pytest_collection_finish():
+    """The libraries' millions of objects stay to the end, so the garbage collector need not walk them again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -25,11 +36,25 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("RECBOLE_CDSR_MIRROR", str(tmp_path / "no-mirror"))
 
 
-@pytest.fixture(autouse=True)
-def no_curves(monkeypatch):
-    """Drawing is half the time of a tiny run. The runs of wider fixtures, such as `run`, still draw theirs."""
-    monkeypatch.setattr("recbole_cdsr.training.run.learning_curves", lambda *_: "<svg/>")
-    monkeypatch.setattr("recbole_cdsr.experiments.report.files.chart_pdf", lambda _: b"")
+@pytest.fixture(scope="session", autouse=True)
+def no_curves():
+    """Drawing is half the time of a tiny run. The fixture `run` still draws its curves."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DRAWING, lambda *_: "<svg/>")
+        patch.setattr("recbole_cdsr.experiments.report.files.chart_pdf", lambda _: b"")
+        yield
+
+
+@pytest.fixture
+def without_page(monkeypatch):
+    """A report's charts take longer than its runs."""
+    monkeypatch.setattr("recbole_cdsr.experiments.report.files.html_report", lambda *_: "")
+
+
+@pytest.fixture
+def without_ray():
+    with in_this_process():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -65,4 +90,6 @@ def quick(data_path):
 @pytest.fixture(scope="session")
 def run(quick, tmp_path_factory):
     """A finished ABXI run, which tests must not change."""
-    return Path(train("ABXI", "planted", run_dir=tmp_path_factory.mktemp("runs") / "run", **quick)["run_dir"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(DRAWING, learning_curves)
+        return Path(train("ABXI", "planted", run_dir=tmp_path_factory.mktemp("runs") / "run", **quick)["run_dir"])

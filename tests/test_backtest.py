@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import cli, events_of, flags, random_log
+from in_process import in_this_process
 from test_event_types import TYPES, funnel
 from test_freshness import ranks_in_lists
 from test_runs import interrupt_at
@@ -39,22 +40,6 @@ def ranks_in(replay, period):
     return pd.read_parquet(Path(replay, "ranks", f"{period:04}.parquet"))
 
 
-def in_this_process(runs, data, options, work, watch):
-    for path, config in runs.items():
-        work(config, data[config["dataset"]], path)
-        watch()
-
-
-@pytest.fixture
-def without_ray(monkeypatch):
-    monkeypatch.setattr("recbole_cdsr.experiments.backtest.backtest.train_all", in_this_process)
-
-
-@pytest.fixture
-def without_page(monkeypatch):
-    monkeypatch.setattr("recbole_cdsr.experiments.report.files.html_report", lambda *_: "")
-
-
 @pytest.fixture(scope="module")
 def shop(tmp_path_factory):
     build("shop", log=LOG, data_path=(path := tmp_path_factory.mktemp("data")))
@@ -62,9 +47,10 @@ def shop(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def done(shop, local_ray, tmp_path_factory):
-    """The one backtest that runs on Ray."""
-    return backtest(**BLENDED, **shop, run_dir=tmp_path_factory.mktemp("backtest"))
+def done(shop, tmp_path_factory):
+    """test_experiments.py has a backtest on Ray."""
+    with in_this_process():
+        return backtest(**BLENDED, **shop, run_dir=tmp_path_factory.mktemp("backtest"))
 
 
 def test_tables_pool_the_periods_and_the_last_run_serves(done):
@@ -290,17 +276,17 @@ def test_the_past_is_the_data_set_that_one_could_have_built_then():
     assert events_of(past) == events_of(then) and past.fingerprint() == then.fingerprint()
 
 
-def test_the_last_run_has_every_listed_item_and_they_change_no_rank(without_ray):
+def test_the_last_run_has_every_listed_item_and_they_change_no_rank(without_ray, without_page):
     log = random_log(0)
     items = pd.DataFrame({"domain": "a", "item_id": ["unsold", "coming"], "available_from": ["", "2024-06-01"]})
-    options = {"start": "2024-01-15", "blend": True, "embedding_size": 8, "epochs": 1, "use_gpu": False}
+    options = {"start": "2024-01-22", "blend": True, "embedding_size": 8, "epochs": 1, "use_gpu": False}
     for name, listing in (("listed", items), ("plain", None)):
         build(name, log=log, items=listing)
         (run,) = backtest("SASRec", name, run_dir=name, **options)["runs"]["SASRec"]
         found = set(Recommender.load(run).recommend("a", 999, users=["x"], at="2024-06-01")["item_id"])
         assert ({"unsold", "coming"} <= found) == (name == "listed")
-    assert ranks_in(Path("listed/runs/listed/SASRec/seed-0"), 2).equals(
-        ranks_in(Path("plain/runs/plain/SASRec/seed-0"), 2)
+    assert ranks_in(Path("listed/runs/listed/SASRec/seed-0"), 1).equals(
+        ranks_in(Path("plain/runs/plain/SASRec/seed-0"), 1)
     )
 
 

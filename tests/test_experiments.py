@@ -1,4 +1,4 @@
-"""Sweeps and comparisons, on one real local Ray."""
+"""Sweeps, comparisons and a backtest, on one real local Ray. Each sweep on it has to start a worker of its own."""
 
 import json
 import os
@@ -13,10 +13,11 @@ import pandas as pd
 import pytest
 import ray
 import torch
-from helpers import cli, flags
+from helpers import cli, flags, random_log
+from in_process import in_this_process
 from recbole_style import Last
 
-from recbole_cdsr import CDSRError, Recommender, compare, train, tune
+from recbole_cdsr import CDSRError, Recommender, backtest, build, compare, train, tune
 from recbole_cdsr.config import configurator
 from recbole_cdsr.experiments.cluster import ClusterOptions, ray_session
 from recbole_cdsr.experiments.tuning import trials
@@ -29,7 +30,7 @@ from recbole_cdsr.storage import read_yaml
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "recency_model.py"
 ONE_WORKER = {"max_concurrent_trials": 1}  # starting a worker takes longer than these trials
-RAY_RESOURCES = {"GPU": 1}  # whether or not torch can use one
+RAY_RESOURCES = {"CPU": 1, "GPU": 1}  # whether or not torch can use a GPU
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
@@ -92,7 +93,7 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(quick, monkeypatch, chan
     }
     arguments = {"space": space, "search": "optuna", "num_samples": 4, "run_dir": "sweep", **quick, "epochs": 1}
     add = SweepFolder.add
-    with monkeypatch.context() as patch:  # as if the process had died with two trials recorded
+    with in_this_process(), monkeypatch.context() as patch:  # as if the process had died with two trials recorded
         patch.setattr(SweepFolder, "add", lambda self, *trial: len(self.trials) < 2 and add(self, *trial))
         with pytest.raises(CDSRError, match="after 2 of 4"):
             tune("SASRec", "planted", **arguments)
@@ -110,21 +111,14 @@ def test_an_interrupted_sweep_runs_only_what_is_missing(quick, monkeypatch, chan
         tune("SASRec", "planted", **arguments | {"num_samples": 5})
 
 
-def test_asha_stops_weak_trials_and_a_failed_one_does_not_end_the_sweep(quick):
-    settings = {key: value for key, value in quick.items() if key != "learning_rate"} | {"epochs": 3}
-    table = tune("SASRec", "planted", {"learning_rate": [0.02, 1e30, 1e-6]}, **ONE_WORKER, **settings)["trials"]
-    assert table[["status", "epochs_run"]].to_numpy().tolist() == [["finished", 3], ["stopped", 1], ["failed", 0]]
-    assert "learning_rate" in table["error"][2]
-
-
-def test_a_sweep_in_which_all_trials_fail_exits_with_the_cause(quick, capsys):
+def test_a_sweep_in_which_all_trials_fail_exits_with_the_cause(quick, capsys, without_ray):
     Path("space.yaml").write_text("dropout_prob: {uniform: [0, 0.5]}")
     settings = flags(quick | {"learning_rate": 1e30, "num_samples": 1})
     assert cli("tune", "--model=SASRec", "--dataset=planted", "--space=space.yaml", *settings) == 1
     assert "No trial finished. The first failure: The training loss" in capsys.readouterr().err
 
 
-def test_a_model_class_gets_its_share_of_threads_and_a_dead_worker_is_replaced(quick, tmp_path):
+def test_a_dead_worker_is_replaced_asha_stops_weak_trials_and_a_failed_one_does_not_end_the_sweep(quick, tmp_path):
     marker = str(tmp_path / "died")
 
     class DiesOnce(SASRec):
@@ -133,7 +127,7 @@ def test_a_model_class_gets_its_share_of_threads_and_a_dead_worker_is_replaced(q
             return {"temperature": 1, "train_neg_sample_args": {"sample_num": 4}}
 
         def calculate_loss(self, batch):
-            assert torch.get_num_threads() == 1
+            assert torch.get_num_threads() == 1  # for its share of half a CPU
             if not os.path.exists(marker):
                 Path(marker).touch()
                 os._exit(1)
@@ -141,8 +135,13 @@ def test_a_model_class_gets_its_share_of_threads_and_a_dead_worker_is_replaced(q
 
     DiesOnce.name = "SASRec"
     space = {"n_layers": np.arange(1, 2), "dropout_prob": [np.float32(0.5)], "adam_betas": [np.array([0.5, 0.75])]}
-    sweep = tune(DiesOnce, "planted", space, cpus_per_trial=0.5, run_dir="sweep", **quick | {"epochs": np.int64(1)})
-    assert sweep["best"] == {"n_layers": 1, "dropout_prob": 0.5, "adam_betas": [0.5, 0.75]}
+    space["learning_rate"] = [0.02, 1e30, 1e-6]
+    settings = {key: value for key, value in quick.items() if key != "learning_rate"} | {"epochs": np.int64(3)}
+    sweep = tune(DiesOnce, "planted", space, cpus_per_trial=0.5, run_dir="sweep", **ONE_WORKER, **settings)
+    table = sweep["trials"]
+    assert table[["status", "epochs_run"]].to_numpy().tolist() == [["finished", 3], ["stopped", 1], ["failed", 0]]
+    assert "learning_rate" in table["error"][2] and os.path.exists(marker)
+    assert sweep["best"] == {"n_layers": 1, "dropout_prob": 0.5, "adam_betas": [0.5, 0.75], "learning_rate": 0.02}
     with pytest.raises(CDSRError, match="model of your own"):  # and not the built-in one of that name
         train(config_files="sweep/best.yaml")
 
@@ -194,7 +193,7 @@ def test_a_recbole_class_may_have_a_setting_only_in_the_space(data_path, monkeyp
         tune(Last, "planted", {"width": [4, 8], "penalti": [1]}, data_path=data_path)
 
 
-def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick, change_defaults):
+def test_two_models_and_three_seeds_average_to_the_table_and_resume(quick, change_defaults, without_page):
     arguments = [
         "compare",
         f"--models=Pop,{EXAMPLE}",
@@ -241,6 +240,21 @@ def test_variants_modes_and_the_transfer_question(quick):
     means = found["results"].query("metric == 'MRR'").groupby("mode")["mean"].mean()
     assert means["uni20"] > means["full"]
     assert "Does the other domain help?" in Path("out/report.html").read_text()
+
+
+def test_a_backtest_on_ray_tells_its_progress_and_ranks_as_one_process_does(caplog, without_page):
+    caplog.set_level("INFO")
+    build("shop", log=random_log(0))
+    arguments = {"start": "2024-01-15", "embedding_size": 8, "epochs": 1, "use_gpu": False}
+    found = backtest("SASRec", "shop", **arguments)["periods"]
+    told = [message.partition(", from")[0] for message in caplog.messages if "seed 0: ranked" in message]
+    assert sorted(told) == [
+        f"{model}, seed 0: ranked and learned period {period}/2"
+        for model in ("SASRec", "Trending")
+        for period in (1, 2)
+    ]
+    with in_this_process():
+        pd.testing.assert_frame_equal(backtest("SASRec", "shop", **arguments)["periods"], found)
 
 
 def test_a_failed_run_keeps_the_others(quick):

@@ -17,10 +17,11 @@ from recbole_cdsr.runs.weights import deserialised
 from recbole_cdsr.storage import read_json, read_yaml
 
 STORED = Path(__file__).with_name("stored")
+VERSIONS = sorted(STORED.glob("version-*"))
 RUNS = sorted(path.parent for path in STORED.glob("version-*/**/result.json"))
 
 
-@pytest.fixture(params=sorted(STORED.glob("version-*")), ids=lambda path: path.name)
+@pytest.fixture(params=VERSIONS, ids=lambda path: path.name)
 def version(request):
     shutil.copytree(request.param, ".", dirs_exist_ok=True)
     return int(request.param.name.removeprefix("version-"))
@@ -63,6 +64,8 @@ def test_an_interrupted_run_goes_on_as_it_began(version, command):
     assert Recommender.load("interrupted").item_vectors().shape == (items, 2 + 4 * MEMBERS[version])
 
 
+# The checkpoints of versions 1 and 2 are rewritten under new names. All later ones resume as the newest does.
+@pytest.mark.parametrize("version", [*VERSIONS[:2], VERSIONS[-1]], ids=lambda path: path.name, indirect=True)
 def test_resuming_an_old_run_survives_a_kill_at_any_write(version):
     shutil.copytree("interrupted", "whole")
     expected, write = train(run_dir="whole")["weights_sha256"], 0
@@ -83,7 +86,7 @@ def test_a_users_model_keeps_its_names_even_if_it_is_named_as_one_of_ours():
     assert "item_encoder.ids.weight" in deserialised(old, find_model("SASRec"))
 
 
-def test_an_interrupted_sweep_goes_on_as_it_began(version, local_ray):
+def test_an_interrupted_sweep_goes_on_as_it_began(version, without_ray):
     sweep = tune("ABXIPlus", "sample", {"lookahead": [1, 2]}, "settings.yaml", run_dir="interrupted-sweep")
     assert sweep["trials"]["status"].tolist() == ["finished", "finished"]
     result = train(config_files="interrupted-sweep/best.yaml")
@@ -95,7 +98,7 @@ def test_an_interrupted_sweep_goes_on_as_it_began(version, local_ray):
     assert again["train_neg_sample_args"]["shared_by"] == (1 if version < 4 else 64)
 
 
-def test_a_comparison_takes_a_further_seed_with_the_settings_of_the_first(version, local_ray):
+def test_a_comparison_takes_a_further_seed_with_the_settings_of_the_first(version, without_ray, without_page):
     compare("ABXIPlus", "sample", [0, 1], config_files="settings.yaml", run_dir="comparison")
     assert read_yaml("comparison/runs/sample/ABXIPlus/seed-1/config.yaml")["ensemble_size"] == MEMBERS[version]
     assert read_json(Path("comparison/comparison.json"))["format_version"] == version

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
@@ -37,9 +38,12 @@ class _Trainer(DataParallelTrainer):
     """TorchTrainer's workers would meet at a port that is open on every interface, with no token."""
 
     def _create_default_callbacks(self) -> list[Any]:
-        """The cleaner polls a dashboard, wherever RAY_ADDRESS points. Without one it never ends."""
+        needless = (
+            PlacementGroupCleanerCallback,  # it polls a dashboard, wherever RAY_ADDRESS points, and never ends without
+            DatasetsCallback,  # it starts a process for Ray Data, of which the workers read nothing
+        )
         callbacks = super()._create_default_callbacks()
-        return [callback for callback in callbacks if not isinstance(callback, PlacementGroupCleanerCallback)]
+        return [callback for callback in callbacks if not isinstance(callback, needless)]
 
 
 def _fit(work: ray.ObjectRef, count: int, resources: dict[str, float]) -> Setback | CDSRError | None:
