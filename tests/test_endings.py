@@ -11,7 +11,10 @@ from recbole_cdsr.evaluation.batches import EvalDataLoader
 from recbole_cdsr.runs.folder import RunFolder
 
 QUICK = {"embedding_size": 8, "epochs": 1, "use_gpu": False, "exclude_seen": False}
-LOG = random_log(0, users=150, items=15)
+BASKET = pd.DataFrame({"domain": list("aaab"), "item_id": ["a1", "a2", "a3", "b1"], "timestamp": pd.Timestamp("2024")})
+LOG = pd.concat(
+    [random_log(0, users=150, items=15), *(BASKET.assign(user_id=f"fan{n}") for n in range(40))], ignore_index=True
+)
 ENDS = pd.DataFrame({"domain": "a", "item_id": ["a1", "a2"], "available_until": ["2024-01-25", "2024-03-01"]})
 
 
@@ -61,7 +64,7 @@ def test_similar_takes_allow_and_block(run):
     assert set(recommender.similar("a1", allow=["a2", "a3", "b1"], block=["a3"])["similar_item_id"]) == {"a2", "b1"}
     Path("block.txt").write_text("a2\n")
     assert cli("similar", run, "--item", "a1", "--block=block.txt", "--top_k=99", "--output=out.csv") == 0
-    assert set(LOG["item_id"]) - set(pd.read_csv("out.csv")["similar_item_id"]) == {"a1", "a2"}
+    assert {"a2", "a3", "b1"} - set(pd.read_csv("out.csv")["similar_item_id"]) == {"a2"}
     with pytest.raises(CDSRError, match="without a user column"):
         recommender.similar("a1", block=pd.DataFrame({"user_id": ["u0001"], "item_id": "a2"}))
 

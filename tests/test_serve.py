@@ -152,14 +152,18 @@ def test_lists_are_those_of_python_after_the_same_events(start):
     ]:
         answer = shop.post("/recommend", json=body | {"at": LATER}).raise_for_status().json()
         assert_same_rows(answer["items"], recommender.recommend(**body | in_python, at=LATER))
-    similar = shop.get("/similar", params={"item": "a1", "domain": "b", "top_k": 3}).json()
-    assert_same_rows(similar["items"], recommender.similar("a1", domain="b", top_k=3))
 
     assert shop.metric("recbole_cdsr_lists_total") == 3 * 2 + 2 + 4 + 2 + 4 + 2
     assert shop.metric("recbole_cdsr_fallback_lists_total") == 2
     assert shop.metric("recbole_cdsr_request_seconds_count", route="/recommend") == 8
     assert shop.metric("recbole_cdsr_events_total") == 2
     assert shop.health()["latest_event"] == "2024-01-22T11:00:00+00:00"
+
+    pairs = [click(f"fan{n}", item, timestamp="2024-01-22") for n in range(3) for item in ("a88", "b88", "b89")]
+    shop.tell(*pairs)
+    recommender.observe(pd.DataFrame(pairs))
+    similar = shop.get("/similar", params={"item": "a88", "domain": "b", "top_k": 3}).json()
+    assert_same_rows(similar["items"], recommender.similar("a88", domain="b", top_k=3))
 
 
 def test_the_body_has_every_argument_of_the_method_and_no_file():

@@ -176,7 +176,8 @@ def titled_run(tmp_path_factory):
 
 def test_similar_items_share_a_topic_within_and_across_domains(titled_run):
     found = Recommender.load(titled_run).similar(["a-tea-3", "b-grill-11"], top_k=5)
-    assert list(found) == ["item_id", "item_domain", "domain", "rank", "similar_item_id", "score"] and len(found) == 20
+    assert list(found) == ["item_id", "item_domain", "domain", "rank", "similar_item_id", "score"]
+    assert set(found["item_id"] + " in " + found["domain"]) >= {"a-tea-3 in a", "a-tea-3 in b", "b-grill-11 in b"}
     assert (found["item_id"].str.split("-").str[1] == found["similar_item_id"].str.split("-").str[1]).all()
     assert (found["item_id"] != found["similar_item_id"]).all() and (
         found["similar_item_id"].str[0] == found["domain"]
@@ -188,12 +189,10 @@ def test_similar_items_share_a_topic_within_and_across_domains(titled_run):
 def test_similar_items_follow_events_where_there_is_no_text():
     log = shop()[0]
     build("shop", log=log.assign(item_id=log["item_id"].str[2:]))
-    recommender = Recommender.load(train("ABXIPlus", "shop", ensemble_size=1, **QUICK)["run_dir"])
-    assert recommender.similar("tea-3", "a", "b", 5)["similar_item_id"].str.startswith("tea").all()
+    recommender = Recommender.load(train("Pop", "shop")["run_dir"])
+    assert set(recommender.similar("tea-3", "a", "b", 5)["similar_item_id"].str[:3]) == {"tea"}
     with pytest.raises(CDSRError, match="Several domains"):
         recommender.similar("tea-3")
-    with pytest.raises(CDSRError, match="no item vectors"):
-        Recommender.load(train("Pop", "shop")["run_dir"]).similar("tea-3", "a")
 
 
 @pytest.mark.parametrize("command", [["similar", "--item", "a-tea-3"], ["recommend", "--users", "u1"]])

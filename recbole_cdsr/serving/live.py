@@ -18,6 +18,7 @@ from recbole_cdsr.ingest.cells import objects
 from recbole_cdsr.ingest.ids import Ids, folded
 from recbole_cdsr.ingest.times import are_calendar_times
 from recbole_cdsr.model.growth import carried_over, read_text_again
+from recbole_cdsr.ranking.clock import Clock as TimeScale
 from recbole_cdsr.ranking.index import NO_EVENT, EventIndex
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.serving.events import Events
@@ -35,6 +36,7 @@ from recbole_cdsr.serving.timelines import StoredTimelines, Timelines
 
 Clock = Callable[[], int]
 """The present, in nanoseconds since 1970."""
+_ANY_SCALE = TimeScale(step=2**46, span=1, shortest=1, silence=1)  # for an index in which nothing decays
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ class LiveRun:
         self._barred_until = observed.barred_until if observed else {}
         """For each forgotten user, the time up to which their events may not come back."""
         self._has_changed = observed is not None
+        self._index_on_demand: EventIndex | None = None
         if observed:
             counted = observed.timelines.sequences.keep(observed.timelines.counted)
             index = EventIndex(counted, self.items.dataset.catalogue, run.clock) if run.clock else None
@@ -81,6 +84,16 @@ class LiveRun:
         return Observed(
             self.timelines.stored(), self.items.copy(), self.rules, self.last_time, dict(self._barred_until)
         )
+
+    def index(self) -> EventIndex:
+        """The pipeline's own. For a run that keeps none, one is made, and made again after any change."""
+        if self.pipeline.index:
+            return self.pipeline.index
+        if self._index_on_demand is None:
+            stored = self.timelines.stored()
+            counted = stored.sequences.keep(stored.counted)
+            self._index_on_demand = EventIndex(counted, self.pipeline.catalogue, _ANY_SCALE)
+        return self._index_on_demand
 
     def now(self) -> int:
         """The present by the clock. Without one, the first moment at which every known event counts in full."""
@@ -163,6 +176,7 @@ class LiveRun:
             self._barred_until[name] = max(cut_off, self._barred_until.get(name, NO_TIME))
         leaving = np.unique(user_ids[user_ids > 0])
         rows, event_count = self.timelines.remove(leaving)
+        self._index_on_demand = None
         if self.pipeline.index and len(rows):
             nothing = np.empty(0, np.int64)
             emptied = Sequences(nothing, nothing, np.zeros(len(rows) + 1, np.int64), self.pipeline.index.user_ids[rows])
@@ -216,6 +230,7 @@ class LiveRun:
 
     def _renew_pipeline(self, index: EventIndex | None, has_new_text: bool = True) -> None:
         run, dataset, model = self.run, self.items.dataset, self.pipeline.model
+        self._index_on_demand = None
         if run.network.places_items_by_text and dataset is not run.dataset:
             # The run's own model stays as it is, since a copy of the recommender is made from it.
             if model is run.model or model.catalogue.n_items < dataset.item_num:
@@ -232,9 +247,12 @@ class LiveRun:
         """These users now have these events. The bounds on outliers say which of them count for others."""
         rows, sequences = self.timelines.rows_of(user_ids), self.rules.sequences(events, user_ids)
         numbers = np.full(len(events["time"]), NO_EVENT)
+        counted = self.run.dataset.outliers.among(sequences, self.timelines.passed_in_training(rows)).counted
         if self.pipeline.index:
-            counted = self.run.dataset.outliers.among(sequences, self.timelines.passed_in_training(rows)).counted
             numbers[counted] = self.pipeline.index.rewrite(rows, sequences.keep(counted), events["number"][counted])
+        else:
+            numbers[counted] = 0  # any number marks an event that counts
+        self._index_on_demand = None
         self.timelines.rewrite(rows, sequences, numbers)
 
     def _note_times(self, new: Columns) -> None:

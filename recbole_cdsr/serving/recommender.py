@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from recbole_cdsr.ingest.reading import Log, LogOptions, Sources
 from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
 from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.related import RelatedItems
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.assembly import RunParts
 from recbole_cdsr.runs.folder import RunFolder
@@ -84,7 +84,6 @@ class Recommender:
         self._clock, self._quiet = clock, quiet
         self._live, self._lock = LiveRun(pipeline, clock, observed), SharedLock()
         self._history_finder, self._observer = HistoryFinder(self._live), Observer(self._live, self._lock)
-        self._similar_items: SimilarItems | None = None
 
     @classmethod
     def load(
@@ -176,8 +175,9 @@ class Recommender:
         with self._lock.shared():
             timelines = self._live.timelines
             stored = timelines.names_of(timelines.everyone()[:1])
-            with suppress(CDSRError):  # a model may have no vectors
-                self._current_similar_items()
+            RelatedItems(self._live.index(), None, self._live.now()).chosen_with(
+                int(self._pipeline.dataset.popularity.argmax())
+            )
         self.answer([Question(user, self._domain_indices(None), 1, None) for user in [*stored, ""]])
 
     def question(self, user: Any, domain: str | None = None, top_k: int = 10, at: Any = None) -> Question:
@@ -244,7 +244,7 @@ class Recommender:
     def similar(
         self, item: Items, item_domain: str | None = None, domain: str | None = None, top_k: int = 10, **options: Any
     ) -> pd.DataFrame:
-        """The items of one domain, or of each, that are most like an item, or like each of several.
+        """The items of one domain, or of each, that evidently go with an item, or with each of several.
 
         `options` are `allow`, `block`, `at` and `item_columns`, as in `recommend`.
         The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
@@ -301,12 +301,6 @@ class Recommender:
     @property
     def _pipeline(self) -> Pipeline:
         return self._live.pipeline
-
-    def _current_similar_items(self) -> SimilarItems:
-        """They take time to make, and so are kept until the catalogue changes."""
-        if self._similar_items is None or self._similar_items.pipeline is not self._pipeline:
-            self._similar_items = SimilarItems(self._pipeline)
-        return self._similar_items
 
     def _lists(
         self,
@@ -433,9 +427,10 @@ class Recommender:
         at: Any = None,
         **given: Any,
     ) -> Iterator[pd.DataFrame]:
-        options, similar = validated(_ListOptions, given), self._current_similar_items()
+        options, moment = validated(_ListOptions, given), self._moment_or_now(at)
+        similar = SimilarItems(self._live, moment)
         items = similar.asked(self._live.items.stored.matches(item, domain=item_domain), item_domain)
-        barred = self._pipeline.rules.availability.is_unavailable(slice(None), self._moment_or_now(at))
+        barred = self._pipeline.rules.availability.is_unavailable(slice(None), moment)
         if allow is not None:
             barred = barred | ~self._listed_for_everyone(allow, "allow")
         if block is not None:
