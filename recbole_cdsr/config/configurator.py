@@ -11,6 +11,7 @@ from recbole.config import Config
 from recbole.utils import EvaluatorType
 
 from recbole_cdsr.config.compatibility import restore_numpy_aliases
+from recbole_cdsr.config.layers import layered
 from recbole_cdsr.config.properties import find_yaml, models_with_setting, recbole_yaml, shipped
 from recbole_cdsr.config.protocol import PROTOCOLS, ProtocolRules
 from recbole_cdsr.config.recbole_keys import ADVICE, RECBOLE_KEYS, RecBoleSettings, objection_to, recbole_defaults
@@ -19,24 +20,6 @@ from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.storage import PathLike, read_yaml
 
 _SHARED = (RunSettings, RecBoleSettings)
-
-
-def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge settings, later ones winning. Dotted keys and partial groups change only the keys that they name."""
-    merged: dict[str, Any] = {}
-    for layer in layers:
-        for dotted, value in layer.items():
-            key, *inner = str(dotted).split(".")
-            value = str(value) if isinstance(value, Path) else value
-            value = value.tolist() if isinstance(value, np.ndarray) else value
-            for name in reversed(inner):
-                value = {name: value}
-            # RecBole's files say this of every model with a full softmax. It leaves a model its own negatives.
-            if key == "train_neg_sample_args" and value in (None, "None", "~"):
-                continue
-            both_groups = isinstance(value, dict) and isinstance(merged.get(key), dict)
-            merged[key] = {**merged[key], **value} if both_groups else value
-    return merged
 
 
 def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from recbole_cdsr.config.configurator import layered
+from recbole_cdsr.config.layers import layered
 from recbole_cdsr.config.settings import ListOf, Seed, Settings
 from recbole_cdsr.datasets.atomic import TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.event_types import is_target
