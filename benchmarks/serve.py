@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode
+from uuid import uuid4
 
 import httpx
 import pandas as pd
@@ -100,7 +101,7 @@ def arriving(client, events):
     statuses, is_over = [], threading.Event()
 
     def post(number):
-        event = events[number % len(events)] | {"event_id": f"event-{number}"}
+        event = events[number % len(events)] | {"event_id": str(uuid4())}
         statuses.append(client.post("/events", json=[event]).status_code)
 
     def keep_posting():

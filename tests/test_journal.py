@@ -3,6 +3,7 @@
 import shutil
 import sys
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -48,7 +49,7 @@ def click(user, item="a1", second=0, event_id=None, event_type=None):
 
 def add(journal, *events):
     with journal.writing() as writer:
-        return dict(writer.add_events(events))
+        return Counter(writer.add_events(events))
 
 
 def everything(journal, after=0):
@@ -65,7 +66,8 @@ def trained(log=LOG, **options):
     return train("Trending", "shop", run_dir="first", use_gpu=False)["run_dir"]
 
 
-def test_a_retry_adds_nothing(url):
+def test_a_retry_adds_nothing(url, monkeypatch):
+    monkeypatch.setattr("recbole_cdsr.journal.writer._VALUES_A_QUERY", 1)
     longest = "".join(chr(0x20000 + 37 * number) for number in range(1000))
     with closing(Journal.open(url)) as journal:
         first = [click("ann", event_id="x"), click("bob"), click(longest)]

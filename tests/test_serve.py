@@ -297,6 +297,7 @@ def test_bad_input_is_refused_whole(start):
         ("POST /recommend", {"users": list(range(101))}, 400, "100 items"),
         ("POST /events?insist=true", [good], 400, "Unknown parameter"),
         ("POST /events", good, 400, "list"),
+        ("POST /events", [click("bob", "a1") | {"item_id": list(range(10_001))}], 400, "10,000 events"),
         ("POST /events", [good] * 1001, 400, "1000 items"),
         ("POST /events", [click("bob", "a1"), click("bob", "a2", timestamp=tomorrow)], 400, "Position 1: the time"),
         ("POST /events", [click("bob", "a1"), click("bob", "c1")], 400, "Unknown domain"),
@@ -399,6 +400,23 @@ def test_waiting_requests_share_a_pass_and_too_many_get_a_503(start, monkeypatch
         for found, expected in zip(together, alone, strict=True):
             assert_same_rows(found.result(), pd.DataFrame(expected))
     assert [len(questions) for _, questions in answering.calls] == [1, len(USERS)]
+
+
+@pytest.mark.parametrize("last_id", ["free", "taken"])
+def test_waiting_posts_share_a_commit_and_each_gets_its_own_answer(start, monkeypatch, last_id):
+    shop, taken = start(), click("ann", "a1", event_id="taken")
+    writing = Gate(monkeypatch, Journal, "writing")
+    posts = [[taken, click("bob", "a1")], [click("cy", "a1"), click("cy", "a2")], [click("di", "a1", event_id=last_id)]]
+    with ThreadPoolExecutor(4) as pool:
+        pool.submit(shop.tell, taken)
+        until(lambda: writing.calls)
+        waiting = [pool.submit(shop.post, "/events", json=rows) for rows in posts]
+        until(lambda: shop.metric("recbole_cdsr_open_requests") == len(posts) + 2)
+        writing.open()
+        first, second, last = (answer.result() for answer in waiting)
+    assert [(each.json()["stored"], each.json()["repeated"]) for each in (first, second)] == [(1, 1), (2, 0)]
+    assert last.status_code == {"free": 200, "taken": 409}[last_id] and len(writing.calls) == 2
+    assert execute(JOURNAL, "SELECT count(*) FROM events") == [(4 + last.is_success,)]
 
 
 def test_with_the_disk_full_or_the_database_hanging_lists_go_on(start, monkeypatch):

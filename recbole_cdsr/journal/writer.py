@@ -1,7 +1,6 @@
 """Adding to a journal, each event once."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from recbole_cdsr.journal.schema import EVENTS, FORGOTTEN, ITEMS
 
 NEW, REPEATED, BARRED = "new events", "already stored", "events of forgotten users"
 
+_VALUES_A_QUERY = 10_000  # SQLite takes 32,766 parameters
 _WANTED: sql.BindParameter[list[str]] = sql.bindparam("wanted", expanding=True)
 _WITH_FINGERPRINTS = sql.select(EVENTS.c.fingerprint).where(EVENTS.c.fingerprint.in_(_WANTED))
 _WITH_IDS = sql.select(*(EVENTS.c[name] for name in Event._fields)).where(EVENTS.c.event_id.in_(_WANTED))
@@ -30,32 +30,31 @@ class Writer:
         self._connection = connection
         self.head = head
 
-    def add_events(self, events: Sequence[Event]) -> Counter[str]:
-        """Counts of NEW, REPEATED and BARRED. After IdTaken, none of the events has been added."""
+    def add_events(self, events: Sequence[Event]) -> list[str]:
+        """Whether each is NEW, REPEATED or BARRED. After IdTaken, none of the events has been added."""
         fingerprints = [_fingerprint(event) for event in events]
         stored = {row.fingerprint for row in self._select(_WITH_FINGERPRINTS, fingerprints)}
         event_ids = [event.event_id for event in events if event.event_id]
         by_id = {row.event_id: Event(*row) for row in self._select(_WITH_IDS, event_ids)}
         cut_offs = self._cut_offs([event.user_id for event in events])
 
-        counts: Counter[str] = Counter()
-        rows = []
+        verdicts, rows = [], []
         for event, fingerprint in zip(events, fingerprints, strict=True):
             if event.event_id in by_id:
                 _refuse_unless_a_retry(event, by_id[event.event_id])
-                counts[REPEATED] += 1
+                verdicts.append(REPEATED)
             elif fingerprint in stored:
-                counts[REPEATED] += 1
+                verdicts.append(REPEATED)
             elif event.user_id in cut_offs and event.timestamp <= cut_offs[event.user_id]:
-                counts[BARRED] += 1
+                verdicts.append(BARRED)
             else:
-                counts[NEW] += 1
+                verdicts.append(NEW)
                 rows.append(event._asdict() | {"fingerprint": fingerprint})
                 stored.add(fingerprint)
                 if event.event_id:
                     by_id[event.event_id] = event
         self._append(EVENTS, rows)
-        return counts
+        return verdicts
 
     def add_items(self, items: Sequence[Item]) -> None:
         self._append(ITEMS, [item._asdict() for item in items])
@@ -76,9 +75,10 @@ class Writer:
         return {row.user_id: row.until for row in self._select(_CUT_OFFS, user_ids)}
 
     def _select(self, query: Any, wanted: list[str]) -> Sequence[Any]:
-        if not wanted:
-            return []
-        return self._connection.execute(query, {"wanted": list(set(wanted))}).all()
+        distinct, rows = list(set(wanted)), list[Any]()
+        for start in range(0, len(distinct), _VALUES_A_QUERY):
+            rows += self._connection.execute(query, {"wanted": distinct[start : start + _VALUES_A_QUERY]}).all()
+        return rows
 
     def _append(self, table: sql.Table, rows: list[dict[str, Any]]) -> None:
         if not rows:

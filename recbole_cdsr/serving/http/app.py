@@ -32,7 +32,8 @@ class Queues:
     def __init__(self, service: Service) -> None:
         self.plain_lists = Queue(service.answer, capacity=256, batch_size=64)
         self.other_lists: Queue[Callable[[], Answer], Answer] = Queue(one_by_one, capacity=64, batch_size=1)
-        self.posts = Queue(service.recorder.store, capacity=128, batch_size=32)
+        # A commit takes as long as a list, however few events it has.
+        self.posts = Queue(service.recorder.store, capacity=128, batch_size=32, gives_way_to=self.plain_lists)
         self.swaps: Queue[Callable[[], None], None] = Queue(one_by_one, capacity=4, batch_size=1, timeout=None)
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 
 _GATHERING_SHARE = 0.3  # of the last batch's time
 _GATHERING_STEP = 0.001
+_JOBS_OF_A_LOAD, _SECONDS_OF_GIVING_WAY = 4, 0.04
 
 
 class Overloaded(Exception):
@@ -35,11 +36,19 @@ class Queue(Generic[Job, Result]):
         capacity: int,
         batch_size: int,
         timeout: float | None = limits.SECONDS_FOR_AN_ANSWER,
+        gives_way_to: "Queue[Any, Any] | None" = None,
     ) -> None:
+        """While the queue that it `gives_way_to` is under load, it lets its own jobs gather before each batch."""
         self._work, self._capacity, self._batch_size, self._timeout = work, capacity, batch_size, timeout
         self._waiting: deque[_Waiting] = deque()
         self._thread = ThreadPoolExecutor(1, "request worker")
         self._task: asyncio.Task[None] | None = None
+        self._gives_way_to = gives_way_to
+        self._open_jobs = 0
+
+    @property
+    def is_under_load(self) -> bool:
+        return self._open_jobs >= _JOBS_OF_A_LOAD
 
     async def __call__(self, job: Job) -> Result:
         now = time.monotonic()
@@ -50,17 +59,20 @@ class Queue(Generic[Job, Result]):
         self._waiting.append(_Waiting(job, outcome, now))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._work_off())
+        self._open_jobs += 1
         try:
             async with asyncio.timeout(self._timeout):
                 return await outcome
         except TimeoutError:
             raise Overloaded("The request has waited too long. Try again.") from None
+        finally:
+            self._open_jobs -= 1
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     async def _work_off(self) -> None:
-        while batch := self._next_batch():
+        while batch := await self._next_batch():
             jobs, began = [waiting.job for waiting in batch], time.monotonic()
             try:
                 results = await asyncio.get_running_loop().run_in_executor(self._thread, self._work, jobs)
@@ -83,7 +95,9 @@ class Queue(Generic[Job, Result]):
         while len(self._waiting) < min(count, self._batch_size) and time.monotonic() < deadline:
             await asyncio.sleep(_GATHERING_STEP)
 
-    def _next_batch(self) -> list[_Waiting]:
+    async def _next_batch(self) -> list[_Waiting]:
+        if self._gives_way_to and self._gives_way_to.is_under_load and 0 < len(self._waiting) < self._batch_size:
+            await asyncio.sleep(_SECONDS_OF_GIVING_WAY)
         batch: list[_Waiting] = []
         while self._waiting and len(batch) < self._batch_size:
             waiting = self._waiting.popleft()

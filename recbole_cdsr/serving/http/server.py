@@ -1,5 +1,6 @@
 """The process that listens."""
 
+import gc
 import logging
 import os
 import socket
@@ -37,6 +38,9 @@ class Server:
             of_item_files = logging.getLogger("recbole_cdsr.datasets")
             parts.callback(of_item_files.setLevel, of_item_files.level)
             of_item_files.setLevel(logging.ERROR)
+            # The collector would stop all requests for 0.1 s, to walk through the libraries' objects. Runs come later.
+            gc.freeze()
+            parts.callback(gc.unfreeze)
             self.service = Service(run_dir, events, model, use_gpu)
             parts.callback(self.service.close)
             queues = Queues(self.service)

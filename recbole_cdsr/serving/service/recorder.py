@@ -3,7 +3,9 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +28,8 @@ from recbole_cdsr.serving.service.wording import in_a_clients_words
 
 MINUTES_AHEAD = 5
 MAX_EVENT_ID_LENGTH = 200
+MAX_EVENTS_A_POST = 10_000
+"""A row may list several items."""
 _EVENT_ID = plain("event_id")
 _MICROSECOND = 1000
 
@@ -34,6 +38,33 @@ Counts: TypeAlias = dict[str, Any]
 Change: TypeAlias = Callable[[Writer], Counts]
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _PostedEvents:
+    """A Change."""
+
+    events: list[Event]
+    row_count: int
+    left_out: dict[str, int]
+
+    def __call__(self, writer: Writer) -> Counts:
+        return self.counts(writer.add_events(self.events))
+
+    def counts(self, verdicts: Iterable[str]) -> Counts:
+        counts = Counter(verdicts)
+        left_out = dict(+Counter({**self.left_out, BARRED: counts[BARRED]}))
+        return {"received": self.row_count, "stored": counts[NEW], "repeated": counts[REPEATED], "left_out": left_out}
+
+
+def _all_events_at_once(changes: Mapping[int, Change], writer: Writer) -> dict[int, Counts]:
+    """Many posts then take as few statements as one. If any of them is refused, nothing is stored or returned."""
+    posts = {number: change for number, change in changes.items() if isinstance(change, _PostedEvents)}
+    try:
+        verdicts = iter(writer.add_events([event for post in posts.values() for event in post.events]))
+    except IdTaken:
+        return {}
+    return {number: post.counts(islice(verdicts, len(post.events))) for number, post in posts.items()}
 
 
 class Recorder:
@@ -63,7 +94,10 @@ class Recorder:
         outcomes: dict[int, Counts | Exception] = {}
         try:
             with self._journal.writing(after=self._follower.run.position) as writer:
+                outcomes |= _all_events_at_once(changes, writer)
                 for number, change in changes.items():
+                    if number in outcomes:
+                        continue
                     try:
                         outcomes[number] = change(writer)
                     except IdTaken as error:
@@ -82,20 +116,14 @@ class Recorder:
         stamps = self._stamps(recommender, len(rows))
         checked = self._checked(recommender, rows, stamps)
         found = checked.events
+        if len(found) > MAX_EVENTS_A_POST:
+            raise CDSRError(f"A post may have {MAX_EVENTS_A_POST:,} events. Send it in parts.")
         if recommender.has_calendar_times:
             _refuse_the_future(found.times, checked.rows)
         types = [None] * len(found.times) if found.types is None else found.types
         own_ids = _one_for_each_event(event_ids, checked.rows)
         events = list(map(Event, found.users, found.items, found.domains, types, found.times.tolist(), own_ids))
-
-        def change(writer: Writer) -> Counts:
-            counts = writer.add_events(events)
-            left_out = {
-                reason: count for reason, count in {**checked.left_out, BARRED: counts[BARRED]}.items() if count
-            }
-            return {"received": len(rows), "stored": counts[NEW], "repeated": counts[REPEATED], "left_out": left_out}
-
-        return change
+        return _PostedEvents(events, len(rows), checked.left_out)
 
     def items(self, rows: list[Row]) -> Change:
         # An end must fit a launch that another server may just have stored.
