@@ -297,7 +297,7 @@ def test_bad_input_is_refused_whole(start):
         ("POST /recommend", {"users": list(range(101))}, 400, "100 items"),
         ("POST /events?insist=true", [good], 400, "Unknown parameter"),
         ("POST /events", good, 400, "list"),
-        ("POST /events", [click("bob", "a1") | {"item_id": list(range(10_001))}], 400, "10,000 events"),
+        ("POST /events", [{"user_id": "bob", "domain": "a", "items": [{"item_id": 1}] * 10_001}], 400, "10,000 events"),
         ("POST /events", [good] * 1001, 400, "1000 items"),
         ("POST /events", [click("bob", "a1"), click("bob", "a2", timestamp=tomorrow)], 400, "Position 1: the time"),
         ("POST /events", [click("bob", "a1"), click("bob", "c1")], 400, "Unknown domain"),
