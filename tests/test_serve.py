@@ -419,6 +419,16 @@ def test_waiting_posts_share_a_commit_and_each_gets_its_own_answer(start, monkey
     assert execute(JOURNAL, "SELECT count(*) FROM events") == [(4 + last.is_success,)]
 
 
+def test_events_do_not_wait_for_the_check_of_items(start, monkeypatch):
+    shop, checking = start(), Gate(monkeypatch, Recommender, "check_items")
+    with ThreadPoolExecutor(1) as pool:
+        items = pool.submit(shop.tell, {"item_id": "a99", "domain": "a"}, route="/items")
+        until(lambda: checking.calls)
+        assert shop.tell(click("ann", "a1"))["stored"] == 1
+        checking.open()
+        assert items.result()["stored"] == 1
+
+
 def test_with_the_disk_full_or_the_database_hanging_lists_go_on(start, monkeypatch):
     shop = start()
     many = [click("ann", "a1", event_id=f"{number:0200}") for number in range(500)]

@@ -34,10 +34,11 @@ class Queues:
         self.other_lists: Queue[Callable[[], Answer], Answer] = Queue(one_by_one, capacity=64, batch_size=1)
         # A commit takes as long as a list, however few events it has.
         self.posts = Queue(service.recorder.store, capacity=128, batch_size=32, gives_way_to=self.plain_lists)
+        self.item_posts = Queue(service.recorder.store, capacity=32, batch_size=8)
         self.swaps: Queue[Callable[[], None], None] = Queue(one_by_one, capacity=4, batch_size=1, timeout=None)
 
     def close(self) -> None:
-        for queue in (self.plain_lists, self.other_lists, self.posts, self.swaps):
+        for queue in (self.plain_lists, self.other_lists, self.posts, self.item_posts, self.swaps):
             queue.close()
 
 
@@ -108,7 +109,7 @@ def _add_changes(app: FastAPI, service: Service, queues: Queues, metrics: Metric
     @app.post("/items", response_model=bodies.ItemCounts)
     async def add_items(rows: Annotated[bodies.Rows, Body(examples=[[_ITEM]])]) -> Any:
         """Store rows of an item file, all or none. What a row leaves out stays as it was."""
-        return await queues.posts(partial(recorder.items, rows))
+        return await queues.item_posts(partial(recorder.items, rows))
 
     @app.delete("/users/{user:path}", response_model=bodies.Deletion)
     async def forget_user(user: str) -> Any:

@@ -68,7 +68,10 @@ def _all_events_at_once(changes: Mapping[int, Change], writer: Writer) -> dict[i
 
 
 class Recorder:
-    """For one thread. `events`, `items` and `forgetting` check a post, and give the change that stores it."""
+    """`events`, `items` and `forgetting` check a post, and give the change that stores it.
+
+    It is for one thread, and one more that takes only items.
+    """
 
     def __init__(self, journal: Journal, follower: Follower) -> None:
         self._journal, self._follower = journal, follower
