@@ -27,15 +27,14 @@ from rectools.models import (
     SASRecModel,
 )
 
-# EASE inverts a matrix of items by items, and a full softmax scores every item at every position.
-MOST_ITEMS_OF_EASE, MOST_ITEMS_OF_A_FULL_SOFTMAX = 5000, 5000
-NEGATIVES, MOST_EPOCHS = 16, 32
+MOST_ITEMS_OF_EASE = 4000  # it inverts a matrix of items by items
+NEGATIVES, MOST_EPOCHS = 4, 64
 # A window is how many periods of the past a model is fitted on. None is all of it.
 GRIDS = {
-    "popularity": {"window": [0.125, 0.5, 2, 8, None]},
+    "popularity": {"window": [1 / 96, 1 / 24, 0.125, 0.5, 2, 8, None]},
     "item kNN": {"window": [1, 4, None], "weighting": ["tfidf", "cosine"], "K": [20, 200]},
     "ALS": {"window": [1, None], "factors": [16, 96], "alpha": [2, 20]},
-    "EASE": {"window": [1, None], "regularization": [50, 500, 5000]},
+    "EASE": {"window": [1, None], "regularization": [250, 2500]},
 }
 
 
@@ -59,21 +58,21 @@ def new_sasrec(past):
         return Trainer(accelerator="cpu", **quiet)
 
     seed_everything(0, verbose=False)
-    is_small = past["item_id"].nunique() <= MOST_ITEMS_OF_A_FULL_SOFTMAX
-    loss = {"loss": "softmax"} if is_small else {"loss": "sampled_softmax", "n_negatives": NEGATIVES}
     # Its cost follows the padded length, so that is no more than nine users in ten need.
     length = int(min(50, past.groupby("user_id").size().quantile(0.9)))
     size = {"n_factors": 64, "n_blocks": 2, "n_heads": 2, "session_max_len": length}
-    return SASRecModel(**size, **loss, lr=0.005, get_trainer_func=trainer)
+    return SASRecModel(**size, loss="sampled_softmax", n_negatives=NEGATIVES, lr=0.005, get_trainer_func=trainer)
 
 
 class Period:
     def __init__(self, events, start, length):
-        self.start, self.length = start, length
+        self.length = length
         self.past, self.events = divided(events, start, length)
 
     def window(self, periods):
-        return self.past if periods is None else self.past[self.past["timestamp"] >= self.start - periods * self.length]
+        """It ends with the last event, so that a night or a holiday cannot leave it empty."""
+        times = self.past["timestamp"]
+        return self.past if periods is None else self.past[times >= times.max() - periods * self.length]
 
     def ndcg(self, lists):
         return scores_of(lists, of_known_users(self.events, self.past))["ndcg"].mean()
@@ -92,7 +91,9 @@ class Lister:
         fitted = dataset.get_raw_interactions()
         if isinstance(model, SASRecModel):
             fitted = fitted[fitted["item_id"].isin(model.data_preparator.get_known_item_ids())]
-        users = self.users[pd.Index(self.users).isin(fitted["user_id"])]
+        users = self.users
+        if not isinstance(model, PopularModel):  # the others need a user's events
+            users = users[pd.Index(users).isin(fitted["user_id"])]
         parts = []
         for domain, items in self.period.past.groupby("domain")["item_id"].unique().items():
             items = items[pd.Index(items).isin(fitted["item_id"])]
@@ -153,9 +154,12 @@ def main(folder, start, days, names, sasrec_seconds):
     events = pd.read_csv(folder / "events.csv", parse_dates=["timestamp"])
     length = pd.Timedelta(days=days)
     before, period = Period(events, start - length, length), Period(events, start, length)
-    popular_window = best_settings("popularity", Lister(before, None), 0)["window"]
+    popular = best_settings("popularity", Lister(before, None), 0)
+    popular_window = popular["window"]
     for name in names:
-        settings = best_settings(name, Lister(before, popular_window), sasrec_seconds)
+        settings = (
+            popular if name == "popularity" else best_settings(name, Lister(before, popular_window), sasrec_seconds)
+        )
         started = time.process_time()
         lists = Lister(period, popular_window).lists(*fitted(name, settings, period), settings["filter_viewed"])
         seconds = time.process_time() - started
