@@ -8,6 +8,8 @@ show_progress: true
 MAX_ITEM_LIST_LENGTH: 50
 history: merged
 blend: false
+blend_columns: null
+horizon: null
 use_text: false
 text_encoder: null
 eval_args: {mode: full, split: leave_one_out, seed: 0, order: TO, group_by: user}

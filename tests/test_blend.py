@@ -192,10 +192,17 @@ def test_a_stored_blend_is_scored_as_it_was_and_is_checked(shop):
 
 
 def test_too_few_targets_leave_sound_defaults(caplog):
-    build("shop", log=bursting_log(), split_dates=["2024-01-21 20:00", "2024-01-22"])
+    log = bursting_log()
+    build("shop", log=log[log["timestamp"] >= "2024-01-20"], split_dates=["2024-01-21 20:00", "2024-01-22"])
     result = train("ABXILive", "shop", exclude_seen=False, **QUICK)
     assert result["blend"]["fitted_on"] == 0 and "default weights" in caplog.text
     assert mrr(result) > 2 * np.mean([*result["baselines"]["lists"]["Pop"].values()])
+
+
+def test_few_validation_targets_leave_a_ranker_that_is_fitted_on_training_ones():
+    build("shop", log=bursting_log(), split_dates=["2024-01-21 20:00", "2024-01-22"])
+    result = train("Trending", "shop", blend=True, exclude_seen=False)
+    assert result["blend"]["fitted_on"] > 1000 and mrr(result) > 0.35
 
 
 @pytest.mark.parametrize("times", [lambda log: log.groupby("user_id").cumcount(), lambda log: 1_700_000_000])
@@ -218,7 +225,7 @@ def test_recboles_steps_fit_the_same_blend(shop):
     model = RunFolder(shop[2]).load(None, {}).model
     trainer = api.get_trainer(config["MODEL_TYPE"], config["model"])(config, model)
     score, _ = trainer.fit(train_data, valid_data, saved=False)
-    assert trainer.signal_state.weights.are_fitted and 0 < score < 1
+    assert trainer.signal_state.ranker.is_fitted and 0 < score < 1
     blended = trainer.evaluate(test_data)
     config["blend"] = False
     assert blended != trainer.evaluate(test_data)

@@ -139,7 +139,7 @@ class TestABXILive(ModelContract):
     settings = FAST | {"ensemble_size": 1}
 
     def test_the_contract_reaches_the_blend(self, run, pipeline, monkeypatch):
-        monkeypatch.setattr(Blend, "__call__", lambda *_: 1 / 0)
+        monkeypatch.setattr(Blend, "features", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             self.test_reloads_to_the_same_scores(run)
         with pytest.raises(ZeroDivisionError):

@@ -82,7 +82,7 @@ def test_a_choice_stays_until_a_refit_hands_it_to_the_data(choice):
     assert grown["protocol"]["exclude_seen"] is True is kept["protocol"]["exclude_seen"]
     freed = refit(kept["run_dir"], follow_data=True, **dict.fromkeys(choice.keys() - {"follow_data"}))
     assert "Seen items are now candidates" in freed["refit"]["changes"][0]
-    assert RunFolder(freed["run_dir"]).signal_state.weights.are_fitted
+    assert RunFolder(freed["run_dir"]).signal_state.ranker.is_fitted
     assert accuracy(freed["run_dir"]) > 0.2 > 0.05 > accuracy(grown["run_dir"])
 
 

@@ -21,14 +21,15 @@ from recbole_cdsr.ranking.clock import Clock
 from recbole_cdsr.ranking.decayed_counts import DecayedCounts
 from recbole_cdsr.ranking.index import EventIndex
 from recbole_cdsr.ranking.request import Requests
-from recbole_cdsr.ranking.signals import neighbours, repeats, text
+from recbole_cdsr.ranking.signals import habits, neighbours, repeats, text
+from recbole_cdsr.ranking.signals.evidence import FromBothHistories
 from recbole_cdsr.ranking.signals.model_score import ModelScore
+from recbole_cdsr.ranking.signals.timing import ItemTiming
 from recbole_cdsr.ranking.signals.trend import Trend
+from recbole_cdsr.ranking.sources.leaders import Leaders
 from recbole_cdsr.ranking.sources.lists import RepeatSource, TrendingSource
-from recbole_cdsr.ranking.sources.standard_scores import StandardVectors, standard_scores
+from recbole_cdsr.ranking.sources.standard_scores import StandardScores, StandardVectors, standard_scores
 from recbole_cdsr.ranking.top import top
-from recbole_cdsr.ranking.weights import Weights
-from recbole_cdsr.training.calibration.newton import Examples, Precisions, SoftmaxFit
 
 CLOCK = Clock(step=10, span=40, shortest=1.5, silence=3)
 START, DAY = 1_700_000_000 * SECOND, 86_400 * SECOND
@@ -60,7 +61,7 @@ class World:
         self.requests = Requests(
             histories, times, histories.users, self.domain, Candidates(self.catalogue.span(self.domain))
         )
-        self.sample = np.sort(random.integers(self.requests.width, size=(6, 4)))
+        self.sample = random.integers(self.requests.width, size=(6, 4))
         self.items = range(self.requests.span.start, self.requests.span.stop)
 
     def age(self, earlier, later):
@@ -83,17 +84,20 @@ class World:
             [plain(requests.histories.take(np.array([row])), time, item) for item in self.items]
             for row, time in enumerate(requests.times)
         ]
-        expected = torch.tensor(np.array(expected, dtype=float)).float().mT
-        columns, close = torch.arange(requests.width).expand(len(requests), -1), {"atol": 1e-4, "rtol": 1e-4}
-        torch.testing.assert_close(evidence.at(columns), expected, **close)
-        weights = torch.linspace(-1, 2, len(requests) * len(signal.features)).view(len(requests), -1)
-        evidence.add_to(scores := torch.ones(len(requests), requests.width), weights)
-        torch.testing.assert_close(scores, 1 + (weights[:, :, None] * expected).sum(1), **close)
-        candidates = Candidates(requests.span, self.sample)
-        scored = None if requests.model_scores is None else candidates.narrow(requests.model_scores)
-        signal(replace(requests, candidates=candidates, model_scores=scored)).add_to(few := torch.ones(6, 4), weights)
-        counts = np.diff(self.sample, prepend=-1) > 0
-        torch.testing.assert_close(few[counts], candidates.narrow(scores)[counts], **close)
+        expected, close = np.array(expected, dtype=float).transpose(2, 0, 1), {"atol": 1e-4, "rtol": 1e-4}
+        assert len(expected) == len(signal.features)
+        everything = np.tile(np.arange(requests.width), (len(requests), 1))
+        np.testing.assert_allclose(evidence.features_of(everything), expected, **close)
+        of_sample = np.take_along_axis(expected, self.sample[None], axis=2)
+        np.testing.assert_allclose(evidence.features_of(self.sample), of_sample, **close)
+
+
+def log_gap(gap):
+    return log1p(max(gap, 0) * 16 / CLOCK.step)
+
+
+def recency(gap):
+    return max(log1p(8 * CLOCK.span * 16) - log_gap(gap), 0)
 
 
 @given(seeds, st.booleans())
@@ -109,7 +113,110 @@ def test_trend(seed, typed):
         targets = [log1p(world.count(bought.times[bought.items == item], now, half_lives[n]) / 0.1) for n in (2, 4)]
         return [*levels, *levels**2 / 8, *bursts, *newness, *targets[: 2 * typed]]
 
-    world.check(Trend(world.index), plain)
+    world.check(Trend(world.index, Leaders(world.index, half_lives[:1])), plain)
+
+
+@given(seeds)
+def test_the_leaders_are_the_items_that_trend_most(seed):
+    world = World(seed)
+    strengths, items = Leaders(world.index, np.array([2.0]))(world.requests, 3)
+    for now, own_strengths, own_items in zip(world.requests.times, strengths, items, strict=True):
+        counts = np.array([world.count(world.times_of(item), now, 2.0) for item in world.items])
+        is_proposed = own_strengths > 0
+        np.testing.assert_allclose(counts[own_items[is_proposed]], np.sort(counts[counts > 0])[::-1][:3])
+
+
+@given(seeds)
+def test_the_timing_of_an_item(seed):
+    world = World(seed)
+
+    def plain(history, now, item):
+        times = [time for time in world.times_of(item) if time < now]
+        chosen = [times[-back:][:1] if len(times) >= back else [] for back in (1, 3, 10)] + [times[:1]]
+        gaps = [[min(now - time, (world.age(time, now) + 1) * CLOCK.step) for time in each] for each in chosen]
+        return [log1p(len(times)), *(sum(map(recency, each)) for each in gaps)]
+
+    world.check(ItemTiming(world.index), plain)
+
+
+@given(seeds, st.booleans())
+def test_the_timing_of_repeats(seed, excluded):
+    world = World(seed, typed=True)
+    gaps_of_everyone = []
+    for place, (row, item, time) in enumerate(world.events):
+        earlier = [then for other_row, other, then in world.events[:place] if (other_row, other) == (row, item)]
+        gaps_of_everyone.append((item, time, time - earlier[-1] if earlier else 0))
+
+    def plain(history, now, item):
+        in_domain = [place for place, other in enumerate(history.items) if other in world.items]
+        places = [
+            place for place in in_domain if history.items[place] == item and not (excluded and history.is_target[place])
+        ]
+        of_the_user, times = [0] * 6, history.times[places]
+        if places:
+            of_the_user = [
+                recency(now - times[-1]),
+                recency(now - times[0]),
+                log1p(sum(place > places[-1] for place in in_domain)),
+                log_gap(times[-1] - times[-2:][0]),
+                log_gap((times[-1] - times[0]) / max(len(times) - 1, 1)),
+                log_gap([*history.times, now][places[-1] + 1] - times[-1]),
+            ]
+        weighed = [
+            (world.count([time], now, CLOCK.span), gap) for other, time, gap in gaps_of_everyone if other == item
+        ]
+        events, repeated = sum(weight for weight, _ in weighed), sum(weight for weight, gap in weighed if gap)
+        gap_sum = sum(weight * log_gap(gap) for weight, gap in weighed)
+        return [*of_the_user, repeated / (events + 3), gap_sum / (repeated + 1), repeated / (repeated + 1)]
+
+    world.check(repeats.RepeatTiming(world.index, (excluded, excluded)), plain)
+
+
+@given(seeds)
+def test_habits_in_a_category(seed):
+    world, codes = World(seed), np.append(0, np.random.default_rng(seed).integers(4, size=13))
+
+    def of_the_user(history, now, item):
+        backs = [back for back, other in enumerate(history.items[::-1]) if codes[other] == codes[item] > 0]
+        counts = [log1p(sum(decay**back for back in backs)) for (decay,) in habits.DECAYS]
+        return [*counts, recency(now - history.times[::-1][backs[0]]) if backs else 0]
+
+    def of_everyone(history, now, item):
+        past = sorted((time, place, other) for place, (_, other, time) in enumerate(world.events) if time < now)
+        latest = [other for *_, other in past if other in world.items and codes[other] == codes[item] > 0][-3:]
+        share = sum(0.99**back for back, other in enumerate(latest[::-1]) if other == item) / max(len(latest), 1)
+        backs = [back for back, other in enumerate(history.items[::-1][:8]) if codes[other] == codes[item]]
+        return [log1p(sum(habits.STEP_DECAY**back for back in backs) * share / habits.FLOOR)]
+
+    world.check(habits.CategoryHabits("brand", codes, world.index), of_the_user)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(habits, "EVENTS_PER_VALUE", 3)
+        world.check(habits.CategoryTrend("brand", codes, world.index, world.catalogue), of_everyone)
+
+
+@given(seeds)
+def test_habits_in_a_price(seed):
+    world, prices = World(seed), np.random.default_rng(seed).choice([np.nan, 0, 2.5, 40, 900], 14)
+    logs = np.arcsinh(prices)
+
+    def plain(history, now, item):
+        known = [(back, logs[other]) for back, other in enumerate(history.items[::-1]) if not np.isnan(logs[other])]
+        above = np.zeros(2)
+        if known and not np.isnan(logs[item]):
+            backs, values = np.array(known).T
+            above = logs[item] - np.array([np.average(values, weights=decay**backs) for decay in (0.98, 0.7)])
+        return [np.nan_to_num(logs[item]), np.isnan(logs[item]), *above, *abs(above)]
+
+    world.check(habits.NumberHabits("price", prices), plain)
+
+
+@given(seeds)
+def test_a_signal_from_both_histories_is_that_of_each(seed):
+    world = World(seed)
+    signal, requests = neighbours.Neighbours(world.index), world.requests
+    own = replace(requests, histories=requests.histories.in_domain(world.catalogue, world.domain))
+    expected = np.concatenate([signal(each).features_of(world.sample) for each in (requests, own)])
+    np.testing.assert_allclose(FromBothHistories(signal)(requests).features_of(world.sample), expected, rtol=1e-5)
 
 
 @given(seeds, st.booleans(), st.booleans())
@@ -194,7 +301,11 @@ def test_text_likeness(seed, with_words):
             shared.append(sum(weight * rows[other] @ rows[item] for weight, other in weighed))
         return [cosines[0], *shared, *np.log1p(np.array(shared) / text.FLOOR)] if with_words else cosines
 
-    world.check(text.TextLikeness(ItemText(None, vectors, words if with_words else None), world.catalogue), plain)
+    item_text = ItemText(None, vectors, words if with_words else None)
+    cosines = text.TextCosines(item_text, world.catalogue, np.ones(14))
+    world.check(cosines, lambda *request: plain(*request)[: len(cosines.features)])
+    if with_words:
+        world.check(text.RareWords(item_text, world.catalogue), lambda *request: plain(*request)[1:])
 
 
 def test_a_models_scale_does_not_matter_and_what_it_does_not_know_scores_zero():
@@ -208,7 +319,9 @@ def test_a_models_scale_does_not_matter_and_what_it_does_not_know_scores_zero():
 
     scores = torch.tensor(row).float() * torch.logspace(-2, 3, 6)[:, None] + 1
     marks = (torch.from_numpy(each[world.requests.span]) for each in (trained, trained | np.isin(range(14), [3, 9])))
-    world.requests = replace(world.requests, model_scores=standard_scores(scores, *marks))
+    columns = torch.arange(world.requests.width)
+    found = StandardScores(standard_scores(scores, *marks), None, columns, None, columns, None)
+    world.requests = replace(world.requests, model_scores=found)
     world.check(ModelScore(), plain)
 
 
@@ -286,33 +399,3 @@ def test_the_clock_follows_the_bulk_of_the_events():
     assert (with_strays.step, with_strays.span) == (Clock.of(days).step, pytest.approx(Clock.of(days).span, abs=2))
     assert Clock.of(np.arange(5000) * SECOND) is None
     assert Clock.of(np.append(np.full(5000, START), years[:20])) is None
-
-
-def test_the_fit_finds_the_optimum_of_the_plain_loss():
-    torch.manual_seed(0)
-    facts, values = torch.randn(600, 3).sign(), torch.randn(600, 4, 10)
-    facts[:, 0], values[:, 0, 0], values[:, 1, 0] = 1, values[:, 0, 0] + 1, values[:, 1, 0] + facts[:, 1]
-    offsets, defaults = torch.rand(600, 10).log(), np.array([0.5, 0, 3, 0])
-    offsets[:, -1] = -torch.inf
-    standard = torch.cat([facts[:, :1], (facts - facts.mean(0))[:, 1:] / facts.std(0, correction=0)[1:]], dim=1)
-
-    def plain(rows, kept):
-        matrix = torch.zeros(3, 4, requires_grad=True)
-
-        def loss():
-            optimiser.zero_grad()
-            logits = torch.einsum("ng,gf,nfk->nk", standard, matrix * kept, values) + offsets
-            prior = 3 * (matrix[0] - torch.tensor(defaults)).square().sum() + 100 * matrix[1:].square().sum()
-            (total := prior / 2 - logits.log_softmax(1)[rows, 0].sum()).backward()
-            return total
-
-        optimiser = torch.optim.LBFGS([matrix], max_iter=200, line_search_fn="strong_wolfe")
-        optimiser.step(loss)
-        return standard @ (matrix.detach() * kept)
-
-    blocks = [Examples(facts, values, offsets).take(rows) for rows in torch.arange(600).split(150)]
-    fit = SoftmaxFit([blocks[:2], blocks[2:]], Weights.constant(defaults, 3), Precisions(3, 100))
-    for without, kept in ((slice(0), [1, 1, 1, 1]), (slice(0, 1), [0, 1, 1, 1])):
-        for weights, rows in zip(fit.with_halves(without), (slice(600), slice(300), slice(300, 600)), strict=True):
-            torch.testing.assert_close(weights.of(facts.numpy()), plain(rows, torch.tensor(kept)), atol=0.01, rtol=0)
-    assert (weights.of(facts.numpy() * 50) == weights.of(facts.numpy())).all()  # no weight is extrapolated

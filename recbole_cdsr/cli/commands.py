@@ -285,7 +285,7 @@ def compare(**given: Any) -> None:
 @option("--experiment", metavar="FILE", help="or a YAML file of variants")
 @option("--dataset", metavar="NAME", help="the data set, whose own split is ignored")
 @option("--start", metavar="TIME", help="models train up to this time, and the first period begins at it")
-@option("--every", metavar="LENGTH", help="the length of a period, if not 7d: such as 12h, 1d or 2w")
+@option("--every", metavar="LENGTH", help="the length of a period, if not 7d or the horizon: such as 12h, 1d or 2w")
 @option("--end", metavar="TIME", help="stop at this time, and not at the last event")
 @option("--update_epochs", type=int, help="passes over each period's events; 0 refreshes all but the weights")
 @side_by_side

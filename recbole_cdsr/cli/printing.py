@@ -8,6 +8,7 @@ from rich.text import Text
 from recbole_cdsr.console import print_table, shows_styles
 
 _LEVEL, _FEW_TARGETS = 0.01, 200
+_SLICES = {"refreshed": "everyone", "newcomers": "newcomers", "repeats": "repeats", "first_time": "first-time items"}
 _FRESHNESS = {"live": ", live", "daily": ", refreshed daily"}
 
 
@@ -33,23 +34,39 @@ def metrics(result: dict[str, Any]) -> None:
     print_table(title.strip(), ["", *(f"{split}\n{domain}" for split, domain in columns)], rows)
     if sample := result.get("valid_sample"):
         print(f"Validation is on a fixed sample of {sample['targets']:,} of its {sample['of']:,} targets.")
-    if isinstance(result["protocol"].get("split"), dict):
+    if "horizon_seconds" in result["protocol"]:
+        print("Each list is made at the start of one period, and is scored on all that its user takes in that period.")
+    elif isinstance(result["protocol"].get("split"), dict):
         print("These figures are with live events: each request has all events up to its time.")
     if mark:
         print(KNOWS_TIME_NOTE)
     blend = result.get("blend", {})
-    if blend.get("fitted_on") and blend["worth"]:
+    if blend.get("fitted_on") and blend.get("worth"):
         domains = blend["cross_validated"]
         rows = [[signal, *(f"{gain:+z.4f}" for gain in gains.values())] for signal, gains in blend["worth"].items()]
         title = f"What each signal adds to all the others: validation {blend['metric']}, cross-validated"
         print_table(title, ["", *domains], [*rows, ["all together", *domains.values()]])
         print("The first table's validation figures are of the targets that the blend was fitted on, and so run high.")
+        if "shortlisted" in blend:
+            print(f"{blend['shortlisted']:.0%} of those targets are among the candidates that the signals propose.")
+        if blend.get("model_helps") is False:
+            print(
+                f"{result['model']}'s network adds nothing here that can be told from chance. The signals alone are "
+                "far quicker: --model=Trending --blend=true --use_text=auto"
+            )
     title = "Beside lists that need no model, in the test"
     if "baselines" in result and (better := _beside_baselines(result, result["baselines"], title)):
         lists = " and ".join(f"{name} in {domain}" for domain, name in better.items())
         print(f"Serve {lists}, or try `tune`." if blend else "Try --model=ABXILive, which adds these signals.")
-    if "baselines" not in result and "newcomers" in result:
-        _table_of_slices("In the test", result["model"], [], {"newcomers": result["newcomers"]})
+    if "baselines" not in result and (slices := {name: result[name] for name in _SLICES if name in result}):
+        _table_of_slices("In the test", result["model"], [], slices)
+    if found := result.get("probabilities"):
+        bands = {"all": found["all"], "the tenth with the highest scores": found["top_tenth"]}
+        rows = [
+            [name, *(f"{own[key]:,.0f}" for key in ("pairs", "expected", "observed"))] for name, own in bands.items()
+        ]
+        title = f"The listed items of {found['users']:,} users, and how many of them were taken in the test"
+        print_table(title, ["", "listed", "expected", "observed"], rows)
 
 
 def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str) -> dict[str, str]:
@@ -58,7 +75,7 @@ def _beside_baselines(result: dict[str, Any], found: dict[str, Any], title: str)
     if "blend" in result and model in found["lists"]:
         model += " with the blend"
     lists = [name for name in found["lists"] if name != model]
-    slices = {"all": found} | {name: found[name] for name in ("refreshed", "newcomers") if name in found}
+    slices = {"all": found} | {name: found[name] for name in _SLICES if name in found}
     _table_of_slices(title, model, lists, slices)
     if not lists:
         return {}
@@ -83,7 +100,7 @@ def _table_of_slices(title: str, model: str, lists: list[str], slices: dict[str,
 
     rows = []
     for name, figures in slices.items():
-        people = "newcomers" if name == "newcomers" else "everyone"
+        people = _SLICES.get(name, "everyone")
         label = people + _FRESHNESS.get(figures.get("freshness", ""), "")
         for domain, value in figures["model"].items():
             of_lists = [figures["lists"][each][domain] for each in lists]
@@ -114,6 +131,8 @@ def update(result: dict[str, Any]) -> None:
     )
     if "drift" in found:
         _beside_baselines(result, found["drift"], "How the old run ranked the new events")
+        if (share := found["drift"].get("share_of_period", 1)) < 1:
+            print(f"The new events cover {share:.0%} of the period that the lists stand for.")
 
 
 def build_steps(name: str, place: str, counts: dict[str, int]) -> None:

@@ -15,6 +15,7 @@ from pydantic import (
     model_validator,
 )
 
+from recbole_cdsr.config.periods import checked_period
 from recbole_cdsr.config.protocol import PROTOCOLS
 from recbole_cdsr.config.text_encoder import with_absolute_path
 from recbole_cdsr.errors import CDSRError, unknown
@@ -35,7 +36,7 @@ RANK_METRICS = ("Hit", "Recall", "NDCG", "MRR", "Precision", "MAP")
 # These describe the top items. Lower is better in the first two.
 LIST_METRICS = ("AveragePopularity", "GiniIndex", "ItemCoverage", "ShannonEntropy", "TailPercentage")
 METRICS = (*RANK_METRICS, "GAUC", *LIST_METRICS)
-Signal = Literal["trend", "repeats", "neighbours", "text"]
+Signal = Literal["trend", "repeats", "neighbours", "text", "columns"]
 SIGNALS = get_args(Signal)
 METRIC_SPELLING = {metric.lower(): metric for metric in METRICS}
 
@@ -165,6 +166,10 @@ class RunSettings(Settings):
     """`own_domain` gives the model only the events of the domain that it predicts."""
     blend: bool | Annotated[ListOf[Signal], Field(min_length=1)]
     """Weigh the model's scores with what is known at the request's time: all signals, or those that are listed."""
+    blend_columns: ListOf[str] | None
+    """The item columns in which the blend follows users' habits. Unset: any of `category`, `brand` and `price`."""
+    horizon: Annotated[str, BeforeValidator(checked_period)] | None
+    """Predict all that a user takes within a period, such as `7d`, with probabilities. Unset: the next item."""
     use_text: bool | Literal["auto"]
     """Give items' text to the model, and to any blend. `auto` does so where the data set has text."""
     text_encoder: Annotated[str, Field(min_length=1), AfterValidator(with_absolute_path)] | None

@@ -10,7 +10,9 @@ import pandas as pd
 from recbole.config import Config
 from recbole.data.dataset import Dataset
 
+from recbole_cdsr.config.periods import in_nanoseconds
 from recbole_cdsr.data.id_map import IdMap
+from recbole_cdsr.data.periods import period_targets, scored_period
 from recbole_cdsr.data.recbole_fields import RecBoleFields
 from recbole_cdsr.data.seen import REPEAT_THRESHOLD, repeat_shares
 from recbole_cdsr.data.sequences import Sequences
@@ -66,6 +68,11 @@ class CDSRDataset(SplitEvents, RecBoleFields):
 
     def _split_rules(self, config: Config) -> SplitRules:
         return SplitRules.of(config.settings)
+
+    @cached_property
+    def horizon(self) -> int | None:
+        """In nanoseconds."""
+        return in_nanoseconds(self.config["horizon"])
 
     @cached_property
     def _has_text(self) -> bool:
@@ -173,17 +180,23 @@ class CDSRDataset(SplitEvents, RecBoleFields):
         """The training sequences, the validation targets and the test targets."""
         return self.train, self.targets("valid"), self.targets("test")
 
+    def held_out_targets(self, split: str) -> Targets:
+        """With a horizon, they are those of one period."""
+        with_outliers, dates = split != "valid", self.config["eval_args"]["split"]
+        if self.horizon and isinstance(dates, dict):
+            return period_targets(self, split, *scored_period(dates, split, self.horizon), with_outliers)
+        return self.targets(split, with_outliers)
+
     def scored_targets(self, split: str) -> Targets:
         """What a run is scored on. The test has all its targets.
 
         Validation makes choices, so it leaves outliers out. It has at most `valid_targets` in a domain.
         """
-        if split != "valid":
-            return self.targets(split)
-        targets, most = self.targets(split, with_outliers=False), self.config["valid_targets"]
-        if most is None:
+        targets, most = self.held_out_targets(split), self.config["valid_targets"]
+        if split != "valid" or most is None:
             return targets
-        return targets.take(np.sort(shuffled(targets.domains, most, self.config["eval_args"]["seed"])))
+        sample = np.sort(shuffled(targets.domains, most, self.config["eval_args"]["seed"]))
+        return targets.take(targets.with_whole_lists(sample))
 
     def describe(self, targets: Targets) -> pd.DataFrame:
         """The targets in the user's own ids."""

@@ -100,6 +100,10 @@ class Sequences:
             return self
         return self.select(mask, offsets_of(mask)[self.offsets], self.users)
 
+    def ends_before(self, time: int) -> np.ndarray:
+        """For each sequence, the position at which its events before this time end."""
+        return self.offsets[:-1] + np.bincount(self.rows[self.times < time], minlength=len(self))
+
     def cut(self, rows: np.ndarray, starts: np.ndarray, ends: np.ndarray) -> "Sequences":
         """New sequences from stretches of events that lie in these rows."""
         return self.select(ranges(starts, ends), offsets_of(ends - starts), self.users[rows])

@@ -83,6 +83,23 @@ class Targets:
         in_domain = keys.searchsorted(domain_base + self.history_ends) - keys.searchsorted(domain_base + starts)
         return (in_domain <= _MOST_EVENTS_OF_A_NEWCOMER) & (in_domain < self.history_lengths)
 
+    @cached_property
+    def are_repeats(self) -> np.ndarray:
+        """Whether each history has its target's item, as an event of a target type."""
+        visible = self.visible
+        positions = np.flatnonzero(visible.can_be_target)
+        firsts = pd.Series(positions).groupby([visible.rows[positions], visible.items[positions]]).transform("first")
+        return firsts.to_numpy()[positions.searchsorted(self.positions)] < self.history_ends
+
+    @cached_property
+    def lists(self) -> np.ndarray | None:
+        """Where several targets are scored together as one list, the number of each one's, in order of appearance."""
+        return None
+
+    def with_whole_lists(self, indices: np.ndarray) -> np.ndarray:
+        """In place of a random sample of the targets, one that splits no list."""
+        return indices
+
     def as_of(self, refreshes: np.ndarray) -> "RefreshedTargets":
         """The same targets, each in a list that was made at an earlier moment, from the events strictly before that."""
         moments, own_moments = np.unique(refreshes, return_inverse=True)

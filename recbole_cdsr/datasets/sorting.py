@@ -26,3 +26,21 @@ def distinct(values: np.ndarray) -> np.ndarray:
     """`np.unique`, which hashes, and is slow where most values differ."""
     values = np.sort(values)
     return values[starts_of_runs(values)]
+
+
+def find(rising: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which of the `wanted` whole numbers are in `rising`, and their first places there.
+
+    >>> find(np.array([2, 5, 5, 9]), np.array([9, 3, 5]))
+    (array([0, 2]), array([3, 1]))
+    """
+    suspects = np.arange(len(wanted))
+    if len(rising) < len(wanted):  # a small hashed table clears most of the others, so that few need a search
+        mask = (1 << (len(rising).bit_length() + 4)) - 1
+        table = np.zeros(mask + 1, dtype=bool)
+        table[rising & mask] = True
+        suspects = np.flatnonzero(table.take(wanted & mask))
+    keys = wanted.take(suspects)
+    places = rising.searchsorted(keys)
+    found = np.flatnonzero(rising.take(places, mode="clip") == keys)
+    return suspects.take(found), places.take(found)

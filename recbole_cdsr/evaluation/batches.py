@@ -9,7 +9,7 @@ from recbole.data.dataloader.abstract_dataloader import AbstractDataLoader
 from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.negatives.evaluation import SampledCandidates
-from recbole_cdsr.data.sequences import Sequences
+from recbole_cdsr.data.sequences import Sequences, members
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.datasets.sorting import starts_of_runs
 from recbole_cdsr.ranking.candidates import Candidates
@@ -38,6 +38,17 @@ class EvalBatch:
 
     def requests(self, pipeline: Pipeline) -> Requests:
         return pipeline.requests(self.histories, self.domain, self.times, candidates=self.candidates)
+
+    @property
+    def first_lines(self) -> np.ndarray:
+        """Each distinct request's first target."""
+        return np.flatnonzero(self.is_new_request)
+
+    def lines_of(self, requests: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The targets of some of the distinct requests, and which of those each belongs to."""
+        bounds = np.append(self.first_lines, len(self.indices))
+        owners, lines = members(bounds[requests], bounds[requests + 1])
+        return lines, owners
 
 
 class EvalDataLoader(AbstractDataLoader):

@@ -12,7 +12,7 @@ from recbole_cdsr.console import track
 from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.evaluation.batches import EvalBatch, EvalDataLoader, negative_count
-from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, per_target, rank_metrics
+from recbole_cdsr.evaluation.metrics import DomainMetrics, gauc, list_metric, per_list, rank_metrics
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.request import Scores
 from recbole_cdsr.ranking.top import top
@@ -34,7 +34,9 @@ def metric_of_ranks(config: LayeredConfig) -> str:
 
 def by_domain(metric: str, ranks: np.ndarray, targets: Targets, catalogue: Catalogue) -> dict[str, float]:
     """The metric in each domain that has targets."""
-    values, domains = per_target(metric, ranks), targets.domains
+    values, domains = per_list(metric, ranks, targets.lists), targets.domains
+    if targets.lists is not None:
+        domains = domains[np.unique(targets.lists, return_index=True)[1]]
     return {catalogue.domains[domain]: float(values[domains == domain].mean()) for domain in np.unique(domains)}
 
 
@@ -43,7 +45,7 @@ def scores_of(pipeline: Pipeline, batch: EvalBatch) -> Scores:
     requests = batch.requests(pipeline)
     if batch.is_new_request.all():
         return pipeline.scores(requests)
-    values, from_history = pipeline.scores(requests.take(np.flatnonzero(batch.is_new_request)))
+    values, from_history = pipeline.scores(requests.take(batch.first_lines))
     rows = batch.is_new_request.cumsum() - 1
     return Scores(values[torch.from_numpy(rows)], from_history[rows])
 
@@ -65,7 +67,8 @@ class Evaluation:
 class _Tally:
     """What the metrics need of the scores. Only ranks are gathered unless a metric asks for more."""
 
-    def __init__(self, pipeline: Pipeline, count: int) -> None:
+    def __init__(self, pipeline: Pipeline, targets: Targets) -> None:
+        self._lists, count = targets.lists, len(targets)
         self.config, self.dataset = pipeline.config, pipeline.dataset
         self.ranks, self.candidates = np.full(count, np.nan), np.zeros(count, dtype=np.int64)
         self.list_metrics = [metric for metric in self.config["metrics"] if metric in LIST_METRICS]
@@ -79,6 +82,8 @@ class _Tally:
         if self.listed:
             best, places = (each.cpu().numpy() for each in top(scores, max(self.listed)))
             items = batch.candidates.items_at(places)
+            if self._lists is not None:  # each list counts once
+                best, items = best[batch.is_new_request], items[batch.is_new_request]
             for k, listed in self.listed.items():
                 np.add.at(listed, items[:, :k][best[:, :k] > -np.inf], 1)
 
@@ -87,7 +92,8 @@ class _Tally:
         result: dict[str, float | None] = dict.fromkeys(metric_names(config["metrics"], config["topk"]))
         if not len(ranks):
             return result
-        result.update(rank_metrics(config, ranks))
+        lists = None if self._lists is None else np.unique(self._lists[targets], return_inverse=True)[1]
+        result.update(rank_metrics(config, ranks, lists))
         if "gauc" in result:
             result["gauc"] = gauc(ranks, self.candidates[targets])
         for metric in self.list_metrics:
@@ -98,7 +104,7 @@ class _Tally:
 
 def evaluate_targets(pipeline: Pipeline, targets: Targets, show_progress: bool = False) -> Evaluation:
     config, dataset, catalogue = pipeline.config, pipeline.dataset, pipeline.catalogue
-    tally, negatives = _Tally(pipeline, len(targets)), negative_count(config)
+    tally, negatives = _Tally(pipeline, targets), negative_count(config)
     without_history = np.zeros(len(targets), dtype=bool)
     short_of_negatives = np.zeros(len(targets), dtype=bool)
     batches = EvalDataLoader(
@@ -124,6 +130,9 @@ def evaluate_targets(pipeline: Pipeline, targets: Targets, show_progress: bool =
     metrics: DomainMetrics = {}
     for domain, name in enumerate(catalogue.domains):
         own = targets.domains == domain
-        counts = {"targets": int(own.sum())} | {flag: int(marked[own].sum()) for flag, marked in flags.items()}
+        counts = {"targets": int(own.sum())}
+        if targets.lists is not None:
+            counts["lists"] = len(np.unique(targets.lists[own]))
+        counts |= {flag: int(marked[own].sum()) for flag, marked in flags.items()}
         metrics[name] = tally.metrics(own, catalogue.span(domain), int(catalogue.sizes[domain])) | counts
     return Evaluation(targets, tally.ranks, metrics, tally.metrics(slice(None), slice(None), dataset.learned.item_num))

@@ -1,110 +1,138 @@
-"""The ranker: a weighted sum of the signals' features, with weights that depend on the request."""
+"""The blend: each signal proposes items, and a ranker orders those by the signals' features.
+
+requests → each signal's evidence → the shortlist → its features → the ranker's scores
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.datasets.sorting import starts_of_runs
-from recbole_cdsr.ranking.clock import Clock
-from recbole_cdsr.ranking.context import Context
-from recbole_cdsr.ranking.request import Requests, Scores, Source
-from recbole_cdsr.ranking.signals.evidence import Evidence, Signal
+from recbole_cdsr.ranking.context import OF_THE_MODEL, Context
+from recbole_cdsr.ranking.ranker import Ranker
+from recbole_cdsr.ranking.request import Requests, Source
+from recbole_cdsr.ranking.rules import BARRED, Filters, Rules
+from recbole_cdsr.ranking.shortlist import Shortlist, shortlisted
+from recbole_cdsr.ranking.signals.evidence import Evidence, Proposer, Signal
+from recbole_cdsr.ranking.sources.lists import PopularSource
 from recbole_cdsr.ranking.sources.network import NetworkSource
-from recbole_cdsr.ranking.weights import Weights
 
-_ROWS_AT_ONCE, _CELLS_AT_ONCE, _STEP_CELLS_AT_ONCE = 64, 2**21, 2**19
+SHORTLIST = 128
+_ROWS_AT_ONCE, _CELLS_AT_ONCE = 48, 2**15
 
 
 @dataclass(frozen=True)
-class Features:
-    """All that is known of a few requests and their candidates, ready to be weighed."""
+class Group:
+    """A few requests that have a history, and what each signal says of them."""
 
-    context: np.ndarray
-    evidence: dict[str, Evidence]
-    columns: dict[str, slice]
-    width: int
-
-    def scores(self, weights: Tensor, only: str | None = None, start: Tensor | None = None) -> Tensor:
-        """Of all signals, or `only` one. They are added to any `start`, in place."""
-        scores = torch.zeros(len(self.context), self.width) if start is None else start
-        for name in [only] if only else self.evidence:
-            self.evidence[name].add_to(scores, weights[:, self.columns[name]])
-        return scores
-
-    def at(self, columns: Tensor) -> Tensor:
-        """[B, features, K] the values for each request's own K candidates."""
-        return torch.cat([evidence.at(columns) for evidence in self.evidence.values()], dim=1)
+    rows: np.ndarray
+    requests: Requests
+    evidence: dict[str, list[Evidence]]
 
 
 class Blend:
     def __init__(
         self,
-        signals: dict[str, Signal],
+        signals: dict[str, list[Signal]],
         context: Context,
-        weights: Weights | None,
+        ranker: Ranker | None,
         network: NetworkSource,
-        trending: Source,
-        clock: Clock | None,
+        rules: Rules,
+        popular: PopularSource,
     ) -> None:
-        """`weights` of None stand for the defaults. A request without a history gets the `trending` list."""
-        self.signals, self.context = signals, context
-        self._network, self._trending, self._clock = network, trending, clock
-        defaults: dict[str, float] = {}
-        self.columns: dict[str, slice] = {}
-        """Each signal's columns among the weights."""
-        for name, signal in signals.items():
-            self.columns[name] = slice(len(defaults), len(defaults) + len(signal.features))
-            defaults |= {f"{name}.{feature}": weight for feature, weight in signal.features.items()}
-        self.features = list(defaults)
-        """The name of each column, such as `trend.burst_0`."""
-        self.default_weights = Weights.constant(np.array([*defaults.values()]), len(context.features))
-        self.weights = weights or self.default_weights
+        """Each signal is given as its parts. A `ranker` of None stands for the defaults."""
+        self.signals = _read_by(ranker, signals) if ranker else signals
+        self._context, self._network, self._rules, self._popular = context, network, rules, popular
+        defaults = {
+            f"{name}.{feature}": weight
+            for name, parts in self.signals.items()
+            for part in parts
+            for feature, weight in part.features.items()
+        }
+        self.ranker = ranker or Ranker.linear(defaults, context.features, SHORTLIST)
+        assert self.ranker.item_features == tuple(defaults)
 
-    def __call__(self, requests: Requests) -> Scores:
-        requests = self.with_model_scores(requests)
-        has_history = requests.has_history
-        scores = torch.zeros(len(requests), requests.width)
-        for rows, features in self.features_of(requests, np.flatnonzero(has_history)):
-            scores[rows] = features.scores(self.weights.of(features.context), start=scores[rows])
-        if not has_history.all():
-            new_users = np.flatnonzero(~has_history)
-            scores[new_users] = self._trending(requests.take(new_users)).values
-        return Scores(scores, has_history)
+    def of_candidates(self, requests: Requests) -> Tensor:
+        """[B, width] the ranker's scores of all the requests' candidates. A request without a history has zeros."""
+        scores, sample = torch.zeros(len(requests), requests.width), requests.candidates.sample
+        for group in self.groups(requests):
+            items = np.tile(np.arange(requests.width), (len(group.rows), 1)) if sample is None else sample[group.rows]
+            scores[group.rows] = self.ranker(*self.features(group, items))
+        return scores
 
-    def with_model_scores(self, requests: Requests) -> Requests:
-        """A network is quickest on all requests at once, and the signals on a few at a time."""
-        if "model" not in self.signals:
-            return requests
-        found, sample = self._network.standard_scores(requests), requests.candidates.sample
-        if found is None:
-            return replace(requests, model_scores=torch.zeros(len(requests), requests.width))
-        scores = found.of_all() if sample is None else found.of_sample(torch.from_numpy(sample).to(found.rows.device))
-        return replace(requests, model_scores=scores.cpu())
+    def of_shortlists(self, requests: Requests, filters: Filters) -> tuple[Tensor, np.ndarray]:
+        """[B, K] scores, and their items, numbered within the domain. An empty place scores minus infinity."""
+        assert self.ranker.shortlist
+        shape = len(requests), self.ranker.shortlist
+        scores, items = torch.full(shape, BARRED), np.zeros(shape, dtype=np.int64)
+        for group in self.groups(requests):
+            shortlist = self.shortlist(group, filters.take(group.rows))
+            found = self.ranker(*self.features(group, shortlist.items))
+            width = shortlist.items.shape[1]
+            scores[group.rows, :width] = found.masked_fill_(torch.from_numpy(~shortlist.is_candidate), BARRED)
+            items[group.rows, :width] = shortlist.items
+        return scores, items
 
-    def features_of(self, requests: Requests, chosen: np.ndarray) -> Iterator[tuple[np.ndarray | slice, Features]]:
-        """Of the chosen rows, a few at a time. Where the requests have no model scores, the model is silent."""
-        model_is_silent = "model" in self.signals and requests.model_scores is None
-        for rows in self._in_small_groups(requests, chosen):
-            group = requests.take(rows)
-            evidence = {name: signal(group) for name, signal in self.signals.items()}
-            yield rows, Features(self.context(group, model_is_silent), evidence, self.columns, requests.width)
+    def groups(self, requests: Requests, with_model: bool = True) -> Iterator[Group]:
+        """In order of time, in which counts are quickest. Unless `with_model`, the model is silent."""
+        if with_model and "model" in self.signals:  # a network is quickest on all requests at once
+            requests = replace(requests, model_scores=self._network.standard_scores(requests))
+        rows = np.flatnonzero(requests.has_history)
+        rows = rows[requests.times[rows].argsort(kind="stable")]
+        shortlist = self.ranker.shortlist if requests.candidates.sample is None else None
+        size = min(1 + _CELLS_AT_ONCE // (shortlist or requests.width), _ROWS_AT_ONCE)
+        for start in range(0, len(rows), size):
+            own_rows = rows[start : start + size]
+            few = requests if len(requests) == 1 else requests.take(own_rows)
+            yield Group(own_rows, few, {name: [part(few) for part in parts] for name, parts in self.signals.items()})
 
-    def _in_small_groups(self, requests: Requests, chosen: np.ndarray) -> Iterator[np.ndarray | slice]:
-        """In order of time. A group has so few rows, and so few steps of the clock, that it takes little memory."""
-        in_time = chosen[requests.times[chosen].argsort(kind="stable")]
-        steps = np.zeros(len(in_time))
-        if self._clock and requests.candidates.sample is None:  # each step has trends for the whole domain
-            steps = requests.times[in_time] // self._clock.step
-        step_numbers = np.cumsum(starts_of_runs(steps))
-        most_rows = min(_ROWS_AT_ONCE, 1 + _CELLS_AT_ONCE // requests.width)
-        further_steps = _STEP_CELLS_AT_ONCE // requests.width
-        start = 0
-        while start < len(in_time):
-            end = step_numbers.searchsorted(step_numbers[start] + further_steps, side="right")
-            rows = in_time[start : min(end, start + most_rows)]
-            are_consecutive = (np.diff(rows) == 1).all()
-            yield slice(int(rows[0]), int(rows[-1]) + 1) if are_consecutive else rows  # a slice copies nothing
-            start += len(rows)
+    def shortlist(self, group: Group, filters: Filters) -> Shortlist:
+        assert self.ranker.shortlist
+        proposers = {
+            name: [each for part in parts for each in part.proposers] for name, parts in group.evidence.items()
+        }
+        if not proposers.keys() & {"model", "trend"}:  # the others may have little or nothing to propose
+            proposers["popular"] = [partial(self._popular.leaders, group.requests)]
+        return shortlist_of(group.requests, proposers, self._rules, filters, self.ranker.shortlist)
+
+    def marks_of(self, signal: str) -> np.ndarray:
+        """Which of the ranker's features are this signal's."""
+        of_items = [feature.startswith(f"{signal}.") for feature in self.ranker.item_features]
+        of_requests = [signal == "model" and feature in OF_THE_MODEL for feature in self.ranker.request_features]
+        return np.array(of_items + of_requests)
+
+    def features(self, group: Group, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[F, B, K] of each request's own K items, and [B, R] of the requests, in the ranker's order."""
+        of_items = [part.features_of(items) for parts in group.evidence.values() for part in parts]
+        return np.concatenate(of_items), self._context(group.requests, self.ranker.request_features)
+
+
+def shortlist_of(
+    requests: Requests, proposers: dict[str, list[Proposer]], rules: Rules, filters: Filters, size: int
+) -> Shortlist:
+    def allow(items: np.ndarray) -> np.ndarray:
+        return rules.allow(requests, filters, items + requests.span.start)
+
+    return shortlisted(proposers, allow, (len(requests), requests.candidates.size), size)
+
+
+def above_the_others(scores: Tensor, items: np.ndarray, others: Source, requests: Requests) -> Tensor:
+    """[B, items of the domain] from shortlists' scores. Every other item follows, in the order that `others` gives."""
+    values = others(requests).values.float().cpu()
+    is_candidate = scores > BARRED
+    lowest = scores.masked_fill(~is_candidate, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=0)
+    values += lowest - 1 - values.amax(1, keepdim=True)
+    rows, places = is_candidate.nonzero().T
+    values[rows, torch.from_numpy(items)[rows, places]] = scores[rows, places]
+    return values
+
+
+def _read_by(ranker: Ranker, signals: dict[str, list[Signal]]) -> dict[str, list[Signal]]:
+    """A stored ranker may be older than some of the parts."""
+    return {
+        name: [part for part in parts if f"{name}.{next(iter(part.features))}" in ranker.item_features]
+        for name, parts in signals.items()
+    }

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_FILTER_SIZE = 2**15
+from recbole_cdsr.datasets.sorting import find
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,7 @@ class Candidates:
         columns = items - self.span.start
         if self.sample is None:
             return slice(None), rows * self.size + columns
-        suspects = np.flatnonzero(self._filter.take(_slots(rows, columns)))
-        keys = rows[suspects] * self.size + columns[suspects]
-        cells = self._keys.searchsorted(keys)
-        found = self._keys.take(cells, mode="clip") == keys
-        return suspects[found], cells[found]
+        return find(self._keys, rows * self.size + columns)
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -67,21 +63,8 @@ class Candidates:
         return (self.sample + np.arange(len(self.sample))[:, None] * self.size).ravel()
 
     @cached_property
-    def _filter(self) -> np.ndarray:
-        """A small hashed table clears nearly every other item, so that few need the exact search."""
-        assert self.sample is not None
-        marks = np.zeros(len(self.sample) * _FILTER_SIZE, dtype=bool)
-        rows = np.arange(len(self.sample))[:, None]
-        marks[_slots(rows, self.sample)] = True
-        return marks
-
-    @cached_property
     def repeated(self) -> np.ndarray:
         """The cells that do not count."""
         if self.sample is None:
             return np.empty(0, dtype=np.int64)
         return np.flatnonzero(self._keys[1:] == self._keys[:-1]) + 1
-
-
-def _slots(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    return rows * _FILTER_SIZE + (columns & (_FILTER_SIZE - 1))

@@ -59,8 +59,11 @@ class Clock:
         return (times // self.step + 1) * self.step
 
     def in_words(self, steps: float) -> str:
-        seconds = steps * self.step / NANOSECONDS
-        unit = next((unit for unit, size in _UNITS.items() if seconds >= size), "second")
-        count = seconds / _UNITS[unit]
-        shown = f"{count:.3g}" if count < 100 else f"{count:.0f}"
-        return f"{shown} {unit}" if shown == "1" else f"{shown} {unit}s"
+        return seconds_in_words(steps * self.step / NANOSECONDS)
+
+
+def seconds_in_words(seconds: float) -> str:
+    unit = next((unit for unit, size in _UNITS.items() if seconds >= size), "second")
+    count = seconds / _UNITS[unit]
+    shown = f"{count:.3g}" if count < 100 else f"{count:.0f}"
+    return f"{shown} {unit}" if shown == "1" else f"{shown} {unit}s"

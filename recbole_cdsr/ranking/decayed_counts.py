@@ -1,7 +1,7 @@
 """Each item's count of events, in which an event's weight halves with every half-life."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -52,19 +52,42 @@ class DecayedCounts:
         self._turn = threading.Lock()
 
     def __call__(self, requests: Requests, dtype: type = np.float32) -> Tensor:
-        """[half-lives, B or 1, width] at the start of each request's step, for one of the runs of `sharing_counts`."""
-        index, sample, step = self._index, requests.candidates.sample, self._index.clock.step
-        runs = _runs_of(requests.times // step)
-        step_starts = requests.times[[rows.start for rows in runs]] // step * step
-        height = 1 if sample is None else len(sample)
-        found: np.ndarray = np.empty((len(self._rates), height, requests.width), dtype)
+        """[half-lives, B, width] at the start of each request's step."""
+        sample = requests.candidates.sample
+        runs = runs_of_one_step(requests, self._index.clock.step)
+        times = requests.times[[rows.start for rows in runs]]
+        found: np.ndarray = np.empty((len(self._rates), len(requests), requests.width), dtype)
         with self._turn:
-            for rows, time, elapsed in zip(runs, step_starts.tolist(), index.elapsed_at(step_starts), strict=True):
-                tally = self._tally_at(requests.domain, time, int(elapsed))
-                counts = tally.counts[:, None] if sample is None else tally.counts.take(sample[rows], axis=1)
-                decays = np.exp2(self._rates * (tally.base - elapsed))
-                np.multiply(counts, decays[:, None], out=found[:, rows])
+            for rows, (counts, decays) in zip(runs, self._at_each(requests.domain, times), strict=True):
+                own_counts = counts[:, None] if sample is None else counts.take(sample[rows], axis=1)
+                np.multiply(own_counts, decays, out=found[:, rows])
         return torch.from_numpy(found)
+
+    def _at_each(self, domain: int, times: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """At the start of each time's step: the tally's counts, and the [half-lives, 1, 1] factors that decay them."""
+        index = self._index
+        times = times // index.clock.step * index.clock.step
+        elapsed = index.elapsed_at(times)
+        steps_since_base = elapsed % self._steps_per_base
+        decays = np.exp2(-self._rates[None, :, :, None] * steps_since_base[:, None, None, None])
+        if len(times) == 1:
+            yield self._tally_at(domain, int(times[0]), int(elapsed[0])).counts, decays[0]
+            return
+        # Many steps have few events, so the weights of a whole stretch of steps are worked out together.
+        places = index.by_domain.before(np.full(len(times), domain), times)[1]
+        starts_stretch = starts_of_runs(elapsed - steps_since_base) | starts_of_runs(places // _EVENTS_AT_ONCE)
+        starts_stretch[1:] |= times[1:] < times[:-1]
+        for stretch in _slices_from(starts_stretch):
+            first, last = stretch.start, stretch.stop - 1
+            self._tally_at(domain, int(times[first]), int(elapsed[first]))
+            tally = self._tallies.pop(domain)
+            events = index.by_domain.events[places[first] : places[last]]
+            cells, weights = self._entries(tally, index.catalogue.span(domain), events)
+            bounds = [0, *((places[stretch] - places[first]) * len(self._rates)).tolist()]
+            for (start, end), own_decays in zip(pairwise(bounds), decays[stretch], strict=True):
+                np.add.at(tally.counts.ravel(), cells[start:end], weights[start:end])
+                yield tally.counts, own_decays
+            self._tallies[domain] = replace(tally, until=int(times[last]))
 
     def _tally_at(self, domain: int, time: int, elapsed: int) -> _Tally:
         # A tally is put back only when whole, so that an interruption counts no event twice.
@@ -108,28 +131,34 @@ class DecayedCounts:
         tally.version = index.version
 
     def _add(self, tally: _Tally, span: slice, events: np.ndarray) -> None:
-        index = self._index
-        cell_of_item_zero = np.arange(len(self._rates))[:, None] * (span.stop - span.start) - span.start
         for first in range(0, len(events), _EVENTS_AT_ONCE):
-            some = events[first : first + _EVENTS_AT_ONCE]
-            weights = np.exp2(self._rates * (index.elapsed_of(some) - tally.base))
-            if self._amounts:
-                weights *= self._amounts(some)
-            cells = cell_of_item_zero + index.items[some]
-            np.add.at(tally.counts.ravel(), cells.ravel(), weights.ravel())
+            np.add.at(tally.counts.ravel(), *self._entries(tally, span, events[first : first + _EVENTS_AT_ONCE]))
+
+    def _entries(self, tally: _Tally, span: slice, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of the flattened counts that the events add to, and how much. One event comes after another."""
+        weights = np.exp2(self._rates * (self._index.elapsed_of(events) - tally.base))
+        if self._amounts:
+            weights *= self._amounts(events)
+        cell_of_item_zero = np.arange(len(self._rates)) * (span.stop - span.start) - span.start
+        return (self._index.items[events][:, None] + cell_of_item_zero).ravel(), weights.T.ravel()
 
 
 def _are_in(items: np.ndarray, span: slice) -> np.ndarray:
     return (items >= span.start) & (items < span.stop)
 
 
-def _runs_of(keys: np.ndarray) -> list[slice]:
-    starts = np.flatnonzero(starts_of_runs(keys)).tolist()
-    return [slice(start, end) for start, end in pairwise([*starts, len(keys)])]
+def _slices_from(is_start: np.ndarray) -> list[slice]:
+    return [slice(start, end) for start, end in pairwise([*np.flatnonzero(is_start).tolist(), len(is_start)])]
 
 
-def sharing_counts(requests: Requests, step: int) -> list[slice]:
-    """The runs of requests whose counts make one array: those of one step, or all where each has its own sample."""
-    if requests.candidates.sample is not None:
-        return [slice(0, len(requests))]
-    return _runs_of(requests.times // step)
+def runs_of_one_step(requests: Requests, step: int) -> list[slice]:
+    """The requests of such a run have the same counts."""
+    return _slices_from(starts_of_runs(requests.times // step))
+
+
+def one_of_each_step(requests: Requests, step: int) -> tuple[Requests, np.ndarray]:
+    """Requests whose counts are those of all, and which of them each request shares its counts with."""
+    if requests.candidates.sample is not None or len(requests) == 1:
+        return requests, np.arange(len(requests))
+    is_first = starts_of_runs(requests.times // step)
+    return requests.take(np.flatnonzero(is_first)), is_first.cumsum() - 1

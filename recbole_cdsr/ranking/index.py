@@ -107,10 +107,6 @@ class EventIndex:
             self._table["repeat_gaps"] = gaps
         return self._table["repeat_gaps"]
 
-    def ticks(self, times: np.ndarray) -> np.ndarray:
-        """What `before` takes for these times."""
-        return times
-
     def elapsed_at(self, times: np.ndarray) -> np.ndarray:
         steps = times // self.clock.step
         previous = np.maximum(self._steps.searchsorted(steps) - 1, 0)

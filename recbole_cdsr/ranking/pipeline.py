@@ -12,33 +12,30 @@ There are three kinds of run:
 The last two make the trending list themselves. Without a clock there is none, and the popular list takes its place.
 """
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 
 from recbole_cdsr.config.configurator import LayeredConfig
+from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import NEVER
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.ranking.blend import Blend
+from recbole_cdsr.ranking.blend import Blend, above_the_others, shortlist_of
 from recbole_cdsr.ranking.candidates import Candidates
 from recbole_cdsr.ranking.clock import Clock
 from recbole_cdsr.ranking.context import Context
 from recbole_cdsr.ranking.index import EventIndex
-from recbole_cdsr.ranking.request import Requests, Scores, Source
-from recbole_cdsr.ranking.rules import Availability, Filters, Rules, UnknownItems
-from recbole_cdsr.ranking.signals.evidence import Signal
-from recbole_cdsr.ranking.signals.model_score import ModelScore
-from recbole_cdsr.ranking.signals.neighbours import Neighbours
-from recbole_cdsr.ranking.signals.repeats import EventType, Repeats
-from recbole_cdsr.ranking.signals.text import TextLikeness
-from recbole_cdsr.ranking.signals.trend import Trend
+from recbole_cdsr.ranking.request import Lists, Requests, Scores, Source
+from recbole_cdsr.ranking.rules import BARRED, Availability, Filters, Rules, UnknownItems
+from recbole_cdsr.ranking.signals.assembly import parts_of
 from recbole_cdsr.ranking.sources.domain_scores import has_vectors
 from recbole_cdsr.ranking.sources.lists import PopularSource, TrendingSource, is_list, list_source
 from recbole_cdsr.ranking.sources.network import NetworkSource, TrainedOn
 from recbole_cdsr.ranking.state import SignalState
+from recbole_cdsr.ranking.top import MOST_SCANNED, top
 
 
 def derived_state(config: LayeredConfig, dataset: CDSRDataset) -> SignalState | None:
@@ -78,11 +75,12 @@ class Pipeline:
         self.index = index if index and index.clock == self.clock else self._new_index()
 
         self.network = NetworkSource(config, dataset, model, self.trained_on)
-        self.blend = self._new_blend(state) if state and state.signals else None
         self.source = self._new_source()
+        """With a blend, it orders the items that are on no shortlist."""
         # A source with a clock gives new users the trending list itself.
         self._for_new_users = None if self.clock else PopularSource(dataset.popularity)
         self.rules = Rules(dataset, Availability(dataset, serving), self._unknown_items())
+        self.blend = self._new_blend(state) if state and state.signals else None
 
     def with_state(self, state: SignalState | None) -> "Pipeline":
         return Pipeline(
@@ -115,14 +113,83 @@ class Pipeline:
         )
 
     def scores(self, requests: Requests, filters: Filters | None = None) -> Scores:
-        """What may not be listed scores minus infinity."""
-        values, from_history = self.source(requests)
+        """Of every candidate. What may not be listed scores minus infinity."""
+        filters = filters or Filters()
+        values, from_history = self._blended(self.blend, requests, filters) if self.blend else self.source(requests)
         self.rules.put_unknown_last(values, requests)
         if self._for_new_users and not from_history.all():
             rows = np.flatnonzero(~from_history)
             values[torch.from_numpy(rows)] = self._for_new_users(requests.take(rows)).values.to(values)
-        self.rules.bar(values, requests, filters or Filters())
+        if self.gives_probabilities:
+            values = self._as_probabilities(values, from_history)
+        self.rules.bar(values, requests, filters)
         return Scores(values, from_history)
+
+    def best(self, requests: Requests, filters: Filters, count: int) -> Lists:
+        """Each request's best items by `scores`. A blend scores a whole domain only where a shortlist is too short."""
+        count = min(count, requests.width)
+        lists = Lists.empty(len(requests), count)
+        unfinished = np.arange(len(requests))
+        if self.blend and count <= (self.blend.ranker.shortlist or 0):
+            scores, items = self._shortlists(self.blend, requests, filters)
+            if self.gives_probabilities:
+                scores = self._as_probabilities(scores, requests.has_history)
+            values, places = (each.numpy() for each in scores.topk(count))
+            best_items = np.take_along_axis(items, places, axis=1) + requests.span.start
+            lists = Lists(values, best_items, requests.has_history)
+            unfinished = np.flatnonzero(values[:, -1] == -np.inf)
+        size = batch_size_for(self.config, self.dataset)
+        for start in range(0, len(unfinished), size):
+            rows = unfinished[start : start + size]
+            few = requests if len(rows) == len(requests) else requests.take(rows)
+            scores, lists.from_history[rows] = self.scores(few, filters.take(rows))
+            values, columns = (each.cpu().numpy() for each in top(scores, count))
+            lists.scores[rows], lists.items[rows] = values, columns + requests.span.start
+        return lists
+
+    @property
+    def batch_size(self) -> int:
+        """How many requests `best` should be given at once."""
+        scans = self.blend and self.blend.ranker.shortlist and not self.scores_whole_domains
+        return batch_size_for(self.config, self.dataset, MOST_SCANNED if scans else None)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return bool(self.blend and self.dataset.horizon)
+
+    def _as_probabilities(self, scores: torch.Tensor, from_history: np.ndarray) -> torch.Tensor:
+        """From a ranker's log-odds. A new user has the trending list's log counts, and gets an average user's."""
+        assert self.state and self.state.horizon and self.clock
+        counted_periods = self.state.trend_half_life * self.clock.step / np.log(2) / self.state.horizon.length
+        offset = np.log(counted_periods * self.state.horizon.users)
+        log_odds = scores - torch.from_numpy(np.where(from_history, 0, offset)).float()[:, None]
+        return log_odds.sigmoid().masked_fill_(scores == BARRED, BARRED)
+
+    def _blended(self, blend: Blend, requests: Requests, filters: Filters) -> Scores:
+        if blend.ranker.shortlist and requests.candidates.sample is None:
+            values = above_the_others(*blend.of_shortlists(requests, filters), self.source, requests)
+        else:
+            values = blend.of_candidates(requests)
+        new_users = np.flatnonzero(~requests.has_history)
+        if len(new_users) and self.clock:
+            values[new_users] = self.source(requests.take(new_users)).values
+        return Scores(values, requests.has_history)
+
+    def _shortlists(self, blend: Blend, requests: Requests, filters: Filters) -> tuple[torch.Tensor, np.ndarray]:
+        """As `Blend.of_shortlists`, with the trending list's best for a request without a history."""
+        scores, items = blend.of_shortlists(requests, filters)
+        new_users = np.flatnonzero(~requests.has_history)
+        if len(new_users) and self.clock:
+            assert isinstance(self.source, TrendingSource)
+            few = requests.take(new_users)
+            found = shortlist_of(
+                few, {"trend": [partial(self.source.leaders, few)]}, self.rules, filters.take(new_users), items.shape[1]
+            )
+            values = self.source(few.with_sample(found.items)).values
+            width = found.items.shape[1]
+            scores[new_users, :width] = values.masked_fill_(torch.from_numpy(~found.is_candidate), BARRED)
+            items[new_users, :width] = found.items
+        return scores, items
 
     @cached_property
     def now(self) -> int:
@@ -161,36 +228,23 @@ class Pipeline:
         return EventIndex(events, self.catalogue, self.clock)
 
     def _new_source(self) -> Source:
-        if self.blend:
-            return self.blend
         if not self.state:
             return self.network
-        return list_source(self.model, self.trending(self.state.trend_half_life), self.state.repeat_half_life)
+        trending = self.trending(self.state.trend_half_life)
+        if not self.state.signals:
+            return list_source(self.model, trending, self.state.repeat_half_life)
+        return self.network if "model" in self.state.signals and not self.clock else trending
 
     def _new_blend(self, state: SignalState) -> Blend:
-        signals = {name: self._new_signal(name, state) for name in state.signals}
-        context = Context(self.index, len(self.catalogue.domains), self.trained_on)
-        return Blend(signals, context, state.weights, self.network, self.trending(state.trend_half_life), self.clock)
-
-    def _new_signal(self, name: str, state: SignalState) -> Signal:
-        dataset = self.dataset
-        if name == "model":
-            return ModelScore()
-        if name == "text":
-            assert dataset.item_text
-            return TextLikeness(dataset.item_text, self.catalogue)
-        if name == "repeats":
-            targets = dataset.tables.manifest.get("target_events", ())
-            types = [EventType(kind, dataset.event_types.index(kind), kind in targets) for kind in state.event_types]
-            return Repeats(self.index, state.exclude_seen, types)
-        assert self.index
-        return Trend(self.index) if name == "trend" else Neighbours(self.index)
+        signals = {name: parts_of(name, state, self.dataset, self.index) for name in state.signals}
+        context = Context(self.index, len(self.catalogue.domains), self.trained_on, self.dataset.horizon)
+        return Blend(signals, context, state.ranker, self.network, self.rules, PopularSource(self.dataset.popularity))
 
     def _unknown_items(self) -> UnknownItems | None:
         """A list needs no such rule, since an item without events is at its end anyway."""
         known = self.network.known
-        if self.blend:
-            if "text" in self.blend.signals:
+        if self.state and self.state.signals:
+            if "text" in self.state.signals:
                 known = known | self.dataset.has_text_vector
             met_after = self.index.first_times if self.index else np.full(len(known), NEVER)
             return UnknownItems(self.dataset, known, met_after)

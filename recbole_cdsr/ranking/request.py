@@ -7,21 +7,22 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor
 
-from recbole_cdsr.data.sequences import Sequences
+from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.ranking.candidates import Candidates
+from recbole_cdsr.ranking.sources.standard_scores import StandardScores
 
 # No signal looks further back in a history than this.
 HISTORY_REACH = 256
 
 
-class OwnCandidates(NamedTuple):
-    """The histories' events whose items are among their request's candidates."""
+class OwnEvents(NamedTuple):
+    """The histories' events that are in the requests' domain."""
 
     events: np.ndarray
+    rows: np.ndarray
+    items: np.ndarray
     steps_back: np.ndarray
     """How many events of the domain follow each in its history."""
-    cells: np.ndarray
-    """The place of each one's item among the flattened scores."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class Requests:
     """The stored user behind each request, or 0. Nobody is their own neighbour."""
     domain: int
     candidates: Candidates
-    model_scores: Tensor | None = None
-    """[B, width] a model's standard scores, once the blend has asked for them."""
+    model_scores: StandardScores | None = None
+    """None until the blend has asked for them, and where the model is silent."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -47,7 +48,7 @@ class Requests:
             times=self.times[rows],
             user_ids=self.user_ids[rows],
             candidates=self.candidates.take(rows),
-            model_scores=None if self.model_scores is None else self.model_scores[rows],
+            model_scores=None if self.model_scores is None else self.model_scores.take(rows),
         )
 
     @property
@@ -76,19 +77,29 @@ class Requests:
         return newest[self.rows] - np.arange(len(self.rows))
 
     @cached_property
-    def own_candidates(self) -> OwnCandidates:
+    def own(self) -> OwnEvents:
         items = self.histories.items
         events = np.flatnonzero((items >= self.span.start) & (items < self.span.stop))
         rows = self.rows[events]
         newest = rows.searchsorted(rows, side="right") - 1
-        steps_back = newest - np.arange(len(rows))
-        are_candidates, cells = self.candidates.find(rows, items[events])
-        return OwnCandidates(events[are_candidates], steps_back[are_candidates], cells)
+        return OwnEvents(events, rows, items[events], newest - np.arange(len(rows)))
+
+    @cached_property
+    def twice(self) -> "Requests":
+        """These requests, and then the same again with only the events of their own domain."""
+        histories, own = self.histories, self.own
+        events = np.concatenate([np.arange(len(histories.items)), own.events])
+        lengths = np.concatenate([histories.lengths, np.bincount(own.rows, minlength=len(self))])
+        both = histories.select(events, offsets_of(lengths), np.tile(histories.users, 2))
+        return Requests(both, np.tile(self.times, 2), np.tile(self.user_ids, 2), self.domain, Candidates(self.span))
+
+    def with_sample(self, items: np.ndarray) -> "Requests":
+        return replace(self, candidates=Candidates(self.span, items))
 
     def own_items(self) -> np.ndarray:
         """[B, width] whether the history has the item."""
         marks = np.zeros((len(self), self.width), dtype=bool)
-        marks.ravel()[self.own_candidates.cells] = True
+        marks.ravel()[self.candidates.find(self.own.rows, self.own.items)[1]] = True
         return marks
 
 
@@ -97,6 +108,21 @@ class Scores(NamedTuple):
     """[B, width]"""
     from_history: np.ndarray
     """For each request, whether its history had anything usable. The others get the list for new users."""
+
+
+class Lists(NamedTuple):
+    """Each request's best items, best first."""
+
+    scores: np.ndarray
+    """[B, count] with minus infinity where the rules leave no more."""
+    items: np.ndarray
+    """[B, count] item ids."""
+    from_history: np.ndarray
+
+    @staticmethod
+    def empty(rows: int, count: int) -> "Lists":
+        scores = np.full((rows, count), -np.inf, dtype=np.float32)
+        return Lists(scores, np.zeros((rows, count), dtype=np.int64), np.zeros(rows, dtype=bool))
 
 
 class Source(Protocol):

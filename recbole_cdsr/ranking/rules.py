@@ -1,6 +1,6 @@
 """Which items may be listed, and which go last. The rules write into the scores, whatever their source."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.datasets.sorting import find
 from recbole_cdsr.datasets.strays import NO_TIME
 from recbole_cdsr.ranking.request import Requests
 
@@ -25,6 +26,12 @@ class ListedItems:
     rows: np.ndarray
     items: np.ndarray
 
+    def take(self, rows: np.ndarray) -> "ListedItems":
+        """For some distinct requests of the batch, in any order."""
+        order = rows.argsort()
+        pairs, places = find(rows[order], self.rows)
+        return ListedItems(self.for_everyone, order[places], self.items[pairs])
+
 
 @dataclass(frozen=True)
 class Filters:
@@ -34,6 +41,10 @@ class Filters:
     """None leaves it as the run has it."""
     allow: ListedItems | None = None
     block: ListedItems | None = None
+
+    def take(self, rows: np.ndarray) -> "Filters":
+        allow, block = (each.take(rows) if each else None for each in (self.allow, self.block))
+        return replace(self, allow=allow, block=block)
 
 
 class Availability:
@@ -106,17 +117,31 @@ class Rules:
         """What may not be listed gets minus infinity."""
         _set_cells(scores, requests.candidates.repeated, BARRED)
         self._bar_unavailable(scores, requests)
-        exclude_seen = filters.exclude_seen
-        if exclude_seen is None:
-            exclude_seen = self._dataset.exclude_seen[requests.domain]
-        if exclude_seen:
-            own = requests.own_candidates
-            _set_cells(scores, own.cells[requests.histories.can_be_target[own.events]], BARRED)
+        _set_cells(scores, requests.candidates.find(*self._seen(requests, filters))[1], BARRED)
         if filters.allow:
             _bar_all_but(scores, requests, filters.allow)
         if filters.block:
             scores.masked_fill_(_for_everyone(filters.block, requests).to(scores.device), BARRED)
             _set_cells(scores, _own_cells(filters.block, requests), BARRED)
+
+    def allow(self, requests: Requests, filters: Filters, items: np.ndarray) -> np.ndarray:
+        """Which of [..., B, K] item ids `bar` would leave. Its cost does not follow the catalogue."""
+        allowed = ~_are_among(items, *self._seen(requests, filters))
+        allowed &= ~self.availability.is_unavailable(items, requests.times[:, None])
+        if filters.allow:
+            allowed &= _are_listed(items, filters.allow)
+        if filters.block:
+            allowed &= ~_are_listed(items, filters.block)
+        return allowed
+
+    def _seen(self, requests: Requests, filters: Filters) -> tuple[np.ndarray, np.ndarray]:
+        """The pairs of a request and an item id that are barred for having been seen."""
+        exclude_seen = filters.exclude_seen
+        if exclude_seen is None:
+            exclude_seen = self._dataset.exclude_seen[requests.domain]
+        own = requests.own
+        is_barred = requests.histories.can_be_target[own.events] & exclude_seen
+        return own.rows[is_barred], own.items[is_barred]
 
     def mask(self, requests: Requests) -> Tensor:
         """0 for an ordinary candidate, far below any score for an unknown one, and minus infinity for a barred one.
@@ -132,11 +157,29 @@ class Rules:
         """Most items are available to all of a batch, so only the others are looked at for each request."""
         if not len(requests):
             return
-        span, times = requests.span, requests.times
-        suspects = np.flatnonzero(self.availability.is_ever_unavailable(span, times.min(), times.max())) + span.start
+        span, times, sample = requests.span, requests.times, requests.candidates.sample
+        if sample is not None:
+            _set_where(
+                scores, slice(None), self.availability.is_unavailable(sample + span.start, times[:, None]), BARRED
+            )
+            return
+        suspects = np.flatnonzero(self.availability.is_ever_unavailable(span, times.min(), times.max()))
         if len(suspects):
-            columns, items = requests.candidates.holding(suspects)
-            _set_where(scores, columns, self.availability.is_unavailable(items, times[:, None]), BARRED)
+            unavailable = self.availability.is_unavailable(suspects + span.start, times[:, None])
+            _set_where(scores, suspects, unavailable, BARRED)
+
+
+def _are_listed(items: np.ndarray, listed: ListedItems) -> np.ndarray:
+    return listed.for_everyone[items] | _are_among(items, listed.rows, listed.items)
+
+
+def _are_among(items: np.ndarray, rows: np.ndarray, listed_items: np.ndarray) -> np.ndarray:
+    """Whether each of [..., B, K] items is listed for its own row."""
+    height = items.shape[-2]
+    wanted = items * height + np.arange(height)[:, None]
+    marks = np.zeros(items.shape, dtype=bool)
+    marks.ravel()[find(np.sort(listed_items * height + rows), wanted.ravel())[0]] = True
+    return marks
 
 
 def _bar_all_but(scores: Tensor, requests: Requests, allowed: ListedItems) -> None:

@@ -9,7 +9,9 @@ from pydantic import TypeAdapter
 from recbole_cdsr.config.settings import SIGNALS
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.ranking.clock import Clock
-from recbole_cdsr.ranking.weights import Weights
+from recbole_cdsr.ranking.horizon import Horizon
+from recbole_cdsr.ranking.item_columns import ItemColumn, columns_of
+from recbole_cdsr.ranking.ranker import Ranker
 
 NEED_A_CALENDAR = ("trend", "neighbours")
 _MOST_TYPES = 4
@@ -28,7 +30,12 @@ class SignalState:
     """For each domain, the rule under which the blend was fitted."""
     event_types: tuple[str, ...]
     """Those that have weights of their own."""
-    weights: Weights | None = None
+    columns: tuple[ItemColumn, ...]
+    """Those of the item file in which users' habits count."""
+    both_histories: bool
+    """Whether signals also come from the events of the request's domain alone."""
+    horizon: Horizon | None
+    ranker: Ranker | None = None
     """None stands for the defaults."""
 
     @staticmethod
@@ -36,11 +43,15 @@ class SignalState:
         """What follows from the training events, before anything is fitted."""
         clock = Clock.of(dataset.train.times)
         event_types = _types_told_apart(dataset)
+        columns = (
+            columns_of(dataset.tables, dataset.config["blend_columns"]) if "columns" in signals_asked(blend) else ()
+        )
         has_data = {
             "trend": clock is not None,
             "neighbours": clock is not None,
             "repeats": not all(dataset.exclude_seen) or bool(event_types),
             "text": dataset.uses_text,
+            "columns": bool(columns),
         }
         signals = [name for name in signals_asked(blend) if has_data[name]]
         if signals and with_model:
@@ -52,13 +63,17 @@ class SignalState:
             signals=tuple(signals),
             exclude_seen=tuple(dataset.exclude_seen),
             event_types=event_types,
+            columns=columns,
+            both_histories=len(dataset.catalogue.domains) > 1 and dataset.config["history"] == "merged",
+            horizon=Horizon(dataset.horizon, int(np.count_nonzero(dataset.train.lengths))) if dataset.horizon else None,
         )
 
     def is_like(self, other: "SignalState") -> bool:
         """Whether both have the same features with about the same meaning, so that weights fit either."""
         like_clocks = self.clock.is_like(other.clock) if self.clock and other.clock else self.clock == other.clock
         same_rules = self.signals == other.signals and self.exclude_seen == other.exclude_seen
-        return like_clocks and same_rules and set(self.event_types) == set(other.event_types)
+        same_inputs = self.columns == other.columns and self.both_histories == other.both_histories
+        return like_clocks and same_rules and same_inputs and set(self.event_types) == set(other.event_types)
 
     def as_json(self) -> dict[str, Any]:
         return TypeAdapter(SignalState).dump_python(self, mode="json")

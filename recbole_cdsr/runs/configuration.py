@@ -1,6 +1,7 @@
 """The Config of a new run, with RecBole's signature."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from recbole_cdsr.config.recbole_keys import warn_of_misleading_keys
 from recbole_cdsr.datasets.named import dataset_settings, is_recbole_folder, open_dataset
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.model.registry import ModelRef, find_model
+from recbole_cdsr.ranking.sources.lists import is_list
+from recbole_cdsr.runs.horizon import horizon_defaults
 from recbole_cdsr.runs.recbole_filters import objections_to_filters, take_filters
 
 
@@ -56,7 +59,10 @@ class CDSRConfig(LayeredConfig):
                 objections["benchmark_filename"] = (
                     f"benchmark_filename names RecBole's files, and {name} is no folder of those. Remove it."
                 )
-        super().__init__(model_class, name, layered(protocol, preset, given), objections)
+        is_simple_list = is_list(model_class) or model_class.name == "Pop"
+        tables = partial(open_dataset, name, data_path, given)
+        of_horizon = horizon_defaults(layered(protocol, given), given, is_simple_list, tables)
+        super().__init__(model_class, name, layered(protocol, preset, of_horizon, given), objections)
         if self["log_wandb"]:
             try:
                 import_module("wandb")

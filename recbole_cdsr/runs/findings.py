@@ -110,12 +110,16 @@ def changes_in_words(
     changes += [f"The signal '{name}' is now off." for name in old_signals if name not in (*new_signals, "model")]
     if old and new and old.signals and set(old.event_types) != set(new.event_types):
         changes.append(f"The event types with weights of their own are now: {', '.join(new.event_types) or 'none'}.")
-    if new and new.weights and new.weights.are_fitted and not (old and old.weights and old.weights.are_fitted):
+    if _is_fitted(new) and not _is_fitted(old):
         changes.append("The blend now has fitted weights, in place of its defaults.")
     if new and new.clock and not (old and old.clock == new.clock):
         before = f" They were {_half_lives_in_words(old)}." if old and old.clock else ""
         changes.append(f"Half-lives are now {_half_lives_in_words(new)}.{before}")
     return changes
+
+
+def _is_fitted(state: SignalState | None) -> bool:
+    return bool(state and state.ranker and state.ranker.is_fitted)
 
 
 def _half_lives_in_words(state: SignalState) -> str:

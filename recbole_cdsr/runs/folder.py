@@ -27,7 +27,13 @@ from recbole_cdsr.ranking.sources.network import TrainedOn
 from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.runs.assembly import RunParts, UnfitWeights
 from recbole_cdsr.runs.manifest import Inheritance, checksum_of, new_manifest, training_checksum
-from recbole_cdsr.runs.migrations import FORMAT_VERSION, migrated_manifest, migrated_result, migrated_settings
+from recbole_cdsr.runs.migrations import (
+    FORMAT_VERSION,
+    migrated_manifest,
+    migrated_result,
+    migrated_settings,
+    migrated_signals,
+)
 from recbole_cdsr.storage import PathLike, read_json, read_versioned, read_yaml, replacing, write_json, write_yaml
 
 
@@ -217,7 +223,10 @@ class RunFolder:
     @property
     def signal_state(self) -> SignalState | None:
         checksum = self.result.get("signals_sha256")
-        return SignalState.from_json(json.loads(_checked(self.signals_file, checksum))) if checksum else None
+        return self._signals_from(json.loads(_checked(self.signals_file, checksum))) if checksum else None
+
+    def _signals_from(self, stored: dict[str, Any]) -> SignalState:
+        return SignalState.from_json(migrated_signals(stored, self.manifest["format_version"]))
 
     @property
     def inheritance(self) -> Inheritance | None:
@@ -226,8 +235,8 @@ class RunFolder:
         if manifest["refit_of"] is None:
             return None
         try:
-            signals = SignalState.from_json(manifest["signals"]) if "signals" in manifest else None
-        except ValueError:
+            signals = self._signals_from(manifest["signals"]) if "signals" in manifest else None
+        except (ValueError, KeyError, TypeError):
             raise CDSRError(f"{self.manifest_file} is damaged: its signals cannot be read.") from None
         old_rule, weights_fit = manifest.get("exclude_seen_before"), manifest.get("signals_fit", True)
         return Inheritance(manifest["refit_of"], old_rule, signals, weights_fit)

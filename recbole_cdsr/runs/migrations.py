@@ -9,6 +9,7 @@ from torch import Tensor
 
 from recbole_cdsr.config.properties import shipped
 from recbole_cdsr.config.text_encoder import with_absolute_path
+from recbole_cdsr.runs.linear_blend import with_a_ranker
 
 Values = dict[str, Any]
 
@@ -24,6 +25,8 @@ class Migration:
     """For a run's run.json."""
     result: Callable[[Values], Values] = lambda result: result
     """For its result.json."""
+    signals: Callable[[Values], Values] = lambda signals: signals
+    """For its signals.json, and for those that a refit has of its source."""
 
 
 def _settings_at_2(model: str, settings: Values) -> Values:
@@ -101,6 +104,7 @@ MIGRATIONS = [
     Migration(_settings_at_3, _weight_name_at_3, _manifest_at_3, _result_at_3),
     Migration(_settings_at_4),
     Migration(_settings_at_5, manifest=_manifest_at_5, result=_result_at_5),
+    Migration(lambda model, settings: {"blend_columns": None, "horizon": None, **settings}, signals=with_a_ranker),
 ]
 FORMAT_VERSION = len(MIGRATIONS) + 1
 
@@ -124,6 +128,12 @@ def migrated_result(result: Values, version: int) -> Values:
     for migration in MIGRATIONS[version - 1 :]:
         result = migration.result(result)
     return result
+
+
+def migrated_signals(signals: Values, version: int) -> Values:
+    for migration in MIGRATIONS[version - 1 :]:
+        signals = migration.signals(signals)
+    return signals
 
 
 def migrated_weights(weights: Mapping[str, Tensor], model: str, version: int) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from typing import Any
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.protocol import PROTOCOLS
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.datasets.atomic import NANOSECONDS
 
 
 def protocol_of(config: LayeredConfig, dataset: CDSRDataset) -> dict[str, Any]:
@@ -15,6 +16,7 @@ def protocol_of(config: LayeredConfig, dataset: CDSRDataset) -> dict[str, Any]:
         "MAX_ITEM_LIST_LENGTH": config["MAX_ITEM_LIST_LENGTH"],
         "whole_orders": dataset.whole_orders,
         "cart_completion": dataset.whole_orders and config["cart_completion"],
+        **({"horizon_seconds": dataset.horizon // NANOSECONDS} if dataset.horizon else {}),
         "version": config["protocol"],
     }
 

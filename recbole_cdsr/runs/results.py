@@ -11,6 +11,7 @@ from recbole_cdsr.config.configurator import user_settings
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, RunSettings, setting_names
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.errors import CDSRError, unknown
+from recbole_cdsr.evaluation.expectations import expected_and_observed
 from recbole_cdsr.evaluation.ranks import Evaluation, by_domain, evaluate_targets, metric_of_ranks
 from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.ranking.pipeline import Pipeline
@@ -72,7 +73,8 @@ def summary(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]
         "test": {},
         **{evaluation.targets.split: evaluation.metrics for evaluation in evaluations},
         **_valid_sample(pipeline, evaluations),
-        **_newcomers(pipeline, evaluations),
+        **_slices(pipeline, evaluations),
+        **_expectations(pipeline, evaluations),
         "protocol": protocol_of(config, pipeline.dataset),
         **signal_summary(pipeline),
     }
@@ -81,16 +83,29 @@ def summary(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]
 def _valid_sample(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
     if not evaluations:
         return {}
-    used, count = len(evaluations[0].targets), len(pipeline.dataset.targets("valid", with_outliers=False))
+    used, count = len(evaluations[0].targets), len(pipeline.dataset.held_out_targets("valid"))
     return {} if used == count else {"valid_sample": {"targets": used, "of": count}}
 
 
-def _newcomers(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
+def _slices(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
     if not evaluations:
         return {}
-    test = evaluations[1]
-    own = np.flatnonzero(test.targets.are_of_newcomers)
-    return {"newcomers": figures_of(pipeline, test.targets.take(own), test.ranks[own])} if len(own) else {}
+    targets, ranks = evaluations[1].targets, evaluations[1].ranks
+    return {name: figures_of(pipeline, targets.take(own), ranks[own]) for name, own in slices_of(targets).items()}
+
+
+def slices_of(targets: Targets) -> dict[str, np.ndarray]:
+    """The indices of the kinds of target that have figures of their own, if there are any of the kind."""
+    marks = {"newcomers": targets.are_of_newcomers}
+    if targets.lists is not None:
+        marks |= {"repeats": targets.are_repeats, "first_time": ~targets.are_repeats}
+    return {name: np.flatnonzero(marked) for name, marked in marks.items() if marked.any()}
+
+
+def _expectations(pipeline: Pipeline, evaluations: list[Evaluation]) -> dict[str, Any]:
+    if not (pipeline.gives_probabilities and evaluations and evaluations[1].targets):
+        return {}
+    return {"probabilities": expected_and_observed(pipeline, evaluations[1].targets)}
 
 
 def figures_of(pipeline: Pipeline, targets: Targets, ranks: np.ndarray) -> dict[str, Any]:
@@ -99,7 +114,7 @@ def figures_of(pipeline: Pipeline, targets: Targets, ranks: np.ndarray) -> dict[
     domains, counts = np.unique(targets.domains, return_counts=True)
     return {
         "metric": metric,
-        **({"freshness": "live"} if pipeline.dataset.in_time else {}),
+        **({"freshness": "live"} if pipeline.dataset.in_time and targets.lists is None else {}),
         "targets": len(targets),
         "targets_by_domain": {
             catalogue.domains[domain]: int(count) for domain, count in zip(domains, counts, strict=True)

@@ -33,8 +33,13 @@ class Best(NamedTuple):
     def of(scores: Tensor, span: slice, top_k: int) -> "Best":
         """Each row's best, from the scores of the item ids in `span`. What is barred is left out."""
         values, columns = (tensor.cpu().numpy() for tensor in top(scores, top_k))
-        rows, places = np.nonzero(values > -np.inf)
-        return Best(rows, places + 1, columns[rows, places] + span.start, values[rows, places].astype(np.float32))
+        return Best.listed(values, columns + span.start)
+
+    @staticmethod
+    def listed(scores: np.ndarray, items: np.ndarray) -> "Best":
+        """From each row's item ids, best first, and their scores."""
+        rows, places = np.nonzero(scores > -np.inf)
+        return Best(rows, places + 1, items[rows, places], scores[rows, places].astype(np.float32))
 
     @staticmethod
     def joined(domains: list["Best"]) -> "Best":

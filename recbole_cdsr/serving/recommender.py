@@ -10,7 +10,6 @@ import pandas as pd
 
 from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
-from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.cells import objects
 from recbole_cdsr.ingest.ids import as_id
@@ -80,7 +79,7 @@ class Recommender:
     ) -> None:
         self._model = in_any_folder(model) or portable(pipeline.config.model_class)
         self._run_files = [path.resolve() for path in run_files]
-        self._batch_size = batch_size_for(pipeline.config, pipeline.dataset)
+        self._batch_size = pipeline.batch_size
         self._clock, self._quiet = clock, quiet
         self._live, self._lock = LiveRun(pipeline, clock, observed), SharedLock()
         self._history_finder, self._observer = HistoryFinder(self._live), Observer(self._live, self._lock)
@@ -347,8 +346,8 @@ class Recommender:
         parts = []
         for domain in domains:
             requests = pipeline.requests(histories, domain, users.times[batch], users.user_ids[batch])
-            scores, from_history[domain] = pipeline.scores(requests, filters)
-            parts.append(Best.of(scores, requests.span, top_k))
+            scores, items, from_history[domain] = pipeline.best(requests, filters, top_k)
+            parts.append(Best.listed(scores, items))
         best = Best.joined(parts)
         item_domains = catalogue.item_domains[best.items]
         for_new_users = "trending" if pipeline.clock else "popular"

@@ -14,18 +14,18 @@ from recbole_cdsr.evaluation.refreshed import daily_refreshes, refreshed_ranks
 from recbole_cdsr.model.registry import builtin_model
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import SignalState
-from recbole_cdsr.runs.results import figures_of
+from recbole_cdsr.runs.results import figures_of, slices_of
 from recbole_cdsr.training.calibration.half_lives import with_repeat_half_life, with_trend_half_life
 from recbole_cdsr.training.calibration.sample import FittingSample
 
 _MOST_CELLS, _FEWEST_TARGETS = 2**30, 4096
-_SHARED = ("eval_args", "protocol", "history", "eval_batch_size", "metrics", "topk", "valid_metric")
+_SHARED = ("eval_args", "protocol", "history", "horizon", "eval_batch_size", "metrics", "topk", "valid_metric")
 
 
 def bounded(targets: Targets, catalogue: Catalogue) -> np.ndarray:
     """The indices of all targets or, where ranking them would be slow, of a fixed sample."""
     count = max(_MOST_CELLS // int(catalogue.sizes.max()), _FEWEST_TARGETS)
-    return np.sort(np.random.default_rng(0).permutation(len(targets))[:count])
+    return targets.with_whole_lists(np.sort(np.random.default_rng(0).permutation(len(targets))[:count]))
 
 
 def beside_baselines(
@@ -34,7 +34,7 @@ def beside_baselines(
     first_served: int | None,
     names: Sequence[str] = ("Trending", "Repeat", "Pop"),
 ) -> dict[str, Any]:
-    """The figures of the model and of each list on the same targets, and on those of `newcomers` among them.
+    """The figures of the model and of each list on the same targets, and on some kinds of them, such as `newcomers`.
 
     In a time split, the run is `first_served` at some moment. Lists that are `refreshed` daily from then on have
     figures too.
@@ -51,10 +51,9 @@ def beside_baselines(
         of_lists = {name: refreshed_ranks(each, targets, live[name], refreshes) for name, each in lists.items()}
         found["refreshed"] = _figures(pipeline, names, targets, of_model, of_lists) | {"freshness": "daily"}
 
-    newcomers = np.flatnonzero(targets.are_of_newcomers)
-    if len(newcomers):
-        of_lists = {name: own[newcomers] for name, own in live.items()}
-        found["newcomers"] = _figures(pipeline, names, targets.take(newcomers), ranks[newcomers], of_lists)
+    for kind, own in slices_of(targets).items():
+        of_lists = {name: of_list[own] for name, of_list in live.items()}
+        found[kind] = _figures(pipeline, names, targets.take(own), ranks[own], of_lists)
     return found
 
 
@@ -78,7 +77,7 @@ def _lists_beside(pipeline: Pipeline, names: Sequence[str]) -> dict[str, Pipelin
 
 def _trending_beside(pipeline: Pipeline) -> Pipeline:
     if pipeline.state:  # it has chosen the trend's half-life in the same way
-        return _with_model(pipeline, "Trending", replace(pipeline.state, signals=(), weights=None))
+        return _with_model(pipeline, "Trending", replace(pipeline.state, signals=(), ranker=None))
     state = SignalState.derived(pipeline.dataset, blend=False, with_model=False)
     unfitted = _with_model(pipeline, "Trending", state)
     return unfitted.with_state(with_trend_half_life(state, FittingSample.of_validation(unfitted)))

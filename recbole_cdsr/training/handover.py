@@ -9,6 +9,7 @@ from recbole_cdsr.data.dataset import CDSRDataset, SeenRule
 from recbole_cdsr.data.graphs import item_graph
 from recbole_cdsr.data.id_map import IdMap
 from recbole_cdsr.data.outliers import Limit
+from recbole_cdsr.data.periods import period_targets
 from recbole_cdsr.data.splits import SplitInTime
 from recbole_cdsr.data.targets import Targets, shuffled
 from recbole_cdsr.data.text import ItemText
@@ -88,6 +89,8 @@ class Handover:
 
     def drift(self, replay: Pipeline) -> dict[str, Any] | None:
         """How the old run and Trending rank the new events. No user has more of them than a busy one would."""
+        if replay.dataset.horizon:
+            return self._drift_over_a_period(replay, replay.dataset.horizon)
         targets = replay.dataset.targets("valid")
         targets = targets.take(np.flatnonzero(~self.dataset.outliers.by_outlier[targets.positions]))
         if not targets:
@@ -95,6 +98,16 @@ class Handover:
         targets = _with_bounded_users(targets)
         evaluation = evaluate_targets(replay, targets.take(bounded(targets, replay.catalogue)))
         return beside_baselines(replay, evaluation, self._old.dataset.last_time + 1, ["Trending"])
+
+    def _drift_over_a_period(self, replay: Pipeline, horizon: int) -> dict[str, Any] | None:
+        """Of the lists that the old run gave at its end, on as much of their period as has come."""
+        start = self._old.now
+        targets = period_targets(replay.dataset, "valid", start, start + horizon, with_outliers=False)
+        if not targets:
+            return None
+        evaluation = evaluate_targets(replay, targets.take(bounded(targets, replay.catalogue)))
+        share = min((replay.now - start) / horizon, 1)
+        return beside_baselines(replay, evaluation, None, ["Trending", "Repeat"]) | {"share_of_period": share}
 
     def signals(self, replay: Pipeline) -> tuple[SignalState | None, int]:
         """The new run's signals, and the number of targets that its blend was fitted on."""

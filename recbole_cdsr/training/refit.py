@@ -40,7 +40,7 @@ def _has_same_features(config: LayeredConfig, tables: Tables, source: RunFolder)
     old_encoder = source.result.get("text_encoder")
     if old_encoder and old_encoder != encoder_for(tables, config["text_encoder"]):
         return False
-    return all(config[key] == source.settings[key] for key in ("blend", "use_text"))
+    return all(config[key] == source.settings[key] for key in ("blend", "blend_columns", "horizon", "use_text"))
 
 
 def _has_same_requests(config: LayeredConfig, tables: Tables, source: RunFolder) -> bool:

@@ -32,6 +32,7 @@ from recbole_cdsr.runs import findings
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.runs.curves import learning_curves
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.horizon import check_horizon
 from recbole_cdsr.runs.manifest import Inheritance
 from recbole_cdsr.runs.protocol import seen_rule_in_words
 from recbole_cdsr.runs.results import evaluate_splits, summary, write_ranks
@@ -110,6 +111,7 @@ def checked_dataset(config: LayeredConfig, tables: Tables | None, seen_rule: See
     """The data set, once it is clear that this model can train on it."""
     dataset = CDSRDataset(config, tables, seen_rule=seen_rule)
     config.model_class.check(config, dataset.catalogue.domains)
+    check_horizon(dataset)
     sequences = training_sequences(config, dataset)
     if not (sequences.can_be_target[1:] & (np.diff(sequences.rows) == 0)).any():
         cause = "a target that follows another event" if dataset.event_types else "two training events"
@@ -230,8 +232,10 @@ def finish_from_weights(
 
 
 def _start_of_test(pipeline: Pipeline) -> int | None:
-    """None outside a time split."""
-    return parse_moment(pipeline.config["eval_args"]["split"]["TS"][1]) if pipeline.dataset.in_time else None
+    """None outside a time split, and with a horizon, whose lists are never refreshed."""
+    if pipeline.dataset.horizon or not pipeline.dataset.in_time:
+        return None
+    return parse_moment(pipeline.config["eval_args"]["split"]["TS"][1])
 
 
 def finish(

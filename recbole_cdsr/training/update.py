@@ -11,6 +11,8 @@ from recbole_cdsr.config.configurator import LayeredConfig, layered
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS, Natural, Settings, validated
 from recbole_cdsr.console import logging_to
 from recbole_cdsr.data.dataloader import TrainDataLoader
+from recbole_cdsr.data.periods import period_targets
+from recbole_cdsr.data.splits import NEVER
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.data.text import OWN_VECTORS
 from recbole_cdsr.datasets.from_journal import refuse_a_table_without_a_url, with_databases
@@ -185,8 +187,11 @@ def continue_run(
 
 
 def _ranked_period(replay: Pipeline, start: int) -> RankedPeriod:
-    targets = replay.dataset.targets("valid")
+    dataset = replay.dataset
+    targets = period_targets(dataset, "valid", start, NEVER) if dataset.horizon else dataset.targets("valid")
     ranks = evaluate_targets(replay, targets).ranks
+    if dataset.horizon:
+        return RankedPeriod(targets, ranks, ranks)
     return RankedPeriod(targets, ranks, refreshed_ranks(replay, targets, ranks, np.full(len(targets), start)))
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from recbole_cdsr.config.configurator import LayeredConfig, layered
+from recbole_cdsr.config.periods import period_length
 from recbole_cdsr.config.settings import Natural
 from recbole_cdsr.data.dataset import CDSRDataset, attach_relations, relations_fingerprint
 from recbole_cdsr.data.splits import SplitEvents, SplitRules
@@ -52,7 +53,7 @@ def backtest(
     seeds: int | str | Sequence[int] | None = None,
     *,
     start: Any = None,
-    every: Any = "7d",
+    every: Any = None,
     end: Any = None,
     experiment: PathLike | Mapping[str, Any] | None = None,
     transfer: bool = False,
@@ -81,6 +82,7 @@ def backtest(
     for run in plan:
         attach_relations(run.config, tables)
     fingerprint = tables.fingerprint() + max(relations_fingerprint(run.config, tables) for run in plan)
+    every = _period_of(every, config["horizon"])
     schedule = schedule_of(tables, start, every, folder.end if end is None else end, options.update_epochs)
     _check_periods(tables, schedule)
     protocol = _shared_protocol(plan, before(tables, schedule.edges[1]), schedule)
@@ -98,6 +100,14 @@ def backtest(
             runs.setdefault(run.variant, []).append(str(own.run_after(own.step_count - 1).path))
         study = study_of(replays, tables, schedule)
         return write_report([study], options.columns or described.columns, path) | {"runs": runs}
+
+
+def _period_of(every: Any, horizon: str | None) -> Any:
+    if every is None:
+        return horizon or "7d"
+    if horizon and period_length(every) != period_length(horizon):
+        raise CDSRError(f"With {option('horizon', horizon)}, each period is that long. Leave {option('every')} out.")
+    return every
 
 
 def _for_replay(experiment: Experiment, mode: str) -> Experiment:

@@ -1,12 +1,12 @@
 """A backtest's periods."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from recbole_cdsr.config.periods import SPELLING, period_length
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.strays import last_time_of
 from recbole_cdsr.errors import CDSRError, option
@@ -37,19 +37,9 @@ def _local(moment: int, zone: str) -> pd.Timestamp:
 
 
 def _length(every: Any) -> pd.Timedelta:
-    text = str(every).strip()
-    try:
-        # pandas takes a bare number for nanoseconds and "m" for minutes, and wants capitals for days and weeks.
-        if re.fullmatch(r"[\d.]+\s*m?", text):
-            raise ValueError(text)
-        length = pd.Timedelta(re.sub(r"(?<![a-z])[dw](?![a-z])", lambda unit: unit[0].upper(), text))
-    except (ValueError, OverflowError):
-        length = pd.NaT
-    if not length >= pd.Timedelta(seconds=1):
-        raise CDSRError(
-            f"{option('every', text)} is not the length of a period. Write one such as 7d, 1w, 12h or 30min, and 30d "
-            "for a month."
-        )
+    length = period_length(every)
+    if length is None:
+        raise CDSRError(f"{option('every', str(every).strip())} is not the length of a period. {SPELLING}.")
     return length
 
 

@@ -30,6 +30,7 @@ _NO_MODELS_OWN = (
     "exclude_seen",
     "protocol",
     "cart_completion",
+    "horizon",
     "MAX_ITEM_LIST_LENGTH",
     *INCIDENTAL_SETTINGS,
 )

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recbole_cdsr.config.periods import in_nanoseconds
 from recbole_cdsr.config.settings import INCIDENTAL_SETTINGS
+from recbole_cdsr.data.periods import period_targets, scored_period
 from recbole_cdsr.data.splits import SplitEvents, SplitRules
 from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.errors import CDSRError, option
@@ -17,6 +19,7 @@ from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Study
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import RunFolder, differences
+from recbole_cdsr.runs.horizon import check_horizon
 from recbole_cdsr.runs.protocol import have_same_rules
 from recbole_cdsr.storage import PARTIAL_SUFFIX, PathLike
 
@@ -81,15 +84,26 @@ def check_comparable(protocols: Mapping[Any, Mapping[str, Any]]) -> None:
             raise CDSRError(f"{first} and {name} follow different protocols, and cannot share a table: {changed}.")
 
 
-def _test_targets(run: RunFolder) -> pd.DataFrame:
-    events = SplitEvents(run.tables(), run.result["protocol"]["split"], SplitRules.of(run.settings))
-    if not (targets := events.targets("test")):
+def _test_targets(run: RunFolder) -> tuple[SplitEvents, Targets]:
+    split, horizon = run.result["protocol"]["split"], in_nanoseconds(run.settings["horizon"])
+    events = SplitEvents(run.tables(), split, SplitRules.of(run.settings))
+    targets = (
+        period_targets(events, "test", *scored_period(split, "test", horizon)) if horizon else events.targets("test")
+    )
+    if not targets:
         raise CDSRError(f"The run in {run.path} has no test targets.")
-    return target_facts(events, targets)
+    return events, targets
 
 
 def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
-    """What the report slices by."""
+    """What the report slices by. Where targets share lists, it has a row for each list, and nothing of its items."""
+    if targets.lists is not None:
+        firsts = targets.take(np.unique(targets.lists, return_index=True)[1])
+        return _facts_of_each(events, firsts).drop(columns="popularity")
+    return _facts_of_each(events, targets)
+
+
+def _facts_of_each(events: SplitEvents, targets: Targets) -> pd.DataFrame:
     catalogue = events.catalogue
     domains = catalogue.item_domains[targets.items]
     previous = catalogue.item_domains[targets.visible.items[targets.history_ends - 1]]
@@ -108,6 +122,7 @@ def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
 def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | None) -> np.ndarray:
     if mode != run.result["protocol"]["mode"]:
         pipeline = run.load(model, {"eval_args.mode": mode})
+        check_horizon(pipeline.dataset)
         return evaluate_targets(pipeline, pipeline.dataset.targets("test")).ranks
     if len(ranks := run.ranks("test")) != count or not (ranks >= 1).all():
         raise CDSRError(f"{run.ranks_file} is damaged: it does not have a rank for each test target.")
@@ -132,11 +147,13 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
                 raise CDSRError(
                     f"Two runs of {variant} have the same seed: {', '.join(str(run.path) for run in seeds)}."
                 )
-        first, targets = members[0], _test_targets(members[0])
+        first, (events, targets) = members[0], _test_targets(members[0])
+        facts = target_facts(events, targets)
         results = {variant: [run.result for run in seeds] for variant, seeds in variants.items()}
         firsts = {variant: seeds[0] for variant, seeds in variants.items()}
         classes = {variant: _model_class(run, models.get(run.manifest["model"])) for variant, run in firsts.items()}
         traits: dict[str, Any] = {
+            "lists": targets.lists,
             "seedless": frozenset(variant for variant, model in classes.items() if not model.depends_on_seed),
             "reconstructed": frozenset(variant for variant, model in classes.items() if model.reconstructed),
             "valid_metrics": {variant: run.settings["valid_metric"] for variant, run in firsts.items()},
@@ -150,5 +167,5 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
             }
             protocol = first.result["protocol"] | {"mode": mode}
             description, domains = first.result["description"], first.manifest["domains"]
-            studies.append(Study(dataset, description, protocol, domains, targets, ranks, results, **traits))
+            studies.append(Study(dataset, description, protocol, domains, facts, ranks, results, **traits))
     return studies

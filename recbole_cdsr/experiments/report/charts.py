@@ -46,14 +46,14 @@ class Chart:
 
     The data has the columns `x` and `y`. By kind, it also has:
 
-        epochs, points   `run`, which numbers the seeds
-        periods, bars    `targets`
-        settings         `std`, and `varies`, which is false for a level line
+        epochs, points, agreement   `run`, which numbers the seeds
+        periods, bars               `targets`
+        settings                    `std`, and `varies`, which is false for a level line
     """
 
     key: str  # for the names of its files
     title: str
-    kind: Literal["epochs", "points", "periods", "bars", "settings"]
+    kind: Literal["epochs", "points", "agreement", "periods", "bars", "settings"]
     x: str
     x_title: str
     y: str
@@ -117,10 +117,28 @@ def _cost(study: Study, metric: str) -> Chart:
     return Chart("cost", title, "points", "training_seconds", "training seconds", "value", f"test {metric}", data)
 
 
-def _by_period(study: Study, key: str, title: str) -> Chart:
-    table = periods_table(study, ["MRR"])
+def _probabilities(study: Study) -> Chart:
+    """A point for each tenth of the listed items, by score. Those of a true probability lie on the diagonal."""
+
+    def figures(variant: str, domain: str) -> pd.DataFrame:
+        rows = [
+            (run, band["expected"] / band["pairs"], band["observed"] / band["pairs"], band["pairs"])
+            for run, result in enumerate(study.results[variant], 1)
+            for band in result.get("probabilities", {}).get("bands", {}).get(domain, [])
+            if band["pairs"]
+        ]
+        return pd.DataFrame(rows, columns=["run", "expected", "observed", "pairs"])
+
+    title, data = "Expected against observed, in tenths of the listed items by score", _gathered(study, figures)
+    return Chart(
+        "probabilities", title, "agreement", "expected", "mean score", "observed", "share that was taken", data
+    )
+
+
+def _by_period(study: Study, key: str, title: str, metric: str = "MRR") -> Chart:
+    table = periods_table(study, [metric])
     data = table[table["domain"].isin(study.tested_domains)]
-    return Chart(key, title, "periods", "start", "start of the period", "mean", "test MRR", data)
+    return Chart(key, title, "periods", "start", "start of the period", "mean", f"test {metric}", data)
 
 
 def _bands(values: pd.Series) -> pd.Series:
@@ -164,7 +182,11 @@ def _sliced(study: Study, metric: str, column: str) -> Chart:
 
 def charts_of(study: Study, metric: str) -> list[Chart]:
     charts = []
-    if study.edges:
+    if study.lists is not None:
+        charts.append(
+            _by_period(study, "by-period", f"{metric} by period", metric) if study.edges else _probabilities(study)
+        )
+    elif study.edges:
         charts.append(_by_period(study, "by-period", "MRR by period, with live events"))
     if study.refreshed:
         title = "MRR by period, with lists refreshed once a period"

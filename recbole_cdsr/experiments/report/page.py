@@ -61,6 +61,12 @@ def _points(chart: Chart, series: Series) -> Iterator[Any]:
     yield go.Scatter(x=series.rows[chart.x].tolist(), y=series.rows[chart.y].tolist(), mode="markers", marker_size=11)
 
 
+def _agreement(chart: Chart, series: Series) -> Iterator[Any]:
+    yield from _points(chart, series)
+    ends = [0, series.rows[[chart.x, chart.y]].to_numpy().max()]
+    yield go.Scatter(x=ends, y=ends, mode="lines", line={"color": "grey", "dash": "dash", "width": 1}, hoverinfo="skip")
+
+
 def _periods(chart: Chart, series: Series) -> Iterator[Any]:
     rows = series.rows
     marker = {"size": 8, "symbol": np.where(rows["targets"] < FEW_TARGETS, "circle-open", "circle").tolist()}
@@ -92,6 +98,7 @@ def _settings(chart: Chart, series: Series) -> Iterator[Any]:
 _KINDS: dict[str, tuple[Any, dict[str, str]]] = {
     "epochs": (_epochs, {}),
     "points": (_points, {"rangemode": "tozero"}),
+    "agreement": (_agreement, {"rangemode": "tozero"}),
     "periods": (_periods, {"type": "date"}),
     "bars": (_bars, {"type": "category"}),
     "settings": (_settings, {"type": "category"}),

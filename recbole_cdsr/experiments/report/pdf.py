@@ -70,6 +70,11 @@ def _points(axes: Any, chart: Chart, series: Series, ticks: list[str]) -> Any:
     return axes.plot(series.rows[chart.x], series.rows[chart.y], linestyle="", markersize=4, **_look(series))[0]
 
 
+def _agreement(axes: Any, chart: Chart, series: Series, ticks: list[str]) -> Any:
+    axes.axline((0, 0), slope=1, color="grey", linewidth=0.5, linestyle="--")
+    return _points(axes, chart, series, ticks)
+
+
 def _periods(axes: Any, chart: Chart, series: Series, ticks: list[str]) -> Any:
     rows = series.rows
     # As the clock showed them: the offset may change with the season.
@@ -111,7 +116,14 @@ def _settings(axes: Any, chart: Chart, series: Series, ticks: list[str]) -> Any:
     return axes.plot(places, means, **look)[0]
 
 
-_DRAW = {"epochs": _epochs, "points": _points, "periods": _periods, "bars": _bars, "settings": _settings}
+_DRAW = {
+    "epochs": _epochs,
+    "points": _points,
+    "agreement": _agreement,
+    "periods": _periods,
+    "bars": _bars,
+    "settings": _settings,
+}
 
 
 def _wrapped(text: str, characters: int = _LINE_CHARACTERS - _SYMBOL_CHARACTERS) -> str:

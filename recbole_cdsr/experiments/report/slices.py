@@ -17,7 +17,9 @@ def _of_newcomers(study: Study) -> Study | None:
     is_newcomer = study.targets["is_newcomer"].to_numpy()
     if not is_newcomer.any() or is_newcomer.all():  # as in a cold start, whose main table is theirs
         return None
-    ranks = {variant: own[:, is_newcomer] for variant, own in study.ranks.items()}
+    ranks = study.ranks
+    if study.lists is None:
+        ranks = {variant: own[:, is_newcomer] for variant, own in ranks.items()}
     return replace(study, targets=study.targets[is_newcomer], ranks=ranks, refreshed=None)
 
 
@@ -52,6 +54,8 @@ def with_slices(study: Study, frames: dict[str, pd.DataFrame], tables: dict[str,
 
 
 def _with_freshness(study: Study, table: Table) -> Table:
+    if study.lists is not None:
+        return replace(table, note=f"{_REFRESHED} Means are over lists, and `targets` counts lists. {table.note}")
     if not isinstance(study.protocol["split"], dict):
         return table
     return replace(table, title=f"{table.title}, with live events", note=f"{_LIVE} {table.note}")

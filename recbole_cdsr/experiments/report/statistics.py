@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recbole_cdsr.evaluation.metrics import per_target
+from recbole_cdsr.evaluation.metrics import per_list, per_target
 from recbole_cdsr.experiments.report.significance import SIGNIFICANCE, Sample, difference, holm, lead_p_value
+from recbole_cdsr.ranking.clock import seconds_in_words
 
 OWN_DOMAIN_SUFFIX = " (own domain)"
 
@@ -45,9 +46,12 @@ class Study:
     valid_metrics: dict[str, str] = field(default_factory=dict)  # for each variant, what its epochs are chosen by
     left_out: dict[str, str] = field(default_factory=dict)  # the variants that cannot run on this data, and why
     refreshed: "Study | None" = None  # of a backtest: the same, in lists that are made once, at each period's start
+    lists: np.ndarray | None = None  # with a horizon, `targets` has a row for each list. This is each rank's row
 
     @property
     def title(self) -> str:
+        if seconds := self.protocol.get("horizon_seconds"):
+            return f"{self.dataset}, lists that stand for {seconds_in_words(seconds)}"
         return f"{self.dataset}, {mode_in_words(self.protocol['mode'])}"
 
     @property
@@ -61,7 +65,11 @@ class Study:
         return self.targets["user"].to_numpy()[self.in_domain(domain)]
 
     def sample(self, variant: str, domain: str, metric: str) -> Sample:
-        return Sample(per_target(metric, self.ranks[variant][:, self.in_domain(domain)]), variant not in self.seedless)
+        if self.lists is None:
+            values = per_target(metric, self.ranks[variant][:, self.in_domain(domain)])
+        else:
+            values = per_list(metric, self.ranks[variant], self.lists)[:, self.targets.index[self.in_domain(domain)]]
+        return Sample(values, variant not in self.seedless)
 
     def row(self, variant: str, domain: str, metric: str) -> dict[str, Any]:
         """The columns that say what a row of either table is about."""

@@ -20,6 +20,7 @@ _NOT_SEARCHABLE = (
     "eval_args",
     "exclude_seen",
     "protocol",
+    "horizon",
     "cart_completion",
     "bound_users",
     "metrics",

@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from recbole_cdsr.data.sequences import members, offsets_of
-from recbole_cdsr.datasets.sorting import stable_order
 from recbole_cdsr.ranking.index import EventIndex
 from recbole_cdsr.ranking.request import Requests
-from recbole_cdsr.ranking.signals.evidence import JoinedEvidence, SparseEvidence, summed_in_place, sums_by_key
+from recbole_cdsr.ranking.signals.cells import Cells, by_row_and_falling_value, cells_of
+from recbole_cdsr.ranking.signals.evidence import Evidence
 
 # These bound a request's cost, however popular an item or busy a user.
 HISTORY_EVENTS, EVENTS_PER_ITEM, NEIGHBOURS, EVENTS_PER_NEIGHBOUR = 20, 64, 192, 24
@@ -17,6 +16,7 @@ BESIDE_EVENTS, BESIDE_REACH = 6, 3
 STEP_DECAY, FLOOR = 0.85, 0.02
 BESIDE_DECAYS, BESIDE_FLOOR = (0.3, 0.7), 0.05
 _MOST_HALVINGS = 60
+_PROPOSING = np.array([[16], [4], [1]], dtype=np.float32)  # the weight of each half-life in what alike people propose
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class _Links:
     item_counts: np.ndarray  # the item's events before the request
     events: np.ndarray
     people: np.ndarray  # as rows of the index
-    # Where that person's events before the request start and end.
+    # Where that person's events before the request start and end, in the index's `by_row`.
     starts: np.ndarray
     ends: np.ndarray
 
@@ -47,91 +47,85 @@ class Neighbours:
         }
         self._index, self._half_lives = index, index.clock.half_lives(3)
         # Looking a decay up by its age is quicker than a power.
-        oldest = _MOST_HALVINGS * self._half_lives[-1]
-        halvings = np.arange(oldest + 1).astype(np.float32) / self._half_lives[:, None].astype(np.float32)
+        ages = np.arange(_MOST_HALVINGS * self._half_lives[-1] + 1, dtype=np.float32)
+        halvings = ages / self._half_lives[:, None].astype(np.float32)
         self._decays = np.exp2(-np.minimum(halvings, _MOST_HALVINGS))
 
-    def __call__(self, requests: Requests) -> JoinedEvidence:
-        ticks = self._index.ticks(requests.times)
-        links = self._links(requests, ticks)
-        parts = []
-        for cells, weights in (self._alike(requests, ticks, links), self._beside(requests, links)):
-            sums = torch.from_numpy(summed_in_place(cells, weights, requests))
-            parts.append(SparseEvidence(cells, sums.log1p_().numpy(), requests.width))
-        return JoinedEvidence([*parts])
+    def __call__(self, requests: Requests) -> Evidence:
+        links = self._links(requests)
+        alike, alike_sums = self._alike(requests, links)
+        beside, beside_sums = self._beside(requests, links)
 
-    def _links(self, requests: Requests, ticks: np.ndarray) -> _Links:
+        def features_of(items: np.ndarray) -> np.ndarray:
+            return np.log1p(np.concatenate([alike.read(alike_sums, items), beside.read(beside_sums, items)]))
+
+        return Evidence(
+            features_of, [alike.proposer((_PROPOSING * alike_sums).sum(0)), beside.proposer(beside_sums.sum(0))]
+        )
+
+    def _links(self, requests: Requests) -> _Links:
         index = self._index
         recent = np.flatnonzero(requests.steps_back < HISTORY_EVENTS)
         rows = requests.rows[recent]
-        starts, ends = index.by_item.before(requests.histories.items[recent], ticks[rows])
+        starts, ends = index.by_item.before(requests.histories.items[recent], requests.times[rows])
         # For each link, which of the recent events it comes from.
         origins, places = members(np.maximum(starts, ends - EVENTS_PER_ITEM), ends)
-        events = index.by_item.events.take(places).astype(np.intp)
+        events = index.by_item.events.take(places)
         people = index.rows.take(events)
         of_others = np.flatnonzero(index.user_ids.take(people) != requests.user_ids[rows].take(origins))
         origins, events, people = origins[of_others], events[of_others], people[of_others]
         rows = rows[origins]
-        their_starts, their_ends = index.by_row.before(people, ticks[rows])
+        their_starts, their_ends = index.by_row.before(people, requests.times[rows])
         steps_back, item_counts = requests.steps_back[recent][origins], (ends - starts)[origins]
         return _Links(rows, steps_back, item_counts, events, people, their_starts, their_ends)
 
-    def _nearest(self, links: _Links) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _nearest(self, links: _Links, request_count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each request's most alike people: the request, the person, and that one's share of the likeness."""
         decays = STEP_DECAY ** np.arange(HISTORY_EVENTS)
         strengths = decays[links.steps_back] / np.sqrt(links.item_counts * (links.ends - links.starts))
-        # A request and a person are the high and the low bits of one key.
-        bits = len(self._index.user_ids).bit_length()
-        pairs, likeness = sums_by_key((links.requests << bits) | links.people, strengths)
-        rows, people = pairs >> bits, pairs & ((1 << bits) - 1)
+        people_count = len(self._index.user_ids)
+        pairs = Cells(links.requests, links.people, (request_count, people_count))
+        likeness = pairs.sums(strengths[None])[0]
+        rows, people = np.divmod(pairs.keys, people_count)
         places_in_row = np.arange(len(rows)) - offsets_of(np.bincount(rows))[rows]
-        best = _by_row_and_falling_value(rows, likeness)[places_in_row < NEIGHBOURS]
+        best = by_row_and_falling_value(rows, likeness)[places_in_row < NEIGHBOURS]
         rows, likeness = rows[best], likeness[best]
         return rows, people[best], likeness / np.bincount(rows, likeness)[rows]
 
-    def _alike(self, requests: Requests, ticks: np.ndarray, links: _Links) -> tuple[np.ndarray, np.ndarray]:
+    def _alike(self, requests: Requests, links: _Links) -> tuple[Cells, np.ndarray]:
         """The latest events of the most alike people, each weighing that person's share."""
         index = self._index
-        rows, people, shares = self._nearest(links)
+        rows, people, shares = self._nearest(links, len(requests))
         groups = people * len(index.catalogue.domains) + requests.domain
-        starts, ends = index.by_row_and_domain.before(groups, ticks[rows])
+        starts, ends = index.by_row_and_domain.before(groups, requests.times[rows])
         neighbours, places = members(np.maximum(starts, ends - EVENTS_PER_NEIGHBOUR), ends)
         events = index.by_row_and_domain.events.take(places)
-        are_candidates, cells = requests.candidates.find(rows.take(neighbours), index.items.take(events))
-        neighbours, events = neighbours[are_candidates], events[are_candidates]
         ages = index.elapsed_at(requests.times)[rows].take(neighbours) - index.elapsed_of(events)
         weights = self._decays.take(ages, axis=1, mode="clip")
         weights *= (shares / FLOOR).astype(np.float32).take(neighbours)
-        return cells, weights
+        cells = cells_of(requests, rows.take(neighbours), index.items.take(events))
+        return cells, cells.sums(weights)
 
-    def _beside(self, requests: Requests, links: _Links) -> tuple[np.ndarray, np.ndarray]:
+    def _beside(self, requests: Requests, links: _Links) -> tuple[Cells, np.ndarray]:
         """The events next to the links of the newest items: all of them, and those at about the same time."""
         index, span = self._index, requests.span
         newest = np.flatnonzero(links.steps_back < BESIDE_EVENTS)
-        linked_events = links.events[newest]
-        linked = links.starts[newest] + index.places_in_row.take(linked_events)
-        starts = np.maximum(links.starts[newest], linked - BESIDE_REACH)
-        ends = np.minimum(links.ends[newest], linked + BESIDE_REACH + 1)
+        linked = links.events[newest]
+        linked_places = links.starts[newest] + index.places_in_row.take(linked)
+        starts = np.maximum(links.starts[newest], linked_places - BESIDE_REACH)
+        ends = np.minimum(links.ends[newest], linked_places + BESIDE_REACH + 1)
         # For each event beside a link, which of the newest links that is.
         origins, places = members(starts, ends)
         events = index.by_row.events.take(places)
-        items, distances = index.items.take(events), np.abs(places - linked.take(origins))
-        in_domain = np.flatnonzero((items >= span.start) & (items < span.stop) & (distances > 0))
-        rows = links.requests[newest].take(origins.take(in_domain))
-        are_candidates, cells = requests.candidates.find(rows, items.take(in_domain))
-        kept = in_domain[are_candidates]
+        items, distances = index.items.take(events), np.abs(places - linked_places.take(origins))
+        kept = np.flatnonzero((items >= span.start) & (items < span.stop) & (distances > 0))
         origins, events, distances = origins.take(kept), events.take(kept), distances.take(kept)
+        cells = cells_of(requests, links.requests[newest].take(origins), items.take(kept))
 
         decays = np.array(BESIDE_DECAYS)[:, None] ** np.arange(BESIDE_EVENTS) / BESIDE_FLOOR
         links_per_item = np.minimum(links.item_counts[newest], EVENTS_PER_ITEM)
         link_weights = (decays.take(links.steps_back[newest], axis=1) / links_per_item).astype(np.float32)
         weights = link_weights.take(origins, axis=1) / distances.astype(np.float32)
-        gaps = np.abs(index.times.take(events) - index.times[linked_events].take(origins))
+        gaps = np.abs(index.times.take(events) - index.times[linked].take(origins))
         weights[1] *= gaps < self._half_lives[0] * index.clock.step / 2
-        return cells, weights
-
-
-def _by_row_and_falling_value(rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """`np.lexsort([-values, rows])` in one quick sort. Positive 32-bit floats are in the order of their bits."""
-    row_ends = (rows + 1) << 31
-    return stable_order(row_ends - values.view(np.int32))
+        return cells, cells.sums(weights)

@@ -2,25 +2,30 @@
 
 from dataclasses import replace
 
-from recbole_cdsr.ranking.blend import Blend
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.state import SignalState
-from recbole_cdsr.ranking.weights import Weights
-from recbole_cdsr.training.calibration.examples import count_of, examples_of
-from recbole_cdsr.training.calibration.fitting import AROUND_DEFAULTS, WITH_TRAINING_TARGETS
+from recbole_cdsr.training.calibration.descent import Schedule, descended
+from recbole_cdsr.training.calibration.examples import examples_of
 from recbole_cdsr.training.calibration.half_lives import FEWEST_TARGETS, with_half_lives
-from recbole_cdsr.training.calibration.newton import Precisions, SoftmaxFit
+from recbole_cdsr.training.calibration.ranker_fit import RankerFit
 from recbole_cdsr.training.calibration.sample import FittingSample
 
-_AROUND_FITTED = Precisions(weights=90.0, slopes=3000.0)
+_ON_NEW_TARGETS = Schedule(epochs=2, fewest_steps=8, learning_rate=0.003, pull=4000)
 _ENOUGH_NEW_TARGETS = 2000
 
 
 def can_keep(old: SignalState | None, derived: SignalState) -> bool:
-    """Whether the old state can stay, now that the data gives `derived`. A blend that was never fitted cannot."""
-    if old is None or not old.is_like(derived):
-        return False
-    return not old.signals or (old.weights is not None and old.weights.are_fitted)
+    """Whether the old state can stay, now that the data gives `derived`."""
+    return old is not None and old.is_like(derived) and _can_go_on(old)
+
+
+def _can_go_on(state: SignalState) -> bool:
+    """A ranker that was never fitted cannot, nor can one of an earlier release, which has no shortlist.
+
+    Nor can one with a horizon: a night's events are no whole period, and it must keep up with the latest ones.
+    """
+    ranker = state.ranker
+    return not state.signals or bool(ranker and ranker.is_fitted and ranker.shortlist and not state.horizon)
 
 
 def with_nudged_weights(pipeline: Pipeline) -> tuple[SignalState | None, int]:
@@ -28,39 +33,28 @@ def with_nudged_weights(pipeline: Pipeline) -> tuple[SignalState | None, int]:
     state, blend = pipeline.state, pipeline.blend
     if not (state and blend):
         return state, 0
-    halves = examples_of(blend, FittingSample.of_validation(pipeline))
-    count = count_of(halves)
-    if count < FEWEST_TARGETS:
+    if not _can_go_on(state):
+        unfitted = replace(state, ranker=None)
+        return _with_a_new_ranker(pipeline.with_state(unfitted), state)
+    examples = examples_of(FittingSample.of_validation(pipeline))
+    if examples.target_count < FEWEST_TARGETS:
         return state, 0
-    return replace(state, weights=SoftmaxFit(halves, blend.weights, _AROUND_FITTED).on_all()), count
+    ranker = descended(blend.ranker, examples, _ON_NEW_TARGETS, loose=blend.marks_of("model"))
+    return replace(state, ranker=ranker), examples.target_count
 
 
 def fitted_afresh(pipeline: Pipeline, old: SignalState | None) -> tuple[SignalState, int]:
-    """The pipeline's newly derived state once it is fitted, and the number of targets that its blend was fitted on.
+    """The pipeline's newly derived state once it is fitted, and the number of targets that its ranker was fitted on.
 
-    A night has too few new targets for that, and a refit has none. So the latest training targets join them.
+    A night has too few new targets to choose half-lives on, and a refit has none. Training targets then serve.
     """
-    samples, precisions = [FittingSample.of_validation(pipeline)], AROUND_DEFAULTS
-    if len(samples[0]) < _ENOUGH_NEW_TARGETS:
-        samples.append(FittingSample.of_latest_training(pipeline))
-        precisions = WITH_TRAINING_TARGETS
-    state, blend = with_half_lives(max(samples, key=len)), pipeline.blend
-    if not blend:
-        return state, 0
-    prior = _defaults_but_for_the_model(blend, old)
-    halves = examples_of(blend, *samples)
-    count = count_of(halves)
-    if count < FEWEST_TARGETS:
-        return replace(state, weights=prior), 0
-    return replace(state, weights=SoftmaxFit(halves, prior, precisions).on_all()), count
+    sample = FittingSample.of_validation(pipeline)
+    if len(sample) < _ENOUGH_NEW_TARGETS and not pipeline.dataset.horizon:
+        sample = max(sample, FittingSample.of_training(pipeline).for_half_lives(), key=len)
+    state = with_half_lives(sample)
+    return _with_a_new_ranker(pipeline.with_state(state), old) if pipeline.blend else (state, 0)
 
 
-def _defaults_but_for_the_model(blend: Blend, old: SignalState | None) -> Weights:
-    """Training targets say nothing of how far to trust the model, so its weights start from the old ones."""
-    if not (old and old.weights and "model" in old.signals and "model" in blend.signals):
-        return blend.default_weights
-    columns = blend.columns["model"]  # they come first in every blend
-    middle_context = (old.weights.low + old.weights.high) / 2
-    weights = blend.default_weights.matrix[0].copy()
-    weights[columns] = middle_context @ old.weights.matrix[:, columns]
-    return Weights.constant(weights, len(blend.context.features))
+def _with_a_new_ranker(pipeline: Pipeline, old: SignalState | None) -> tuple[SignalState, int]:
+    fit = RankerFit(pipeline, old.ranker if old else None)
+    return fit.state(), fit.target_count

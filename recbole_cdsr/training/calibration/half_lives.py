@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from recbole_cdsr.ranking.decayed_counts import DecayedCounts, sharing_counts
+from recbole_cdsr.ranking.decayed_counts import DecayedCounts, one_of_each_step
 from recbole_cdsr.ranking.signals import repeats
 from recbole_cdsr.ranking.sources.lists import RepeatSource, put_own_items_first
 from recbole_cdsr.ranking.state import SignalState
@@ -33,12 +33,11 @@ def with_trend_half_life(state: SignalState, sample: FittingSample) -> SignalSta
     ranks = np.empty((len(choices), len(sample)))
     for batch in sample.batches():
         most_rows = 1 + _CELLS_AT_ONCE // len(choices) // batch.requests.width
-        for run in sharing_counts(batch.requests, index.clock.step):
-            scores = counts(batch.requests.take(run)).clamp_(min=1e-30)
-            for start in range(run.start, run.stop, most_rows):
-                rows = slice(start, min(start + most_rows, run.stop))
-                own_scores = scores if scores.shape[1] == 1 else scores[:, rows]
-                ranks[:, batch.batch.indices[rows]] = batch.ranks(own_scores, rows)
+        for start in range(0, len(batch.requests), most_rows):
+            rows = slice(start, start + most_rows)
+            few, shared = one_of_each_step(batch.requests.take(rows), index.clock.step)
+            scores = counts(few).clamp_(min=1e-30)
+            ranks[:, batch.batch.indices[rows]] = batch.ranks(scores if len(few) == 1 else scores[:, shared], rows)
     return replace(state, trend_half_life=_best(choices, ranks, sample))
 
 

@@ -22,7 +22,7 @@ def with_signals(pipeline: Pipeline, inheritance: Inheritance | None) -> tuple[P
     pipeline = pipeline.with_state(derived)
     state, figures = calibrated(pipeline)
     if figures.get("fitted_on") == 0:
-        logger.warning("There are too few validation targets to fit the blend on, so it has its default weights.")
+        logger.warning("There are too few targets to fit the blend on, so it has its default weights.")
     return pipeline.with_state(state), {"blend": figures} if state.signals else {}
 
 

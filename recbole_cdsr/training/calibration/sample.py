@@ -10,15 +10,16 @@ import torch
 from torch import Tensor
 
 from recbole_cdsr.data.dataset import CDSRDataset
+from recbole_cdsr.data.periods import period_targets
 from recbole_cdsr.data.targets import Targets, shuffled
 from recbole_cdsr.evaluation.batches import EvalBatch, EvalDataLoader
 from recbole_cdsr.evaluation.ranks import by_domain, metric_of_ranks, ranks_of
+from recbole_cdsr.ingest.times import parse_moment
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.request import Requests
 
 _MOST_TARGETS, _MOST_CELLS, _MOST_OF_ONE_USER = 8192, 2**30, 200
-_LAST_OF_EACH_USER = 6
-_LATEST_SHARE, _FEWEST_LATEST = 0.25, 2000
+_MOST_TRAINING_REQUESTS, _FEWEST_LATE = 30_000, 2000
 
 
 @dataclass(frozen=True)
@@ -30,68 +31,82 @@ class SampleBatch:
     mask: Tensor
     """Adding it to scores applies the rules."""
 
+    @property
+    def columns(self) -> Tensor:
+        return torch.from_numpy(self.batch.columns)
+
     def ranks(self, scores: Tensor, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Of scores [..., rows, width]."""
-        return ranks_of(scores + self.mask[rows], torch.from_numpy(self.batch.columns[rows])).numpy()
+        return ranks_of(scores + self.mask[rows], self.columns[rows]).numpy()
 
 
 class FittingSample:
     """A fixed sample, in which no one user can prevail. No test event has a say in it."""
 
     def __init__(self, pipeline: Pipeline, targets: Targets) -> None:
-        self.pipeline, self.metric = pipeline, metric_of_ranks(pipeline.config)
-        # The model has trained on these targets, so its scores of them would mislead the fit.
-        self._model_is_silent = targets.split == "train"
-        widest = int(pipeline.dataset.learned.catalogue.sizes.max())
-        most = np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS)
-        if self._model_is_silent:
-            most //= 2
-        order = shuffled(targets.users, _MOST_OF_ONE_USER, pipeline.config["eval_args"]["seed"])
-        self.targets = targets.take(np.sort(order[:most]))
+        self.pipeline, self.targets, self.metric = pipeline, targets, metric_of_ranks(pipeline.config)
 
     @staticmethod
     def of_validation(pipeline: Pipeline) -> "FittingSample":
-        return FittingSample(pipeline, pipeline.dataset.targets("valid", with_outliers=False))
+        widest = int(pipeline.dataset.learned.catalogue.sizes.max())
+        most = int(np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS))
+        dataset = pipeline.dataset
+        if dataset.horizon:
+            end = end_of_known_events(pipeline)
+            targets: Targets = period_targets(dataset, "valid", end - dataset.horizon, end, with_outliers=False)
+        else:
+            targets = dataset.targets("valid", with_outliers=False)
+        return FittingSample(pipeline, targets)._at_most(most)
 
     @staticmethod
-    def of_each_users_last_training(pipeline: Pipeline) -> "FittingSample":
-        targets = _training_targets(pipeline.dataset)
-        from_end = targets.rows.searchsorted(targets.rows, side="right") - np.arange(len(targets))
-        return FittingSample(pipeline, targets.take(np.flatnonzero(from_end <= _LAST_OF_EACH_USER)))
+    def of_training(pipeline: Pipeline) -> "FittingSample":
+        """The targets of some training requests that are like those to come, with all the lines of their orders."""
+        dataset = pipeline.dataset
+        targets = dataset.targets_among("train", dataset.train, np.flatnonzero(dataset.train.can_be_target))
+        targets = targets.take(np.flatnonzero(targets.history_lengths > 0))
+        # A request is known by its history and its domain.
+        keys = targets.history_ends * len(dataset.catalogue.domains) + targets.domains
+        _, first_lines, request_of_each = np.unique(keys, return_index=True, return_inverse=True)
+        requests = targets.take(first_lines)
+        if pipeline.counts_held_out_events:
+            lateness = requests.times
+        else:  # each user's last events are held out
+            lateness = requests.positions - dataset.train.offsets[requests.rows + 1]
+        late = lateness.argsort(kind="stable")[-max(len(requests) // 2, _FEWEST_LATE) :]
+        chosen = late[shuffled(requests.users[late], _MOST_OF_ONE_USER, _seed(pipeline))[:_MOST_TRAINING_REQUESTS]]
+        return FittingSample(pipeline, targets.take(np.flatnonzero(np.isin(request_of_each, chosen))))
 
-    @staticmethod
-    def of_latest_training(pipeline: Pipeline) -> "FittingSample":
-        """From the end of the training period, which is most like what comes next."""
-        targets = _training_targets(pipeline.dataset)
-        count = max(int(len(targets) * _LATEST_SHARE), _FEWEST_LATEST)
-        latest = targets.times.argsort(kind="stable")[-count:]
-        return FittingSample(pipeline, targets.take(np.sort(latest)))
+    def _at_most(self, count: int) -> "FittingSample":
+        order = shuffled(self.targets.users, _MOST_OF_ONE_USER, _seed(self.pipeline))
+        return FittingSample(self.pipeline, self.targets.take(self.targets.with_whole_lists(np.sort(order[:count]))))
+
+    def for_half_lives(self) -> "FittingSample":
+        return self._at_most(_MOST_TARGETS)
 
     def __len__(self) -> int:
         return len(self.targets)
 
+    @property
+    def model_has_seen_it(self) -> bool:
+        """Its scores of these targets would then mislead a fit."""
+        return self.targets.split == "train"
+
     @cached_property
     def halves(self) -> np.ndarray:
-        """For each target, 0 or 1 by its user's id."""
-        user_ids = self.pipeline.dataset.user_ids[self.targets.users]
-        return np.array([zlib.crc32(user.encode()) % 2 for user in user_ids])
+        return halves_of(self.pipeline.dataset, self.targets.users)
 
-    def batches(self, with_model: bool = False, sampled: bool = True) -> Iterator[SampleBatch]:
+    def loader(self, sampled: bool = True) -> EvalDataLoader:
         """Unless `sampled`, the candidates are the whole domain in any mode."""
         pipeline = self.pipeline
-        with_model = with_model and not self._model_is_silent
-        loader = EvalDataLoader(
-            pipeline.config,
-            pipeline.dataset,
-            self.targets,
-            scores_whole_domains=with_model and pipeline.scores_whole_domains,
-            sampled=sampled,
+        whole = bool(pipeline.blend) and pipeline.scores_whole_domains
+        return EvalDataLoader(
+            pipeline.config, pipeline.dataset, self.targets, scores_whole_domains=whole, sampled=sampled
         )
-        for batch in loader:
-            requests = batch.requests(pipeline)
-            if with_model and pipeline.blend:
-                requests = pipeline.blend.with_model_scores(requests)
-            yield SampleBatch(batch, requests, pipeline.rules.mask(requests))
+
+    def batches(self) -> Iterator[SampleBatch]:
+        for batch in self.loader():
+            requests = batch.requests(self.pipeline)
+            yield SampleBatch(batch, requests, self.pipeline.rules.mask(requests))
 
     def by_domain(self, ranks: np.ndarray) -> dict[str, float]:
         return by_domain(self.metric, ranks, self.targets, self.pipeline.catalogue)
@@ -100,5 +115,16 @@ class FittingSample:
         return float(np.mean([*self.by_domain(ranks).values()]))
 
 
-def _training_targets(dataset: CDSRDataset) -> Targets:
-    return dataset.targets_among("train", dataset.train, np.flatnonzero(dataset.train.can_be_target))
+def halves_of(dataset: CDSRDataset, users: np.ndarray) -> np.ndarray:
+    """0 or 1 for each, by their own id."""
+    return np.array([zlib.crc32(user.encode()) % 2 for user in dataset.user_ids[users]])
+
+
+def end_of_known_events(pipeline: Pipeline) -> int:
+    """Of those that a ranker with a horizon may learn from."""
+    split = pipeline.config["eval_args"]["split"]
+    return parse_moment(split["TS"][1]) if isinstance(split, dict) else pipeline.now
+
+
+def _seed(pipeline: Pipeline) -> int:
+    return int(pipeline.config["eval_args"]["seed"])

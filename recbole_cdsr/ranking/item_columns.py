@@ -1,0 +1,70 @@
+"""Which columns of the item file the blend reads, and their values as numbers."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from recbole_cdsr.datasets.atomic import Tables
+from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.ingest.columns import COLUMN
+
+# No other column counts unless it is named, since one such as `units_sold` tells the future.
+_USUAL = ("category", "brand", "price")
+_NUMBER = ":number"
+
+
+class ItemColumn(NamedTuple):
+    name: str
+    """In lower case."""
+    is_number: bool
+
+
+def columns_of(tables: Tables, chosen: list[str] | None) -> tuple[ItemColumn, ...]:
+    """`chosen` is the setting `blend_columns`. A price is a number, and so is a column named as `weight:number`."""
+    stored = _stored(tables)
+    if chosen is None:
+        chosen = [name for name in _USUAL if name in stored]
+    if chosen and not stored:
+        raise CDSRError(f"{option('blend_columns')} needs item columns. Build the data set with {option('items')}.")
+    columns = {}
+    for entry in map(str.casefold, chosen):
+        name = entry.removesuffix(_NUMBER)
+        if name not in stored:
+            raise unknown("item column", name, stored)
+        columns[name] = ItemColumn(name, entry != name or name == "price")
+    return tuple(columns.values())
+
+
+def codes_of(tables: Tables, name: str) -> np.ndarray:
+    """Each item id's value, numbered from 1, or 0 for none. Letter case and surrounding space do not count."""
+    values = _values(tables, name).str.strip().str.casefold()
+    return np.append(0, pd.factorize(values.mask(values == ""))[0] + 1)
+
+
+def numbers_of(tables: Tables, name: str) -> np.ndarray:
+    """Each item id's number, or NaN. Units and currencies are passed over.
+
+    A last comma is a decimal one unless three digits follow it, and a point before a comma groups thousands:
+
+    >>> _numbers(pd.Series(["$1,299.50", "1.299,50 €", "12,5", "1,299", "1 299", "-3 kg", "1e3", "free"])).tolist()
+    [1299.5, 1299.5, 12.5, 1299.0, 1299.0, -3.0, 1000.0, nan]
+    """
+    return np.append(np.nan, _numbers(_values(tables, name)))
+
+
+def _numbers(values: pd.Series) -> np.ndarray:
+    digits = values.str.replace(r"[\s']", "", regex=True).str.extract(r"(-?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)")[0]
+    has_decimal_comma = digits.str.contains(r",(?:\d{1,2}|\d{4,})$|\.\d+,\d+$", na=False)
+    with_decimal_point = digits.str.replace(".", "").str.replace(",", ".")
+    plain = with_decimal_point.where(has_decimal_comma, digits.str.replace(",", ""))
+    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
+
+
+def _stored(tables: Tables) -> dict[str, str]:
+    return {key.removeprefix(COLUMN).casefold(): key for key in tables.items if key.startswith(COLUMN)}
+
+
+def _values(tables: Tables, name: str) -> pd.Series:
+    return tables.items[_stored(tables)[name]].fillna("").astype("str")

@@ -1,0 +1,98 @@
+"""The ranks of validation targets under rankers that were not fitted on their users."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recbole_cdsr.evaluation.ranks import ranks_of
+from recbole_cdsr.ranking.blend import Blend, Group
+from recbole_cdsr.ranking.ranker import Ranker
+from recbole_cdsr.ranking.rules import BARRED, Filters
+from recbole_cdsr.training.calibration.examples import Examples
+from recbole_cdsr.training.calibration.sample import FittingSample
+
+
+@dataclass(frozen=True)
+class Fits:
+    """Rankers, by the users whose validation targets they were fitted on."""
+
+    on_all: Ranker
+    on_halves: tuple[Ranker, Ranker]
+    left_out: int | None = None
+    """The number of a signal that neither proposes nor counts."""
+
+    @staticmethod
+    def of(fit: Callable[[Examples], Ranker], examples: Examples, left_out: int | None = None) -> "Fits":
+        first, second = (examples.take(examples.halves == half) for half in (0, 1))
+        return Fits(fit(examples), (fit(first), fit(second)), left_out)
+
+    def towards(self, other: "Fits", share: float) -> "Fits":
+        """Both must have been fitted from one start, so that their hidden units match."""
+
+        def between(start: Ranker, end: Ranker) -> Ranker:
+            return replace(end, weights=start.weights + share * (end.weights - start.weights))
+
+        first, second = map(between, self.on_halves, other.on_halves)
+        return Fits(between(self.on_all, other.on_all), (first, second))
+
+
+def cross_validated_ranks(sample: FittingSample, variants: list[Fits]) -> np.ndarray:
+    """[variants, targets], where each half of the users is scored by the other half's ranker."""
+    pipeline, blend = sample.pipeline, sample.pipeline.blend
+    assert blend
+    ranks = np.empty((len(variants), len(sample)))
+    for batch in sample.batches():
+        indices = batch.batch.indices
+        # These stay for a request without a history, and order the items that are on no shortlist.
+        others = pipeline.source(batch.requests).values.float().cpu() + batch.mask
+        ranks[:, indices] = ranks_of(others, batch.columns).numpy()
+        first_lines = batch.batch.first_lines
+        for group in blend.groups(batch.requests.take(first_lines)):
+            lines, rows = batch.batch.lines_of(group.rows)
+            halves = sample.halves[indices[first_lines[group.rows]]]
+            items = group.requests.candidates.sample
+            if items is None:
+                found = _ranks_by_shortlists(blend, group, variants, halves, rows, others[lines], batch.columns[lines])
+            else:
+                found = batch.ranks(_scores(blend, group, items, variants, halves)[:, rows], lines)
+            ranks[:, indices[lines]] = found
+    return ranks
+
+
+def _ranks_by_shortlists(
+    blend: Blend,
+    group: Group,
+    variants: list[Fits],
+    halves: np.ndarray,
+    rows: np.ndarray,
+    others: Tensor,
+    targets: Tensor,
+) -> np.ndarray:
+    """`rows` has each target's request in the group, and `others` its scores of the whole domain."""
+    shortlist = blend.shortlist(group, Filters())
+    scores = _scores(blend, group, shortlist.items, variants, halves)[:, rows]
+    kept = [shortlist.is_candidate & (shortlist.sole_proposers != fits.left_out) for fits in variants]
+    is_candidate = torch.from_numpy(np.array(kept)[:, rows])
+    scores.masked_fill_(~is_candidate, BARRED)
+    items = torch.from_numpy(shortlist.items[rows])
+    of_targets = scores.masked_fill(items != targets[:, None], BARRED).amax(2, keepdim=True)
+    on_the_shortlist = (scores >= of_targets).sum(2)
+
+    is_passed = others.gather(1, items) < others.gather(1, targets[:, None])
+    after_the_shortlist = ranks_of(others, targets) + (is_passed & is_candidate).sum(2)
+    return torch.where(of_targets[..., 0] > BARRED, on_the_shortlist, after_the_shortlist).numpy()
+
+
+def _scores(blend: Blend, group: Group, items: np.ndarray, variants: list[Fits], halves: np.ndarray) -> Tensor:
+    """[variants, B, K]"""
+    of_items, of_requests = blend.features(group, items)
+    scores = torch.empty(len(variants), *items.shape)
+    for half in (0, 1):
+        rows = np.flatnonzero(halves == half)
+        features = of_items[:, rows].astype(float), of_requests[rows]
+        for own_scores, fits in zip(scores, variants, strict=True):
+            own_scores[rows] = fits.on_halves[1 - half](*features)
+    return scores

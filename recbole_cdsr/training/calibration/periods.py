@@ -1,0 +1,114 @@
+"""The examples of a ranker with a horizon: lists made at the starts of past periods, for idle users too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from recbole_cdsr.data.periods import period_targets
+from recbole_cdsr.datasets.sorting import find
+from recbole_cdsr.ranking.blend import Group
+from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.training.calibration.examples import Examples, places_of
+from recbole_cdsr.training.calibration.sample import end_of_known_events, halves_of
+
+_MOST_PERIODS, _MOST_UNSEEN_PERIODS = 12, 2
+_LEAST_SHARE_OF_A_PERIOD = 0.9
+# Of users with a target in the period. Half as many idle ones stand for all the others.
+_MOST_REQUESTS, _MOST_UNSEEN_REQUESTS = 14_000, 5000
+_REQUESTS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class PeriodExamples(Examples):
+    """A place stands for as many users as its request does."""
+
+    is_active: Tensor
+    """[N] whether the user takes anything in the domain, on the shortlist or not."""
+
+    has_levels: ClassVar[bool] = True
+
+    def loss(self, scores: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(scores, self.chosen, self.stands_for, reduction="sum")
+
+    @property
+    def log_odds(self) -> float:
+        """Of any one candidate."""
+        return float(((self.chosen * self.stands_for).sum() / self.stands_for.sum()).logit(1e-9))
+
+
+def period_examples(pipeline: Pipeline) -> tuple[Examples, Examples]:
+    """Of the periods that the model has trained on, in which it is silent, and of the later ones."""
+    seen, unseen = _starts_of_periods(pipeline)
+    return _examples(pipeline, seen, _MOST_REQUESTS, False), _examples(pipeline, unseen, _MOST_UNSEEN_REQUESTS, True)
+
+
+def _starts_of_periods(pipeline: Pipeline) -> tuple[np.ndarray, np.ndarray]:
+    horizon, clock, end = pipeline.dataset.horizon, pipeline.clock, end_of_known_events(pipeline)
+    assert horizon and clock
+    unseen_from = min(int(pipeline.first_moments_after(np.array(pipeline.trained_on.until))), end)
+    unseen_count = min(int((end - unseen_from) / horizon + 1 - _LEAST_SHARE_OF_A_PERIOD), _MOST_UNSEEN_PERIODS)
+    first_unseen = max(end - unseen_count * horizon, unseen_from)
+    # The first third of the log serves as history alone.
+    seen_count = int(np.clip(clock.span * clock.step * 2 / 3 // horizon, 2, _MOST_PERIODS))
+    return first_unseen + horizon * np.arange(-seen_count, 0), first_unseen + horizon * np.arange(unseen_count)
+
+
+def _examples(pipeline: Pipeline, starts: np.ndarray, most: int, with_model: bool) -> Examples:
+    random, most_of_each = np.random.default_rng(0), most // max(len(starts) * len(pipeline.catalogue.domains), 1) + 2
+    parts = [
+        part for start in starts.tolist() for part in _of_one_period(pipeline, start, most_of_each, with_model, random)
+    ]
+    return PeriodExamples.joined(parts)
+
+
+def _of_one_period(
+    pipeline: Pipeline, start: int, most: int, with_model: bool, random: np.random.Generator
+) -> Iterator[Examples]:
+    dataset, sequences = pipeline.dataset, pipeline.dataset.sequences
+    assert pipeline.blend and dataset.horizon
+    end = min(start + dataset.horizon, end_of_known_events(pipeline))
+    targets, ends = period_targets(dataset, "train", start, end), sequences.ends_before(start)
+    is_known = ends > sequences.offsets[:-1]
+    is_known[sequences.rows[dataset.outliers.by_outlier]] = False
+    pairs = np.sort(targets.rows * dataset.item_num + targets.items)
+    for domain in range(len(pipeline.catalogue.domains)):
+        is_active = np.zeros(len(sequences), dtype=bool)
+        is_active[targets.rows[targets.domains == domain]] = True
+        weights = _drawn(is_known & is_active, most, random) + _drawn(is_known & ~is_active, most // 2, random)
+        drawn = np.flatnonzero(weights)
+        for first in range(0, len(drawn), _REQUESTS_AT_ONCE):
+            rows = drawn[first : first + _REQUESTS_AT_ONCE]
+            histories = sequences.cut(rows, sequences.offsets[rows], ends[rows])
+            for group in pipeline.blend.groups(
+                pipeline.requests(histories, domain, np.full(len(rows), start)), with_model
+            ):
+                own = rows[group.rows]
+                yield _of_group(pipeline, group, own, pairs, weights[own], is_active[own])
+
+
+def _drawn(marked: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    """For up to so many of the marked rows, the number of rows that each stands for. The others have 0."""
+    rows, weights = np.flatnonzero(marked), np.zeros(len(marked), dtype=np.float32)
+    chosen = random.choice(rows, min(most, len(rows)), replace=False)
+    weights[chosen] = len(rows) / max(len(chosen), 1)
+    return weights
+
+
+def _of_group(
+    pipeline: Pipeline, group: Group, rows: np.ndarray, pairs: np.ndarray, weights: np.ndarray, is_active: np.ndarray
+) -> Examples:
+    """`pairs` has row × the number of item ids + item id for each target, rising."""
+    assert pipeline.blend
+    places = places_of(pipeline.blend, group)
+    chosen = np.zeros(places.items.shape, dtype=np.float32)
+    wanted = rows[:, None] * pipeline.dataset.item_num + places.items + group.requests.span.start
+    chosen.ravel()[find(pairs, wanted.ravel())[0]] = 1
+    chosen *= places.stands_for
+    places = replace(places, stands_for=places.stands_for * weights[:, None])
+    halves = halves_of(pipeline.dataset, group.requests.user_ids)
+    return PeriodExamples(*[*places.with_features(pipeline.blend, group, chosen, halves), torch.from_numpy(is_active)])
