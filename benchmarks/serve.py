@@ -19,7 +19,6 @@ from urllib.parse import urlencode
 from uuid import uuid4
 
 import httpx
-import pandas as pd
 import psutil
 
 from recbole_cdsr.runs.folder import RunFolder
@@ -27,6 +26,7 @@ from recbole_cdsr.testing import log_of
 
 HERE = Path(__file__).parents[1]
 CLIENTS, EVENTS_A_SECOND, EVENTS_A_POST = 32, 100, 1000
+STAGES = 10
 WRK_SCRIPT = """
 local paths, turn = {}, 0
 function init(arguments)
@@ -147,26 +147,29 @@ def speed(run, given):
 
 
 def memory(run, given):
-    """Events first, and then requests, which must add nothing."""
-    events = some_events(run, 20 * EVENTS_A_POST)
-    log = pd.DataFrame(some_events(run, given.events))
+    """Events first, and then requests, which must add nothing. Last, a new server reads the same events."""
+    log = some_events(run, given.events)
+    asked = log[:20_000]
+
+    def report(moment):
+        wrk(client, asked, CLIENTS, 2)
+        print(f"{moment}: {process.memory_info().rss / 1e6:.0f} MB", flush=True)
+
     with ours(run) as (client, process):
-        wrk(client, events, CLIENTS, 2)
-        at_first, began = process.memory_info().rss, time.perf_counter()
-        for start in range(0, len(log), EVENTS_A_POST):
-            rows = log[start : start + EVENTS_A_POST].to_dict("records")
-            client.post("/events", json=rows).raise_for_status()
-        wrk(client, events, CLIENTS, 2)
-        with_events = process.memory_info().rss
-        print(
-            f"{len(log):,} events in {time.perf_counter() - began:.0f} s: from {at_first / 1e6:.0f} MB to "
-            f"{with_events / 1e6:.0f} MB, {(with_events - at_first) / len(log):.0f} bytes for each",
-            flush=True,
-        )
+        report("at first")
+        for sent in range(EVENTS_A_POST, len(log) + 1, EVENTS_A_POST):
+            client.post("/events", json=log[sent - EVENTS_A_POST : sent]).raise_for_status()
+            client.get("/recommend", params={"user": log[sent - 1]["user_id"]}).raise_for_status()
+            if sent % (len(log) // STAGES) == 0:
+                report(f"after {sent:,} events")
         requests = 0
-        for _ in range(4):
-            requests += wrk(client, events, CLIENTS, given.seconds // 4)["requests"]
-            print(f"after {requests:,} requests: {process.memory_info().rss / 1e6:.0f} MB", flush=True)
+        for stage in range(1, STAGES + 1):
+            while requests < given.requests * stage // STAGES:
+                found = wrk(client, asked, CLIENTS, 10)
+                requests += found["requests"] - found["errors"]
+            report(f"and {requests:,} requests")
+    with ours(run) as (client, process):
+        report("after a restart")
 
 
 def main():
@@ -184,8 +187,8 @@ def main():
     own.add_argument("--old_run", type=Path, required=True, help="its run of the same model and data")
     own.add_argument("--seconds", type=int, default=5)
     own = case(memory)
-    own.add_argument("--events", type=int, default=200_000)
-    own.add_argument("--seconds", type=int, default=20, help="of requests")
+    own.add_argument("--events", type=int, default=1_000_000)
+    own.add_argument("--requests", type=int, default=1_000_000)
     given = options.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         given.measure(shutil.copytree(given.run, Path(scratch, "run")), given)
