@@ -17,7 +17,8 @@ def stable_order(keys: np.ndarray) -> np.ndarray:
 
 def starts_of_runs(values: np.ndarray) -> np.ndarray:
     """Marks the first value, and each that differs from the one before."""
-    marks = np.ones(len(values), dtype=bool)
+    marks = np.empty(len(values), dtype=bool)
+    marks[:1] = True
     np.not_equal(values[1:], values[:-1], out=marks[1:])
     return marks
 
@@ -39,8 +40,8 @@ def find(rising: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray
         mask = (1 << (len(rising).bit_length() + 4)) - 1
         table = np.zeros(mask + 1, dtype=bool)
         table[rising & mask] = True
-        suspects = np.flatnonzero(table.take(wanted & mask))
+        suspects = table.take(wanted & mask).nonzero()[0]
     keys = wanted.take(suspects)
     places = rising.searchsorted(keys)
-    found = np.flatnonzero(rising.take(places, mode="clip") == keys)
+    found = (rising.take(places, mode="clip") == keys).nonzero()[0]
     return suspects.take(found), places.take(found)

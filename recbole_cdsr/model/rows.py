@@ -18,7 +18,7 @@ from recbole_cdsr.model.kernels import is_plain, linear
 
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", module="recbole_cdsr")
 
-_FEW, _GATHERED_AT_ONCE = 8, 2**24
+_FEW, _FEW_IN_ALL, _GATHERED_AT_ONCE = 8, 256, 2**24
 
 
 class RowGradients:
@@ -99,7 +99,8 @@ def _gathered_scores(queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
 
 def sampled_scores(queries: Tensor, table: Tensor, items: Tensor) -> Tensor:
     """[T, K] the dot product of each query [T, d] with its own K rows of the table, with no large [T, K, d] tensor."""
-    if items.shape[1] <= _FEW:
+    is_a_lone_request = items.numel() <= _FEW_IN_ALL and not (queries.requires_grad or table.requires_grad)
+    if items.shape[1] <= _FEW or is_a_lone_request:
         return (queries[:, None] * rows_of(table, items)).sum(2)
     if len(table) <= items.shape[1]:
         return linear(queries, table).gather(1, items)

@@ -114,7 +114,7 @@ class EventIndex:
         return self._elapsed[previous] + np.minimum(steps_since, self.clock.silence)
 
     def elapsed_of(self, events: np.ndarray) -> np.ndarray:
-        return self._table["elapsed"][events].astype(np.int64)
+        return self._table["elapsed"].take(events).astype(np.int64)
 
     def first_ticks_from(self, elapsed: np.ndarray) -> np.ndarray:
         """The start of the first step that has an event, and at which at least so many steps have elapsed."""

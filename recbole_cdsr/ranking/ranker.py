@@ -54,16 +54,17 @@ class Ranker:
         """
         count = len(self.item_features)
         low, high, weights, offsets = self._folded
-        items = torch.from_numpy(of_items).double().permute(1, 2, 0).clamp_(low[:count], high[:count])
-        requests = torch.from_numpy(of_requests).double().clamp_(low[count:], high[count:])
-        sums = items @ weights[:count] + torch.addmm(offsets, requests, weights[count:])[:, None]
-        return scores_of_sums(sums).float()
+        items = of_items.reshape(count, -1).clip(low[:count, None], high[:count, None])
+        requests = of_requests.clip(low[count:], high[count:])
+        sums = weights[:, :count].mm(torch.from_numpy(items)).unflatten(1, of_items.shape[1:])
+        sums += torch.addmm(offsets, weights[:, count:], torch.from_numpy(requests.T))[:, :, None]
+        return scores_of_sums(sums.permute(1, 2, 0)).float()
 
     @cached_property
-    def _folded(self) -> tuple[Tensor, ...]:
+    def _folded(self) -> tuple[np.ndarray, np.ndarray, Tensor, Tensor]:
         """The bounds, and the weights and offsets that take features as they are."""
-        weights = (self.weights / self.scale).T
-        return tuple(torch.tensor(each) for each in (self.low, self.high, weights, -self.mean @ weights))
+        weights = self.weights / self.scale
+        return self.low, self.high, torch.tensor(weights), torch.tensor(-weights @ self.mean)[:, None]
 
 
 def scores_of_sums(sums: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
 
 def rounded_up(x: Tensor) -> Tensor:
     """For a caller that multiplies `x` several times."""
-    return _rounded(x) if _may_use_onednn(x) else x
+    return _rounded(x) if x.shape[0] > 2**_LEADING_BITS and _may_use_onednn(x) else x
 
 
 def _rounded(x: Tensor) -> Tensor:

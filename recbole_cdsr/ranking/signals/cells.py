@@ -22,7 +22,7 @@ class Cells:
         self._order = stable_order(keys)
         rising = keys.take(self._order)
         self._is_first = starts_of_runs(rising)
-        self.keys = rising[self._is_first]
+        self.keys = rising.compress(self._is_first)
         """Of each cell: its place in the flattened table."""
 
     def sums(self, weights: np.ndarray) -> np.ndarray:
@@ -39,7 +39,7 @@ class Cells:
         return cells
 
     def first_entries(self) -> np.ndarray:
-        return self._order[self._is_first]
+        return self._order.compress(self._is_first)
 
     def last_entries(self, back: int = 0) -> np.ndarray:
         """Or those so many before the last, as far as a cell has any."""

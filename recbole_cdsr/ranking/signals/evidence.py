@@ -27,7 +27,7 @@ class Proposals(NamedTuple):
         """
         best = Proposals.none(len(strengths), count)
         if strengths.shape[1]:
-            values, columns = (tensor.cpu().numpy() for tensor in top(strengths, count))
+            values, columns = _top(strengths, count)
             best.strengths[:, : values.shape[1]] = np.where(values > 0, values, -np.inf)
             best.items[:, : values.shape[1]] = columns if items is None else np.take_along_axis(items, columns, axis=1)
         return best
@@ -35,6 +35,17 @@ class Proposals(NamedTuple):
     @staticmethod
     def none(rows: int, count: int) -> "Proposals":
         return Proposals(np.full((rows, count), -np.inf), np.zeros((rows, count), dtype=np.int64))
+
+
+def _top(strengths: Tensor, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """As `top`. For a few hundred of each row, NumPy's partition is three times as quick."""
+    if not strengths.is_cpu or strengths.shape[1] <= count:
+        values, columns = top(strengths, count)
+        return values.cpu().numpy(), columns.cpu().numpy()
+    table, rows = strengths.numpy(), np.arange(len(strengths))[:, None]
+    best = table.argpartition(-count)[:, -count:]
+    best = best[rows, table[rows, best].argsort()[:, ::-1]]
+    return table[rows, best], best
 
 
 Proposer = Callable[[int], Proposals]

@@ -50,7 +50,8 @@ class DomainScores:
     def _standard_vectors(self, network: CDSRModel) -> tuple[StandardVectors, Tensor]:
         """With those of the scanned items."""
         vectors = StandardVectors(network.item_vectors(self._domain), self._trained, self._known)
-        return vectors, vectors.items[self._network_columns[self._scanned]]
+        scanned = vectors.items[self._network_columns[self._scanned]]
+        return vectors, scanned.T.contiguous().T  # a product reads this layout more quickly
 
     def _of_all(self, network: CDSRModel, inputs: Histories) -> Tensor:
         scores = self._of_network_items(network, inputs)
