@@ -119,17 +119,21 @@ def test_the_share_of_shortlisted_targets_is_reported(wide):
 
 
 @pytest.mark.parametrize("count", [10, 300])
-@pytest.mark.parametrize("allowed_share", [1, 0.05])
-def test_a_list_is_the_top_of_all_scores_and_is_full(wide, count, allowed_share):
+@pytest.mark.parametrize(("allowed_share", "kind"), [(1, "block"), (0.05, "block"), (0.05, "allow")])
+def test_a_list_is_the_top_of_all_scores_and_is_full(wide, count, allowed_share, kind):
     pipeline = RunFolder(wide["run_dir"]).load(None, {}, serving=True)
     histories, random = pipeline.dataset.sequences.take(np.arange(60)), np.random.default_rng(0)
     histories = histories.keep(histories.rows > 1)  # two new users
     requests = pipeline.requests(histories, 1, pipeline.now + random.integers(10**12, size=60))
     is_allowed = random.random((60, pipeline.catalogue.n_items)) < allowed_share
-    filters = Filters(allow=ListedItems(np.zeros(pipeline.catalogue.n_items, bool), *is_allowed.nonzero()))
+    listed = is_allowed if kind == "allow" else ~is_allowed
+    filters = Filters(**{kind: ListedItems(np.zeros(pipeline.catalogue.n_items, bool), *listed.nonzero())})
     lists, scores = pipeline.best(requests, filters, count), pipeline.scores(requests, filters).values
     np.testing.assert_allclose(lists.scores, scores.topk(count).values, rtol=1e-5)
-    np.testing.assert_allclose(lists.scores, np.take_along_axis(scores.numpy(), lists.items - requests.span.start, 1))
+    rows, places = np.isfinite(lists.scores).nonzero()
+    np.testing.assert_allclose(
+        lists.scores[rows, places], scores[rows, lists.items[rows, places] - requests.span.start]
+    )
     qualify = (is_allowed[:, requests.span] & ~requests.own_items()).sum(1)
     assert (np.isfinite(lists.scores).sum(1) == np.minimum(qualify, count)).all()
 

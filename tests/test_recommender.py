@@ -120,8 +120,8 @@ def test_output_is_streamed_and_a_failure_keeps_the_old_file(run, name, monkeypa
     recommender.write(name)
     written = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(name)
     pd.testing.assert_frame_equal(written, recommender.recommend(), check_dtype=False)
-    before, first = Path(name).read_bytes(), [written[:5]]
-    monkeypatch.setattr(recommender, "_top_items", lambda *_: first.pop())
+    before, first = Path(name).read_bytes(), [recommender._entries]
+    monkeypatch.setattr(recommender, "_entries", lambda *given: first.pop()(*given))
     with pytest.raises(IndexError):
         recommender.write(name)
     assert Path(name).read_bytes() == before and len(list(Path().iterdir())) == 1

@@ -35,6 +35,7 @@ LOG = random_log(0, growing=True)
 USERS, PATIENCE = [f"u{user:04}" for user in range(4)], 60
 KEY_VARIABLE, JOURNAL = "RECBOLE_CDSR_API_KEY", "sqlite:///runs/events.db"
 LATER = "2024-01-23"
+RULES = {"where": {"brand": {"not": "acme"}}, "max_per": {"domain": 1}}
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +109,7 @@ def click(user, item, **more):
 
 def assert_same_rows(rows, frame):
     found = pd.DataFrame(rows)
-    pd.testing.assert_frame_equal(found, frame.astype(found.dtypes), atol=1e-4)
+    pd.testing.assert_frame_equal(found.astype(frame.dtypes), frame, atol=1e-4)
 
 
 class Gate:
@@ -149,13 +150,14 @@ def test_lists_are_those_of_python_after_the_same_events(start):
         ({"users": USERS[:2], "block": {"a": ["a1"]}, "domain": "a"}, {}),
         ({"users": USERS[:2], "block": [{"item_id": "a3"}]}, {"block": ["a3"]}),
         ({"history": history}, {"history": pd.DataFrame(history)}),
+        ({"users": USERS[:1], "merge_domains": True, "reasons": True, "seen": "never", **RULES}, {}),
     ]:
         answer = shop.post("/recommend", json=body | {"at": LATER}).raise_for_status().json()
         assert_same_rows(answer["items"], recommender.recommend(**body | in_python, at=LATER))
 
-    assert shop.metric("recbole_cdsr_lists_total") == 3 * 2 + 2 + 4 + 2 + 4 + 2
+    assert shop.metric("recbole_cdsr_lists_total") == 3 * 2 + 2 + 4 + 2 + 4 + 2 + 1
     assert shop.metric("recbole_cdsr_fallback_lists_total") == 2
-    assert shop.metric("recbole_cdsr_request_seconds_count", route="/recommend") == 8
+    assert shop.metric("recbole_cdsr_request_seconds_count", route="/recommend") == 9
     assert shop.metric("recbole_cdsr_events_total") == 2
     assert shop.health()["latest_event"] == "2024-01-22T11:00:00+00:00"
 
@@ -164,6 +166,9 @@ def test_lists_are_those_of_python_after_the_same_events(start):
     recommender.observe(pd.DataFrame(pairs))
     similar = shop.get("/similar", params={"item": "a88", "domain": "b", "top_k": 3}).json()
     assert_same_rows(similar["items"], recommender.similar("a88", domain="b", top_k=3))
+    body = {"item": "b88", "block": ["a88"], **RULES}
+    assert_same_rows(shop.post("/similar", json=body).json()["items"], recommender.similar(**body))
+    assert shop.post("/similar", json=body | {"where": {"brand": {"max": 1}}}).status_code == 400
 
 
 def test_the_body_has_every_argument_of_the_method_and_no_file():

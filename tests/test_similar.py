@@ -48,6 +48,7 @@ def test_it_follows_live_events_and_forgets_with_their_people(run):
     assert "b7" not in listed(recommender, "a3")
     recommender.observe(together(users, "a3", "b7", "b-lid", time="2024-01-28"))
     assert listed(recommender, "a3", domain="b") == ["b-lid", "b7"]
+    assert listed(recommender, "b7", merge_domains=True, top_k=2) == ["b-lid", "a3"]
     recommender.forget(users)
     assert not {"b7", "b-lid"} & set(listed(recommender, "a3"))
     with pytest.raises(CDSRError, match="knows nothing of 'b-lid'"):

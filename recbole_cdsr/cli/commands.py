@@ -8,7 +8,7 @@ from click import Choice, argument, option
 
 import recbole_cdsr as api
 from recbole_cdsr.cli import printing
-from recbole_cdsr.cli.parsing import Flag, Group, by_domain, item_sources, split_file_names, together
+from recbole_cdsr.cli.parsing import Flag, Group, by_domain, item_sources, limits_by_column, split_file_names, together
 from recbole_cdsr.cli.reading_options import reading
 
 _WITH_SETTINGS: dict[str, Any] = {
@@ -44,6 +44,19 @@ item_files = together(
 allow_and_block = together(
     option("--allow", metavar="FILE", type=Path, help="only these items: one id a line, or a table with item_id"),
     option("--block", metavar="FILE", type=Path, help="never these items"),
+)
+list_rules = together(
+    option("--merge_domains", cls=Flag, help="one list of all domains"),
+    option(
+        "--where", metavar="JSON", help='only items with these columns: {"brand": ["A", "B"], "price": {"max": 20}}'
+    ),
+    option(
+        "--max_per",
+        metavar="COLUMN=N...",
+        multiple=True,
+        callback=limits_by_column,
+        help="so many items of a list at most may share a value, as in brand=2",
+    ),
 )
 log_reading = together(
     reading,
@@ -171,6 +184,9 @@ def _recommender(given: dict[str, Any]) -> Any:
 @request
 @option("--top_k", type=int, help="items for each user and domain")
 @option("--exclude_seen", cls=Flag, help="leave out a history's own items, whatever the run's evaluation did")
+@option("--seen", type=Choice(["only", "never"]), help="buy again, or new to you")
+@option("--reasons", cls=Flag, help="add the columns reason and because_of")
+@list_rules
 @allow_and_block
 @item_columns
 @option("--use_gpu", cls=Flag, help="use a GPU if there is one")
@@ -188,6 +204,7 @@ def recommend(output: str | None = None, **given: Any) -> None:
 @option("--domain", metavar="NAME", help="look only in this domain")
 @option("--top_k", type=int, help="similar items for each item and domain")
 @option("--at", metavar="TIME", help="list only the items that are available at this moment")
+@list_rules
 @allow_and_block
 @item_columns
 @output_file

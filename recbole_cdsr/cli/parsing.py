@@ -1,5 +1,6 @@
 """What click lacks: free --KEY=VALUE settings, several values after one option, and --flag beside --flag=false."""
 
+import re
 from collections import deque
 from collections.abc import Callable
 from pathlib import Path
@@ -118,6 +119,16 @@ def together(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 def split_file_names(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> tuple[str, ...]:
     """RecBole's users put several files in one quoted argument."""
     return tuple(file for text in texts for file in ([text] if Path(text).exists() else text.replace(",", " ").split()))
+
+
+def limits_by_column(ctx: click.Context, option: click.Parameter, entries: tuple[str, ...]) -> dict[str, str]:
+    limits = {}
+    for entry in (entry for text in entries for entry in re.split(r"(?<=\d),", text)):
+        column, _, limit = entry.rpartition("=")
+        if not column:
+            raise CDSRError(f"--{option.name} takes COLUMN=N, such as brand=2, and got '{entry}'.")
+        limits[column.strip()] = limit
+    return limits
 
 
 def by_domain(option: str, entries: list[str]) -> dict[str, list[str]]:

@@ -144,6 +144,8 @@ def _domains_and_items(entries: list[Any]) -> dict[str, Cells]:
         is_pair = isinstance(entry, tuple | list) and len(entry) == 2
         domains.append(entry[0] if is_pair else None)
         items.append(entry[1] if is_pair else entry)
+    if all(domain is None for domain in domains):
+        return {"item": _cells(items, "item")}
     return {"domain": _cells(domains, "domain"), "item": _cells(items, "item")}
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recbole_cdsr.datasets.sorting import find
+from recbole_cdsr.datasets.sorting import distinct, find
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,16 @@ class Candidates:
     span: slice
     sample: np.ndarray | None = None
     """[B, width] numbered within the domain, and rising. An item that is repeated counts in its first place alone."""
+
+    @staticmethod
+    def of_pairs(span: slice, rows: np.ndarray, items: np.ndarray, height: int) -> "Candidates":
+        """A sample that holds these rows' item ids. The domain's last item fills up the shorter rows."""
+        size = span.stop - span.start
+        rows, columns = np.divmod(distinct(rows * size + items - span.start), size)
+        places = np.arange(len(rows)) - rows.searchsorted(rows)
+        sample = np.full((height, places.max(initial=0) + 1), size - 1)
+        sample[rows, places] = columns
+        return Candidates(span, sample)
 
     @property
     def size(self) -> int:

@@ -2,6 +2,8 @@
 
     request → source → unknown items last → the list for new users → bars → scores
 
+`best` gives the top of those scores without working them all out. `lister.py` makes the lists that are sent from that.
+
 There are three kinds of run:
 
     run      state           source                         a request without a usable history gets
@@ -12,6 +14,7 @@ There are three kinds of run:
 The last two make the trending list themselves. Without a clock there is none, and the popular list takes its place.
 """
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -22,8 +25,9 @@ from recbole_cdsr.data.dataloader import batch_size_for
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.sequences import Sequences
 from recbole_cdsr.data.splits import NEVER
+from recbole_cdsr.datasets.sorting import find
 from recbole_cdsr.model.base import CDSRModel
-from recbole_cdsr.ranking.blend import Blend, above_the_others, shortlist_of
+from recbole_cdsr.ranking.blend import SHORTLIST, Blend, above_the_others, shortlist_of
 from recbole_cdsr.ranking.candidates import Candidates
 from recbole_cdsr.ranking.clock import Clock
 from recbole_cdsr.ranking.context import Context
@@ -35,7 +39,7 @@ from recbole_cdsr.ranking.sources.domain_scores import has_vectors
 from recbole_cdsr.ranking.sources.lists import PopularSource, TrendingSource, is_list, list_source
 from recbole_cdsr.ranking.sources.network import NetworkSource, TrainedOn
 from recbole_cdsr.ranking.state import SignalState
-from recbole_cdsr.ranking.top import MOST_SCANNED, top
+from recbole_cdsr.ranking.top import MOST_SCANNED
 
 
 def derived_state(config: LayeredConfig, dataset: CDSRDataset) -> SignalState | None:
@@ -115,7 +119,7 @@ class Pipeline:
     def scores(self, requests: Requests, filters: Filters | None = None) -> Scores:
         """Of every candidate. What may not be listed scores minus infinity."""
         filters = filters or Filters()
-        values, from_history = self._blended(self.blend, requests, filters) if self.blend else self.source(requests)
+        values, from_history = self.scores_before_rules(requests, filters)
         self.rules.put_unknown_last(values, requests)
         if self._for_new_users and not from_history.all():
             rows = np.flatnonzero(~from_history)
@@ -125,27 +129,48 @@ class Pipeline:
         self.rules.bar(values, requests, filters)
         return Scores(values, from_history)
 
+    def scores_before_rules(self, requests: Requests, filters: Filters | None = None) -> Scores:
+        """The source's or the blend's own. The filters only say which items a shortlist may hold."""
+        return self._blended(self.blend, requests, filters or Filters()) if self.blend else self.source(requests)
+
     def best(self, requests: Requests, filters: Filters, count: int) -> Lists:
-        """Each request's best items by `scores`. A blend scores a whole domain only where a shortlist is too short."""
-        count = min(count, requests.width)
-        lists = Lists.empty(len(requests), count)
+        """Each request's best items. A blend scores a whole domain only where a shortlist is too short."""
+        lists = Lists.empty(len(requests), min(count, requests.width), requests.span)
         unfinished = np.arange(len(requests))
-        if self.blend and count <= (self.blend.ranker.shortlist or 0):
-            scores, items = self._shortlists(self.blend, requests, filters)
-            if self.gives_probabilities:
-                scores = self._as_probabilities(scores, requests.has_history)
-            values, places = (each.numpy() for each in scores.topk(count))
-            best_items = np.take_along_axis(items, places, axis=1) + requests.span.start
-            lists = Lists(values, best_items, requests.has_history)
-            unfinished = np.flatnonzero(values[:, -1] == -np.inf)
+        if self.blend:
+            if named := self._named_candidates(self.blend, requests, filters):
+                self._list_named(lists, requests, filters, *named)
+                return lists
+            if self.blend.ranker.shortlist:
+                scores, items = self._shortlists(self.blend, requests, filters)
+                if self.gives_probabilities:
+                    scores = self._as_probabilities(scores, requests.has_history)
+                lists.put(unfinished, Scores(scores, requests.has_history), Candidates(requests.span, items))
+                lists.filled_from[:] = (scores > BARRED).sum(1).numpy()
+                unfinished = np.flatnonzero(lists.scores[:, -1] == BARRED)
         size = batch_size_for(self.config, self.dataset)
         for start in range(0, len(unfinished), size):
             rows = unfinished[start : start + size]
             few = requests if len(rows) == len(requests) else requests.take(rows)
-            scores, lists.from_history[rows] = self.scores(few, filters.take(rows))
-            values, columns = (each.cpu().numpy() for each in top(scores, count))
-            lists.scores[rows], lists.items[rows] = values, columns + requests.span.start
+            lists.put(rows, self.scores(few, filters.take(rows)), few.candidates)
         return lists
+
+    def _named_candidates(
+        self, blend: Blend, requests: Requests, filters: Filters
+    ) -> tuple[np.ndarray, np.ndarray] | None:
+        return self.rules.named_candidates(requests, filters, blend.ranker.shortlist or SHORTLIST)
+
+    def _list_named(
+        self, lists: Lists, requests: Requests, filters: Filters, rows: np.ndarray, items: np.ndarray
+    ) -> None:
+        """The ranker orders all of these items. Requests with about as many go together, so that few are padded."""
+        widths = np.log2(np.bincount(rows, minlength=len(requests)).clip(min=SHORTLIST)).round()
+        for width in np.unique(widths):
+            own_rows = np.flatnonzero(widths == width)
+            found, new_rows = find(own_rows, rows)
+            candidates = Candidates.of_pairs(requests.span, new_rows, items[found], len(own_rows))
+            few = replace(requests.take(own_rows), candidates=candidates)
+            lists.put(own_rows, self.scores(few, filters.take(own_rows)), candidates)
 
     @property
     def batch_size(self) -> int:
@@ -166,8 +191,14 @@ class Pipeline:
         return log_odds.sigmoid().masked_fill_(scores == BARRED, BARRED)
 
     def _blended(self, blend: Blend, requests: Requests, filters: Filters) -> Scores:
-        if blend.ranker.shortlist and requests.candidates.sample is None:
-            values = above_the_others(*blend.of_shortlists(requests, filters), self.source, requests)
+        is_whole_domain = requests.candidates.sample is None
+        if is_whole_domain and (named := self._named_candidates(blend, requests, filters)):
+            few = replace(requests, candidates=Candidates.of_pairs(requests.span, *named, len(requests)))
+            values = torch.zeros(len(requests), requests.width)  # the rules will bar all others
+            values.scatter_(1, torch.from_numpy(few.candidates.sample), blend.of_candidates(few))
+        elif is_whole_domain and blend.ranker.shortlist:
+            shortlists = blend.of_shortlists(_narrowed(requests, filters), filters)
+            values = above_the_others(*shortlists, self.source, requests)
         else:
             values = blend.of_candidates(requests)
         new_users = np.flatnonzero(~requests.has_history)
@@ -177,6 +208,7 @@ class Pipeline:
 
     def _shortlists(self, blend: Blend, requests: Requests, filters: Filters) -> tuple[torch.Tensor, np.ndarray]:
         """As `Blend.of_shortlists`, with the trending list's best for a request without a history."""
+        requests = _narrowed(requests, filters)
         scores, items = blend.of_shortlists(requests, filters)
         new_users = np.flatnonzero(~requests.has_history)
         if len(new_users) and self.clock:
@@ -251,3 +283,8 @@ class Pipeline:
         if self.source is self.network and (self.serving or self.config.protocol_rules.untrained_items_last):
             return UnknownItems(self.dataset, known)
         return None
+
+
+def _narrowed(requests: Requests, filters: Filters) -> Requests:
+    """So that the sources propose only what the filters leave."""
+    return requests if filters.eligible is None else replace(requests, eligible=filters.eligible[requests.span])

@@ -51,18 +51,19 @@ class RelatedItems:
         strengths = (both - expected) / len(events) * np.sqrt(self._event_counts(np.array([item])) / counts)
         return others[is_clear], np.minimum(strengths[is_clear], 1)
 
-    def likeness(self, item: int, others: np.ndarray | slice) -> np.ndarray:
+    def likeness(self, item: int, others: np.ndarray | slice, least: float = LEAST_COSINE) -> np.ndarray:
         """The cosine of the item's text with that of each of these item ids.
 
-        Across domains the bar is lower for an item that is too new for its people to say anything.
+        `least` is the bar in its own domain. An item that is too new for its people to say anything has lower bars.
         """
         is_across = self._domains[others] != self._domains[item]
         if self._text is None:
             return np.zeros(len(is_across))
-        is_new = self._event_counts(np.array([item]))[0] < FEWEST_PEOPLE_ACROSS
-        least = np.where(is_across, LEAST_COSINE_ACROSS_IF_NEW if is_new else LEAST_COSINE_ACROSS, LEAST_COSINE)
+        least_across = LEAST_COSINE_ACROSS
+        if self._event_counts(np.array([item]))[0] < FEWEST_PEOPLE_ACROSS:
+            least, least_across = LEAST_COSINE, LEAST_COSINE_ACROSS_IF_NEW
         cosines = self._text.vectors[others] @ self._text.vectors[item]
-        return np.where(cosines >= least, np.minimum(cosines, 1), 0)
+        return np.where(cosines >= np.where(is_across, least_across, least), np.minimum(cosines, 1), 0)
 
     def _event_counts(self, items: np.ndarray) -> np.ndarray:
         starts, ends = self._index.by_item.before(items, np.full(len(items), self._time))

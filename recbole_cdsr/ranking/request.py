@@ -10,6 +10,7 @@ from torch import Tensor
 from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.ranking.candidates import Candidates
 from recbole_cdsr.ranking.sources.standard_scores import StandardScores
+from recbole_cdsr.ranking.top import top
 
 # No signal looks further back in a history than this.
 HISTORY_REACH = 256
@@ -37,6 +38,8 @@ class Requests:
     candidates: Candidates
     model_scores: StandardScores | None = None
     """None until the blend has asked for them, and where the model is silent."""
+    eligible: np.ndarray | None = None
+    """Marks the only items of the domain that are worth proposing, where a filter rules out the others."""
 
     def __len__(self) -> int:
         return len(self.times)
@@ -91,7 +94,8 @@ class Requests:
         events = np.concatenate([np.arange(len(histories.items)), own.events])
         lengths = np.concatenate([histories.lengths, np.bincount(own.rows, minlength=len(self))])
         both = histories.select(events, offsets_of(lengths), np.tile(histories.users, 2))
-        return Requests(both, np.tile(self.times, 2), np.tile(self.user_ids, 2), self.domain, Candidates(self.span))
+        times, user_ids = np.tile(self.times, 2), np.tile(self.user_ids, 2)
+        return Requests(both, times, user_ids, self.domain, Candidates(self.span), eligible=self.eligible)
 
     def with_sample(self, items: np.ndarray) -> "Requests":
         return replace(self, candidates=Candidates(self.span, items))
@@ -118,11 +122,20 @@ class Lists(NamedTuple):
     items: np.ndarray
     """[B, count] item ids."""
     from_history: np.ndarray
+    filled_from: np.ndarray
+    """For each request, the place from which other items follow a shortlist that was too short."""
 
     @staticmethod
-    def empty(rows: int, count: int) -> "Lists":
+    def empty(rows: int, count: int, span: slice) -> "Lists":
         scores = np.full((rows, count), -np.inf, dtype=np.float32)
-        return Lists(scores, np.zeros((rows, count), dtype=np.int64), np.zeros(rows, dtype=bool))
+        return Lists(scores, np.full((rows, count), span.start), np.zeros(rows, dtype=bool), np.full(rows, count))
+
+    def put(self, rows: np.ndarray, scores: Scores, candidates: Candidates) -> None:
+        """These requests' lists become the best of these candidates."""
+        values, columns = (each.cpu().numpy() for each in top(scores.values, self.scores.shape[1]))
+        width = values.shape[1]
+        self.scores[rows, :width], self.items[rows, :width] = values, candidates.items_at(columns)
+        self.from_history[rows] = scores.from_history
 
 
 class Source(Protocol):

@@ -1,7 +1,7 @@
 """Which items may be listed, and which go last. The rules write into the scores, whatever their source."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import torch
@@ -41,10 +41,31 @@ class Filters:
     """None leaves it as the run has it."""
     allow: ListedItems | None = None
     block: ListedItems | None = None
+    where: np.ndarray | None = None
+    """Marks the item ids whose columns qualify."""
+    only_seen: bool = False
+
+    def __bool__(self) -> bool:
+        return self.only_seen or any(
+            each is not None for each in (self.exclude_seen, self.allow, self.block, self.where)
+        )
 
     def take(self, rows: np.ndarray) -> "Filters":
-        allow, block = (each.take(rows) if each else None for each in (self.allow, self.block))
+        if not any(len(listed.rows) for listed in (self.allow, self.block) if listed):
+            return self
+        allow, block = (listed.take(rows) if listed else None for listed in (self.allow, self.block))
         return replace(self, allow=allow, block=block)
+
+    @cached_property
+    def eligible(self) -> np.ndarray | None:
+        """Marks the item ids that any request may have. None stands for all."""
+        marks = [] if self.where is None else [self.where]
+        if self.allow:
+            marks.append(self.allow.for_everyone.copy())
+            marks[-1][self.allow.items] = True
+        if self.block:
+            marks.append(~self.block.for_everyone)
+        return reduce(np.logical_and, marks) if marks else None
 
 
 class Availability:
@@ -118,30 +139,55 @@ class Rules:
         _set_cells(scores, requests.candidates.repeated, BARRED)
         self._bar_unavailable(scores, requests)
         _set_cells(scores, requests.candidates.find(*self._seen(requests, filters))[1], BARRED)
-        if filters.allow:
+        if filters.eligible is not None:
+            scores.masked_fill_(~_of_candidates(filters.eligible, requests).to(scores.device), BARRED)
+        if filters.only_seen:
+            _bar_all_but(scores, requests, ListedItems(np.zeros(requests.span.stop, dtype=bool), *_had(requests)))
+        if filters.allow and len(filters.allow.rows):
             _bar_all_but(scores, requests, filters.allow)
         if filters.block:
-            scores.masked_fill_(_for_everyone(filters.block, requests).to(scores.device), BARRED)
             _set_cells(scores, _own_cells(filters.block, requests), BARRED)
 
     def allow(self, requests: Requests, filters: Filters, items: np.ndarray) -> np.ndarray:
         """Which of [..., B, K] item ids `bar` would leave. Its cost does not follow the catalogue."""
         allowed = ~_are_among(items, *self._seen(requests, filters))
         allowed &= ~self.availability.is_unavailable(items, requests.times[:, None])
-        if filters.allow:
-            allowed &= _are_listed(items, filters.allow)
-        if filters.block:
-            allowed &= ~_are_listed(items, filters.block)
+        if filters.eligible is not None:
+            allowed &= filters.eligible[items]
+        if filters.only_seen:
+            allowed &= _are_among(items, *_had(requests))
+        if filters.allow and len(filters.allow.rows):
+            allowed &= filters.allow.for_everyone[items] | _are_among(items, filters.allow.rows, filters.allow.items)
+        if filters.block and len(filters.block.rows):
+            allowed &= ~_are_among(items, filters.block.rows, filters.block.items)
         return allowed
+
+    def named_candidates(self, requests: Requests, filters: Filters, most: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Pairs of a request and an item id, beyond which nothing is allowed, so that no source need propose any.
+
+        None unless each request has items of its own, or the filters leave at `most` so many.
+        """
+        span = requests.span
+        if filters.only_seen:
+            return _had(requests)
+        if filters.eligible is None:
+            return None
+        for_everyone = filters.eligible[span]
+        own_rows = own_items = np.empty(0, np.int64)
+        if filters.allow:
+            for_everyone = for_everyone & filters.allow.for_everyone[span]
+            own_rows, own_items = _in_domain(filters.allow, requests)
+        if np.count_nonzero(for_everyone) > most:
+            return None
+        items, rows = np.flatnonzero(for_everyone) + span.start, np.arange(len(requests))
+        return np.append(own_rows, rows.repeat(len(items))), np.append(own_items, np.tile(items, len(rows)))
 
     def _seen(self, requests: Requests, filters: Filters) -> tuple[np.ndarray, np.ndarray]:
         """The pairs of a request and an item id that are barred for having been seen."""
         exclude_seen = filters.exclude_seen
         if exclude_seen is None:
             exclude_seen = self._dataset.exclude_seen[requests.domain]
-        own = requests.own
-        is_barred = requests.histories.can_be_target[own.events] & exclude_seen
-        return own.rows[is_barred], own.items[is_barred]
+        return _had(requests) if exclude_seen else (np.empty(0, np.int64), np.empty(0, np.int64))
 
     def mask(self, requests: Requests) -> Tensor:
         """0 for an ordinary candidate, far below any score for an unknown one, and minus infinity for a barred one.
@@ -169,8 +215,11 @@ class Rules:
             _set_where(scores, suspects, unavailable, BARRED)
 
 
-def _are_listed(items: np.ndarray, listed: ListedItems) -> np.ndarray:
-    return listed.for_everyone[items] | _are_among(items, listed.rows, listed.items)
+def _had(requests: Requests) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of a request and an item id that it has seen."""
+    own = requests.own
+    is_target = requests.histories.can_be_target[own.events]
+    return own.rows[is_target], own.items[is_target]
 
 
 def _are_among(items: np.ndarray, rows: np.ndarray, listed_items: np.ndarray) -> np.ndarray:
@@ -185,17 +234,21 @@ def _are_among(items: np.ndarray, rows: np.ndarray, listed_items: np.ndarray) ->
 def _bar_all_but(scores: Tensor, requests: Requests, allowed: ListedItems) -> None:
     own_cells = _rows_and_columns(_own_cells(allowed, requests), requests.width)
     own_scores = scores[own_cells]
-    scores.masked_fill_(~_for_everyone(allowed, requests).to(scores.device), BARRED)
+    scores.masked_fill_(~_of_candidates(allowed.for_everyone, requests).to(scores.device), BARRED)
     scores[own_cells] = own_scores
 
 
-def _for_everyone(listed: ListedItems, requests: Requests) -> Tensor:
-    return requests.candidates.narrow(torch.from_numpy(listed.for_everyone[None, requests.span]))
+def _of_candidates(marks: np.ndarray, requests: Requests) -> Tensor:
+    return requests.candidates.narrow(torch.from_numpy(marks[None, requests.span]))
 
 
 def _own_cells(listed: ListedItems, requests: Requests) -> np.ndarray:
+    return requests.candidates.find(*_in_domain(listed, requests))[1]
+
+
+def _in_domain(listed: ListedItems, requests: Requests) -> tuple[np.ndarray, np.ndarray]:
     in_domain = (listed.items >= requests.span.start) & (listed.items < requests.span.stop)
-    return requests.candidates.find(listed.rows[in_domain], listed.items[in_domain])[1]
+    return listed.rows[in_domain], listed.items[in_domain]
 
 
 def _rows_and_columns(cells: np.ndarray, width: int) -> tuple[Tensor, Tensor]:

@@ -9,21 +9,24 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.config.configurator import LayeredConfig
-from recbole_cdsr.config.settings import Count, ListOf, Settings, validated
+from recbole_cdsr.config.settings import validated
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.cells import objects
 from recbole_cdsr.ingest.ids import as_id
 from recbole_cdsr.ingest.reading import Log, LogOptions, Sources
 from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 from recbole_cdsr.model.registry import ModelRef, find_model, in_any_folder, portable
+from recbole_cdsr.ranking.lister import Entries, Lister, ListRules
 from recbole_cdsr.ranking.pipeline import Pipeline
+from recbole_cdsr.ranking.reasons import Reasons
 from recbole_cdsr.ranking.related import RelatedItems
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.assembly import RunParts
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.events import CheckedEvents, Events
-from recbole_cdsr.serving.frames import Best, ItemColumns, as_column
+from recbole_cdsr.serving.frames import ItemColumns, as_column
 from recbole_cdsr.serving.histories import NOW, HistoryFinder, UserHistories
+from recbole_cdsr.serving.list_options import ListOptions, PersonalOptions
 from recbole_cdsr.serving.live import Clock, LiveRun, Observed
 from recbole_cdsr.serving.locks import SharedLock
 from recbole_cdsr.serving.observer import Observer
@@ -31,6 +34,7 @@ from recbole_cdsr.serving.questions import Question, batches_of
 from recbole_cdsr.serving.similar import SimilarItems
 from recbole_cdsr.serving.stored_items import Items, ListForUsers, Matches
 from recbole_cdsr.serving.vectors import Vectors
+from recbole_cdsr.serving.where import ItemFilters, conditions_of
 from recbole_cdsr.storage import PathLike, refuse_overwriting, write_table
 
 _NOTICES = {
@@ -40,6 +44,7 @@ _NOTICES = {
     "incomplete_rows": "Skipped %s rows with a missing value.",
     "unknown_users": "%s of the users asked for are not stored in the run, and get the list for new users.",
     "unknown_listed": "Ignored %s unknown items in the allow and block lists.",
+    "unknown_values": "No item has %s of the values that the filter names. Check their spelling.",
     "users_not_allowed": "%s of the users have no row in the allow table, and so get no items.",
     "trained_on_later_events": (
         "The run has trained on %s events from the moment asked about or later, so this result knows the future. "
@@ -55,13 +60,8 @@ class _HistoryOptions(LogOptions):
     append: bool = False
 
 
-class _ListOptions(Settings):
-    top_k: Count = 10
-    item_columns: ListOf[str] = []  # noqa: RUF012
-
-
-class RecommendOptions(_HistoryOptions, _ListOptions):
-    exclude_seen: bool | None = None
+class RecommendOptions(_HistoryOptions, PersonalOptions):
+    pass
 
 
 class Recommender:
@@ -83,6 +83,7 @@ class Recommender:
         self._clock, self._quiet = clock, quiet
         self._live, self._lock = LiveRun(pipeline, clock, observed), SharedLock()
         self._history_finder, self._observer = HistoryFinder(self._live), Observer(self._live, self._lock)
+        self._kept_filters = ItemFilters(pipeline.dataset.tables)
 
     @classmethod
     def load(
@@ -187,7 +188,7 @@ class Recommender:
             raise CDSRError(f"The user {str(user)[:80]!r} {problem}") from None
         if name is None:
             raise CDSRError("The user is missing.")
-        top_k = validated(_ListOptions, {"top_k": top_k}).top_k
+        top_k = validated(ListOptions, {"top_k": top_k}).top_k
         moment = None if at is None else self._moment(_HistoryOptions(at=at))
         return Question(name, self._domain_indices(domain), top_k, moment)
 
@@ -200,7 +201,7 @@ class Recommender:
                 moments = np.array([NOW if question.at is None else question.at for question in asked])
                 users = self._history_finder.named(objects([question.user for question in asked]), moments)
                 top_k = max(question.top_k for question in asked)
-                best, columns = self._best(users, slice(None), [domain], Filters(), top_k)
+                best, columns = self._entries(users, slice(None), [domain], ListRules(top_k), Filters())
                 entries = zip(*(column.tolist() for column in columns.values()), strict=True)
                 for row, rank, entry in zip(best.rows.tolist(), best.ranks.tolist(), entries, strict=True):
                     if rank <= asked[row].top_k:
@@ -222,8 +223,9 @@ class Recommender:
 
         They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
         hold item ids or (domain, item id) pairs, or are tables, which may have a row for each user.
-        `options` are `exclude_seen`, `at`, `append`, `item_columns` and those for reading a log. `at` is the moment of
-        the request, by default the first at which every known event counts.
+        `options` are `merge_domains`, `where`, `max_per`, `seen`, `exclude_seen`, `reasons`, `at`, `append`,
+        `item_columns` and those for reading a log. `at` is the moment of the request, by default the first at which
+        every known event counts.
         The frame's `attrs` count what was skipped.
         """
         with self._lock.shared():
@@ -245,7 +247,7 @@ class Recommender:
     ) -> pd.DataFrame:
         """The items of one domain, or of each, that evidently go with an item, or with each of several.
 
-        `options` are `allow`, `block`, `at` and `item_columns`, as in `recommend`.
+        `options` are `merge_domains`, `where`, `max_per`, `allow`, `block`, `at` and `item_columns`, as in `recommend`.
         The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
         """
         with self._lock.shared():
@@ -314,51 +316,66 @@ class Recommender:
         """All input is checked at once. The frames, one for each batch of users, are made as they are taken."""
         domains = self._domain_indices(domain)
         options = validated(RecommendOptions, {"top_k": top_k, **given})
+        rules = options.list_rules(domain, self._item_filters())
+        exclude_seen = options.excludes_seen(self._pipeline.dataset, domains)
         histories, notices = self._histories(users, history, options)
+        where, notices["unknown_values"] = self._meeting(options.where)
         allowed = self._list_for(histories, allow, options)
         blocked = self._list_for(histories, block, options)
         notices["unknown_listed"] = sum(each.unknown_entries for each in (allowed, blocked) if each)
         notices["users_not_allowed"] = allowed.users_without_rows if allowed else 0
         columns = ItemColumns(self._pipeline.dataset.tables, options.item_columns)
         self._report(notices)
+        reasons = None
+        if options.reasons:
+            reasons = Reasons(self._pipeline, self._live.index(), int(histories.times.min(initial=NOW)))
 
         def frames() -> Iterator[pd.DataFrame]:
             for batch in self._batches(histories):
                 own_allowed = allowed.batch(batch) if allowed else None
                 own_blocked = blocked.batch(batch) if blocked else None
-                filters = Filters(options.exclude_seen, own_allowed, own_blocked)
-                yield self._top_items(histories, batch, domains, filters, options.top_k, columns)
+                filters = Filters(exclude_seen, own_allowed, own_blocked, where, only_seen=options.seen == "only")
+                entries, own = self._entries(histories, batch, domains, rules, filters, reasons)
+                yield columns.frame({name: as_column(values) for name, values in own.items()}, entries.items)
 
         return frames(), notices
 
-    def _top_items(
-        self, users: UserHistories, batch: slice, domains: list[int], filters: Filters, top_k: int, columns: ItemColumns
-    ) -> pd.DataFrame:
-        best, own = self._best(users, batch, domains, filters, top_k)
-        return columns.frame({name: as_column(values) for name, values in own.items()}, best.items)
-
-    def _best(
-        self, users: UserHistories, batch: slice, domains: list[int], filters: Filters, top_k: int
-    ) -> tuple[Best, dict[str, np.ndarray]]:
+    def _entries(
+        self,
+        users: UserHistories,
+        batch: slice,
+        domains: list[int],
+        rules: ListRules,
+        filters: Filters,
+        reasons: Reasons | None = None,
+    ) -> tuple[Entries, dict[str, np.ndarray]]:
         """With the result's own columns."""
-        pipeline, catalogue, histories = self._pipeline, self._pipeline.catalogue, users.batch(batch)
-        from_history = np.zeros((len(catalogue.domains), len(histories)), dtype=bool)
-        parts = []
-        for domain in domains:
-            requests = pipeline.requests(histories, domain, users.times[batch], users.user_ids[batch])
-            scores, items, from_history[domain] = pipeline.best(requests, filters, top_k)
-            parts.append(Best.listed(scores, items))
-        best = Best.joined(parts)
-        item_domains = catalogue.item_domains[best.items]
-        for_new_users = "trending" if pipeline.clock else "popular"
-        return best, {
-            "user_id": users.names[batch][best.rows],
-            "domain": objects(catalogue.domains)[item_domains],
-            "rank": best.ranks,
-            "item_id": catalogue.item_ids[best.items],
-            "score": best.scores,
-            "source": np.where(from_history[item_domains, best.rows], "model", for_new_users),
+        pipeline, catalogue = self._pipeline, self._pipeline.catalogue
+        lister = Lister(pipeline, users.batch(batch), users.times[batch], users.user_ids[batch], filters)
+        entries = lister.entries(domains, rules)
+        columns = {
+            "user_id": users.names[batch][entries.rows],
+            "domain": objects(catalogue.domains)[catalogue.item_domains[entries.items]],
+            "rank": entries.ranks,
+            "item_id": catalogue.item_ids[entries.items],
+            "score": entries.scores,
+            "source": np.where(entries.from_history, "model", "trending" if pipeline.clock else "popular"),
         }
+        if reasons:
+            columns["reason"], because_of = reasons(lister, entries)
+            columns["because_of"] = np.where(because_of > 0, catalogue.item_ids[because_of], np.array(None))
+        return entries, columns
+
+    def _item_filters(self) -> ItemFilters:
+        """They are kept until the catalogue changes."""
+        if self._kept_filters.tables is not self._pipeline.dataset.tables:
+            self._kept_filters = ItemFilters(self._pipeline.dataset.tables)
+        return self._kept_filters
+
+    def _meeting(self, where: Any) -> tuple[np.ndarray | None, int]:
+        """Marks the item ids that qualify, and counts the values that no item has."""
+        conditions = () if where is None else conditions_of(where)
+        return self._item_filters().meeting(conditions) if conditions else (None, 0)
 
     def _histories(
         self, users: Iterable[str] | None, history: Log | None, options: _HistoryOptions
@@ -426,20 +443,25 @@ class Recommender:
         at: Any = None,
         **given: Any,
     ) -> Iterator[pd.DataFrame]:
-        options, moment = validated(_ListOptions, given), self._moment_or_now(at)
+        options, moment = validated(ListOptions, given), self._moment_or_now(at)
         similar = SimilarItems(self._live, moment)
         items = similar.asked(self._live.items.stored.matches(item, domain=item_domain), item_domain)
         barred = self._pipeline.rules.availability.is_unavailable(slice(None), moment)
+        where, unknown_values = self._meeting(options.where)
+        self._report({"unknown_values": unknown_values})
+        if where is not None:
+            barred = barred | ~where
         if allow is not None:
             barred = barred | ~self._listed_for_everyone(allow, "allow")
         if block is not None:
             barred = barred | self._listed_for_everyone(block, "block")
         columns = ItemColumns(self._pipeline.dataset.tables, options.item_columns)
-        return similar.frames(items, self._domain_indices(domain), options.top_k, barred, columns)
+        rules = options.list_rules(domain, self._item_filters())
+        return similar.frames(items, self._domain_indices(domain), rules, barred, columns)
 
     def _listed_for_everyone(self, items: Items, name: str) -> np.ndarray:
         matches = self._matches(items, LogOptions())
-        if not pd.isna(matches.listed.users).all():
+        if matches.is_personal.any():
             raise CDSRError(f"Similar items are the same for every user. Give {option(name)} without a user column.")
         self._report({"unknown_listed": int((matches.counts == 0).sum())})
         return np.bincount(matches.items, minlength=self._pipeline.catalogue.n_items) > 0

@@ -8,8 +8,11 @@ import torch
 
 from recbole_cdsr.data.splits import NEVER
 from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.ranking.candidates import Candidates
+from recbole_cdsr.ranking.lister import Entries, ListRules, Order
 from recbole_cdsr.ranking.related import TEXT_SHARE, RelatedItems
-from recbole_cdsr.serving.frames import Best, ItemColumns, text
+from recbole_cdsr.ranking.request import Lists, Scores
+from recbole_cdsr.serving.frames import ItemColumns, text
 from recbole_cdsr.serving.live import LiveRun
 from recbole_cdsr.serving.stored_items import Matches
 
@@ -43,16 +46,17 @@ class SimilarItems:
         return matches.items
 
     def frames(
-        self, items: np.ndarray, domains: list[int], top_k: int, barred: np.ndarray, columns: ItemColumns
+        self, items: np.ndarray, domains: list[int], rules: ListRules, barred: np.ndarray, columns: ItemColumns
     ) -> Iterator[pd.DataFrame]:
         """`barred` marks item ids that may not be listed."""
         catalogue = self._catalogue
         size = max(1, _SCORES_AT_ONCE // catalogue.n_items)
+        spans = [slice(1, catalogue.n_items)] if rules.merge_domains else list(map(catalogue.span, domains))
         domain_names = np.array(catalogue.domains)[catalogue.item_domains]
         for start in range(0, len(items) or 1, size):  # one frame even for no items, so that the result has its columns
             asked = items[start : start + size]
-            scores = torch.from_numpy(self._scores(asked, barred))
-            best = Best.joined([Best.of(scores[:, span], span, top_k) for span in map(catalogue.span, domains)])
+            scores = self._scores(asked, barred)
+            best = Entries.joined([_entries(scores[:, span], span, rules) for span in spans])
             own = {
                 "item_id": text(catalogue.item_ids[asked[best.rows]]),
                 "item_domain": text(domain_names[asked[best.rows]]),
@@ -73,3 +77,11 @@ class SimilarItems:
                 own += TEXT_SHARE * (self._related.likeness(item, slice(None)) - own)
             own[item] = 0
         return np.where((scores > 0) & ~barred, scores, -np.inf)
+
+
+def _entries(scores: np.ndarray, span: slice, rules: ListRules) -> Entries:
+    """From the scores of the item ids in `span`. A cap may have to pass over any number of them."""
+    longest = int((scores > -np.inf).sum(1).max(initial=1))
+    lists = Lists.empty(len(scores), longest if rules.caps else min(longest, rules.top_k), span)
+    lists.put(np.arange(len(scores)), Scores(torch.from_numpy(scores), lists.from_history), Candidates(span))
+    return Order.of(lists, scores.shape[1]).entries(rules)

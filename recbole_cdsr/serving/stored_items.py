@@ -3,6 +3,7 @@
 import os
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from recbole_cdsr.serving.names import Names
 
 Items: TypeAlias = Iterable[Any] | os.PathLike[str] | pd.DataFrame
 _ANY_DOMAIN = -1
+_KEPT_LISTS = 4
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,15 @@ class Matches:
     entries: np.ndarray
     items: np.ndarray
 
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
         """Of each entry."""
         return np.bincount(self.entries, minlength=len(self.listed))
+
+    @cached_property
+    def is_personal(self) -> np.ndarray:
+        """Marks the entries that hold for one user."""
+        return ~pd.isna(self.listed.users)
 
 
 class StoredItems:
@@ -39,6 +46,8 @@ class StoredItems:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue = catalogue
         self._indexes = [Names(catalogue.item_ids[span].copy()) for span in catalogue.spans]
+        # A server is sent the same long list again and again, and reading it takes longer than the request.
+        self._of_plain_list = lru_cache(_KEPT_LISTS)(self._matches)
 
     def __contains__(self, name: object) -> bool:
         return name in self.catalogue.domains or any(name in index for index in self._indexes)
@@ -54,6 +63,7 @@ class StoredItems:
 
     def add(self, domains: np.ndarray, names: np.ndarray, ids: np.ndarray) -> None:
         """These items have taken these vacant ids."""
+        self._of_plain_list.cache_clear()
         for domain in np.unique(domains):
             of_domain = domains == domain
             self._indexes[domain].add(names[of_domain], ids[of_domain] - self.catalogue.bounds[domain])
@@ -62,6 +72,13 @@ class StoredItems:
         self, items: Items, options: TableOptions | None = None, domain: str | None = None, users: Container[str] = ()
     ) -> Matches:
         """An entry that names no domain is of `domain`, or else of any. The stored `users` tell a column of them."""
+        if isinstance(items, list | tuple | set) and domain is None and set(map(type, items)) <= {str, int}:
+            return self._of_plain_list(tuple(items))
+        return self._matches(items, options, domain, users)
+
+    def _matches(
+        self, items: Items, options: TableOptions | None = None, domain: str | None = None, users: Container[str] = ()
+    ) -> Matches:
         listed = read_item_list(items, options, self, users=users)
         all_domains = self.catalogue.domains
         codes, names = pd.factorize(listed.domains)
@@ -77,16 +94,16 @@ class ListForUsers:
 
     def __init__(self, matches: Matches, user_ids: np.ndarray, item_count: int) -> None:
         self.unknown_entries = int((matches.counts == 0).sum())
-        users = matches.listed.users[matches.entries]
-        is_personal = ~pd.isna(users)
+        is_personal = matches.is_personal[matches.entries]
+        users = matches.listed.users[matches.entries[is_personal]]
         self._for_everyone = np.zeros(item_count, dtype=bool)
         self._for_everyone[matches.items[~is_personal]] = True
-        rows = IdIndex(user_ids).find(users[is_personal]) if is_personal.any() else np.empty(0, dtype=np.int64)
+        rows = IdIndex(user_ids).find(users) if len(users) else np.empty(0, dtype=np.int64)
         order = rows.argsort()
         self._rows, self._items = rows[order], matches.items[is_personal][order]
         self.users_without_rows = 0
         """In a table that has a row for each user."""
-        if not pd.isna(matches.listed.users).all():
+        if matches.is_personal.any():
             self.users_without_rows = len(user_ids) - len(np.unique(rows[rows >= 0]))
 
     def batch(self, users: slice) -> ListedItems:

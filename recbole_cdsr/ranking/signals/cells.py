@@ -16,8 +16,11 @@ class Cells:
     1, 2, 4 and 8, those have the sums 2, 5 and 8. Their last entries are numbers 1, 2 and 3.
     """
 
-    def __init__(self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> None:
-        self._height, self._width = shape
+    def __init__(
+        self, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int], eligible: np.ndarray | None = None
+    ) -> None:
+        """Only `eligible` columns are proposed."""
+        (self._height, self._width), self._eligible = shape, eligible
         keys = rows * self._width + columns
         self._order = stable_order(keys)
         rising = keys.take(self._order)
@@ -63,6 +66,8 @@ class Cells:
         if not len(self.keys):
             return partial(Proposals.none, self._height)
         rows = self.keys // self._width
+        if self._eligible is not None:
+            strengths = strengths * self._eligible.take(self.keys - rows * self._width)
         order = by_row_and_falling_value(rows, strengths)
         bounds = rows.searchsorted(np.arange(self._height + 1))[:, None]
 
@@ -84,4 +89,4 @@ def by_row_and_falling_value(rows: np.ndarray, values: np.ndarray) -> np.ndarray
 
 def cells_of(requests: Requests, rows: np.ndarray, items: np.ndarray) -> Cells:
     """Of entries that are item ids of the requests' domain."""
-    return Cells(rows, items - requests.span.start, (len(requests), requests.candidates.size))
+    return Cells(rows, items - requests.span.start, (len(requests), requests.candidates.size), requests.eligible)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from recbole_cdsr.ranking.request import Requests
@@ -20,12 +21,17 @@ class Proposals(NamedTuple):
     """Numbered within the domain."""
 
     @staticmethod
-    def best_of(strengths: Tensor, items: np.ndarray | None, count: int) -> "Proposals":
+    def best_of(
+        strengths: Tensor, items: np.ndarray | None, count: int, eligible: np.ndarray | None = None
+    ) -> "Proposals":
         """`items` are those behind the columns of `strengths`: one row for all, one for each, or None for the domain.
 
-        Nothing speaks for an item whose strength is 0 or less, so it is not proposed.
+        Nothing speaks for an item whose strength is 0 or less, so it is not proposed. It must also be `eligible`.
         """
         best = Proposals.none(len(strengths), count)
+        if eligible is not None:
+            marks = eligible if items is None else eligible[items]
+            strengths = strengths * torch.from_numpy(marks).to(strengths.device)
         if strengths.shape[1]:
             values, columns = _top(strengths, count)
             best.strengths[:, : values.shape[1]] = np.where(values > 0, values, -np.inf)

@@ -25,6 +25,6 @@ class ModelScore:
             return np.stack([scores, np.maximum(scores - _HINGE, 0)])
 
         def proposals(count: int) -> Proposals:
-            return Proposals.best_of(found.of_scanned(), found.scanned.cpu().numpy()[None], count)
+            return Proposals.best_of(found.of_scanned(), found.scanned.cpu().numpy()[None], count, requests.eligible)
 
         return Evidence(features_of, [proposals])

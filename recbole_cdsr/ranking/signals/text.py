@@ -52,7 +52,7 @@ class TextCosines:
 
         def proposals(count: int) -> Proposals:
             scanned, scanned_vectors = self._scanned[requests.domain]
-            return Proposals.best_of(linear(means[0], scanned_vectors), scanned[None], count)
+            return Proposals.best_of(linear(means[0], scanned_vectors), scanned[None], count, requests.eligible)
 
         return Evidence(features_of, [proposals] if self._stands_alone else [])
 
@@ -101,7 +101,7 @@ class RareWords:
         strengths, words = best_words(PROPOSING_WORDS + 1)
         rows, places = np.nonzero(strengths > strengths[:, -1:])
         origins, items, weights = _entries(self._items_by_word[requests.domain], words[rows, places])
-        cells = Cells(rows[origins], items, (len(requests), requests.candidates.size))
+        cells = Cells(rows[origins], items, (len(requests), requests.candidates.size), requests.eligible)
         return cells.proposer(cells.sums(strengths[rows, places][None, origins] * weights)[0])
 
 

@@ -38,7 +38,7 @@ class PopularSource:
         return Scores(counts.expand(len(requests), -1).double(), requests.has_history)
 
     def leaders(self, requests: Requests, count: int) -> Proposals:
-        best = Proposals.best_of(self._counts[None, requests.span], None, count)
+        best = Proposals.best_of(self._counts[None, requests.span], None, count, requests.eligible)
         return Proposals(*(each.repeat(len(requests), axis=0) for each in best))
 
 

@@ -95,6 +95,15 @@ def _add_lists(app: FastAPI, service: Service, queues: Queues, metrics: Metrics)
 
         return JSONResponse((await queues.other_lists(partial(ask, call)))._asdict())
 
+    @app.post("/similar", response_model=bodies.Lists)
+    async def similar_with_options(body: bodies.SimilarBody) -> Response:
+        """The same, with any argument of the Python method."""
+
+        def call(recommender: Recommender) -> pd.DataFrame:
+            return recommender.similar(**body.arguments())
+
+        return JSONResponse((await queues.other_lists(partial(ask, call)))._asdict())
+
 
 def _add_changes(app: FastAPI, service: Service, queues: Queues, metrics: Metrics) -> None:
     recorder = service.recorder

@@ -19,6 +19,7 @@ from recbole_cdsr.ingest.ids import read_ids
 from recbole_cdsr.ingest.reading import LogOptions
 from recbole_cdsr.ingest.tables import read_table
 from recbole_cdsr.serving.http import limits
+from recbole_cdsr.serving.list_options import ListOptions
 from recbole_cdsr.serving.recommender import RecommendOptions
 from recbole_cdsr.serving.service.recorder import Row
 from recbole_cdsr.serving.service.service import PlainRequest
@@ -70,14 +71,36 @@ class RecommendBody(RecommendOptions):
 
     def arguments(self, manifest: Mapping[str, Any]) -> dict[str, Any]:
         """For the method, under the run with this manifest."""
-        given = {name: getattr(self, name) for name in self.model_fields_set}
-        for name in ("history", "allow", "block"):
-            entries = given.get(name)
-            if isinstance(entries, list) and entries and isinstance(entries[0], dict):
-                given[name] = pd.DataFrame(entries, dtype=object)  # or pandas would make floats of some ids
+        given = _given(self)
         if self.history:
             _refuse_many_users(given, manifest)
         return given
+
+
+class SimilarBody(ListOptions):
+    """The arguments of `Recommender.similar`."""
+
+    item: Id | Annotated[list[Id], Field(max_length=limits.MAX_ITEMS_ASKED_ABOUT)]
+    item_domain: str | None = None
+    domain: str | None = None
+    top_k: Annotated[Count, Field(le=limits.MAX_TOP_K)] = 10
+    at: Any = None
+    allow: ItemList | None = None
+    block: ItemList | None = None
+
+    def arguments(self) -> dict[str, Any]:
+        """An id is put in a list, where it cannot be taken for a file's name."""
+        return _given(self) | {"item": self.item if isinstance(self.item, list) else [self.item]}
+
+
+def _given(body: BaseModel) -> dict[str, Any]:
+    """With a frame for each table."""
+    given = {name: getattr(body, name) for name in body.model_fields_set}
+    for name in ("history", "allow", "block"):
+        entries = given.get(name)
+        if isinstance(entries, list) and entries and isinstance(entries[0], dict):
+            given[name] = pd.DataFrame(entries, dtype=object)  # or pandas would make floats of some ids
+    return given
 
 
 def _refuse_many_users(given: Mapping[str, Any], manifest: Mapping[str, Any]) -> None:
