@@ -231,7 +231,7 @@ def test_recboles_steps_fit_the_same_blend(shop):
     assert blended != trainer.evaluate(test_data)
 
 
-def test_a_sweep_chooses_on_targets_that_the_blend_was_not_fitted_on(local_ray):
+def test_a_sweep_chooses_on_targets_that_the_blend_was_not_fitted_on(without_ray):
     build("shop", log=bursting_log(), split_dates=CUTS)
     sweep = tune("Pop", "shop", {"blend": [False, True]}, exclude_seen=False, run_dir="runs/sweep")
     result, score = sweep["result"], sweep["trials"]["valid_score"][0]
