@@ -17,6 +17,7 @@ import pandas as pd
 from serve import EVENTS_A_POST, ours
 
 from recbole_cdsr import Recommender
+from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.experiments.backtest.past import before
 from recbole_cdsr.ingest.columns import COLUMN
 from recbole_cdsr.runs.folder import RunFolder
@@ -116,15 +117,17 @@ def replayed(recommender, log, targets):
 
 def measure(run, given):
     folder = RunFolder(run)
-    dataset = folder.load(None, {"use_gpu": False}).dataset
+    pipeline = folder.load(None, {"use_gpu": False})
+    dataset = pipeline.dataset
     if dataset.item_text or dataset.event_types or folder.result["protocol"]["mode"] != "full" or not dataset.in_time:
         sys.exit("This needs a run with a time split and full ranking, without text or event types.")
     tables, targets = dataset.tables, dataset.targets("test")
-    targets = dataset.describe(targets).assign(timestamp=targets.times, reported=folder.ranks("test"))
-    targets = targets.sort_values("timestamp", kind="stable")
     if given.targets:
         first = max(len(targets) - given.targets, 0) // 2
-        targets = targets[first : first + given.targets]
+        targets = targets.take(np.sort(targets.times.argsort(kind="stable")[first : first + given.targets]))
+    reported = evaluate_targets(pipeline, targets).ranks
+    targets = dataset.describe(targets).assign(timestamp=targets.times, reported=reported)
+    targets = targets.sort_values("timestamp", kind="stable")
     start = int(targets["timestamp"].min())
     log = log_of(tables, "ns").query("timestamp >= @start").sort_values("timestamp", kind="stable")
     cut_back(folder, before(tables, start))
