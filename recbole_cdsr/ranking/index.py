@@ -1,5 +1,6 @@
 """The index of events: what signals may count, arranged to find what came before any moment."""
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ class EventIndex:
         self._revised = GrowingColumns(items=np.empty(0, np.int64))
         self._groupings: dict[str, EventGroups] = {}
         self._keys: dict[str, np.ndarray] = {}
+        self._taking_keys = threading.Lock()
 
     @property
     def items(self) -> np.ndarray:
@@ -142,8 +144,9 @@ class EventIndex:
     def by_key(self, name: str, keys: np.ndarray) -> EventGroups:
         """Grouped by a number from 0 that each item id has, such as its category. `name` stands for these `keys`."""
         name = f"key {name}"
-        if keys is not self._keys.get(name):
-            self._take_keys(name, keys)
+        with self._taking_keys:  # it may grow a grouping, which two readers must not do at once
+            if keys is not self._keys.get(name):
+                self._take_keys(name, keys)
         return self._groupings[name]
 
     @property
