@@ -1,7 +1,5 @@
 """An index that has grown is one that was built from the same events."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from helpers import tables_of
@@ -11,6 +9,7 @@ from recbole_cdsr.ranking.candidates import Candidates
 from recbole_cdsr.ranking.clock import Clock
 from recbole_cdsr.ranking.decayed_counts import DecayedCounts
 from recbole_cdsr.ranking.index import NO_EVENT, EventIndex
+from recbole_cdsr.ranking.request import Requests
 
 CATALOGUE = Catalogue(tables_of([[1]], [5, 4]))
 KEYS = np.arange(10) % 3
@@ -39,8 +38,8 @@ def counters(index):
 
 
 def counted(counts, time, domain):
-    candidates = Candidates(CATALOGUE.span(domain))
-    requests = SimpleNamespace(times=np.array([time]), domain=domain, candidates=candidates, width=candidates.width)
+    nobody = sequences_of([[]], [0])
+    requests = Requests(nobody, np.array([time]), nobody.users, domain, Candidates(CATALOGUE.span(domain)))
     return counts(requests, np.float64).numpy()
 
 
