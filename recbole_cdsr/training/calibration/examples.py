@@ -57,8 +57,10 @@ class Examples:
 
     def loss(self, scores: Tensor) -> Tensor:
         """The cross-entropy of a softmax over each request's places, summed."""
-        log_shares = (scores + self.stands_for.log().clamp(min=_IMPOSSIBLE)).log_softmax(1)
-        return -(log_shares * self.chosen).sum()
+        return -(self.log_shares(scores) * self.chosen).sum()
+
+    def log_shares(self, scores: Tensor) -> Tensor:
+        return (scores + self.stands_for.log().clamp(min=_IMPOSSIBLE)).log_softmax(1)
 
     def take(self, rows: Tensor | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))

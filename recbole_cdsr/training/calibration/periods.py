@@ -21,6 +21,7 @@ _LEAST_SHARE_OF_A_PERIOD = 0.9
 # Of users with a target in the period. Half as many idle ones stand for all the others.
 _MOST_REQUESTS, _MOST_UNSEEN_REQUESTS = 14_000, 5000
 _REQUESTS_AT_ONCE = 512
+_WEIGHT_OF_ORDER = 8
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,10 @@ class PeriodExamples(Examples):
     has_levels: ClassVar[bool] = True
 
     def loss(self, scores: Tensor) -> Tensor:
-        return F.binary_cross_entropy_with_logits(scores, self.chosen, self.stands_for, reduction="sum")
+        """Each place's binary cross-entropy, plus a softmax's in which a short list counts as much as a long one."""
+        of_places = F.binary_cross_entropy_with_logits(scores, self.chosen, self.stands_for, reduction="sum")
+        list_weights = self.stands_for.amax(1, keepdim=True) / self.chosen.sum(1, keepdim=True).clamp(min=1)
+        return of_places - _WEIGHT_OF_ORDER * (self.log_shares(scores) * self.chosen * list_weights).sum()
 
     @property
     def log_odds(self) -> float:

@@ -19,7 +19,7 @@ from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.request import Requests
 
 _MOST_TARGETS, _MOST_CELLS, _MOST_OF_ONE_USER = 8192, 2**30, 200
-_MOST_TRAINING_REQUESTS, _FEWEST_LATE = 30_000, 2000
+_MOST_TRAINING_REQUESTS, _FEWEST_LATE = 20_000, 2000
 
 
 @dataclass(frozen=True)
