@@ -216,6 +216,21 @@ def similar(output: str | None = None, **given: Any) -> None:
 
 @program.command()
 @argument("run_dir")
+@option("--item", metavar="ID", help="the item to find people for")
+@option("--item_domain", metavar="NAME", help="its domain, where the id is in several")
+@option("--domain", metavar="NAME", help="or anything in this domain")
+@option("--top_k", type=int, help="how many people, if not 200")
+@option("--seen", type=Choice(["only", "never"]), help="those who have had the item or the domain, or who have not")
+@option("--at", metavar="TIME", help="answer as of this moment, from the events before it")
+@output_file
+@own_model
+def audience(output: str | None = None, **given: Any) -> None:
+    """Find the people for an item or a domain, with a run that has a horizon."""
+    _recommender(given).write_audience(output, **given)
+
+
+@program.command()
+@argument("run_dir")
 @request
 @option("--queries", cls=Flag, help="query vectors, as --history, --users and --at also ask for")
 @own_model

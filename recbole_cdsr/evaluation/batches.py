@@ -1,5 +1,6 @@
 """RecBole's DataLoader for held-out targets."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -86,6 +87,11 @@ class EvalDataLoader(AbstractDataLoader):
 
     def _init_batch_size_and_step(self) -> None:
         self.step = 1  # an index stands for a whole group
+
+    def of_domain(self, domain: int) -> Iterator[EvalBatch]:
+        for number, indices in enumerate(self._groups):
+            if self.targets.domains[indices[0]] == domain:
+                yield self.collate_fn([number])
 
     def collate_fn(self, index: list[int]) -> EvalBatch:
         indices = self._groups[index[0]]

@@ -107,7 +107,10 @@ class Blend:
     def features(self, group: Group, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[F, B, K] of each request's own K items, and [B, R] of the requests, in the ranker's order."""
         of_items = [part.features_of(items) for parts in group.evidence.values() for part in parts]
-        return np.concatenate(of_items), self._context(group.requests, self.ranker.request_features)
+        return np.concatenate(of_items), self.request_features(group.requests)
+
+    def request_features(self, requests: Requests) -> np.ndarray:
+        return self._context(requests, self.ranker.request_features)
 
 
 def shortlist_of(

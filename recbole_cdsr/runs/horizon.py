@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recbole_cdsr.config.configurator import LayeredConfig
 from recbole_cdsr.config.layers import layered
 from recbole_cdsr.config.periods import period_length
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -58,8 +59,7 @@ def check_horizon(dataset: CDSRDataset) -> None:
     asked, times, split = option("horizon", dataset.config["horizon"]), dataset.train.times, eval_args["split"]
     if not are_calendar_times(np.array([dataset.last_time])) or (len(times) and Clock.of(times) is None):
         raise CDSRError(f"{asked} needs a calendar, and this data set's times are counters or have too few values.")
-    if eval_args["mode"] != "full":
-        raise CDSRError(f"{asked} scores whole lists, and so takes no sampled eval_args.mode.")
+    check_whole_lists(dataset.config)
     if not (isinstance(split, dict) or split == "none"):
         raise CDSRError(f"{asked} needs a split in time. Leave eval_args.split out, or give it two dates.")
     span = dataset.last_training_time - int(times.min()) if len(times) else 0
@@ -70,6 +70,13 @@ def check_horizon(dataset: CDSRDataset) -> None:
         )
     if isinstance(split, dict):
         _check_held_out_periods(dataset, split, horizon, asked)
+
+
+def check_whole_lists(config: LayeredConfig) -> None:
+    if config["horizon"] and config["eval_args"]["mode"] != "full":
+        raise CDSRError(
+            f"{option('horizon', config['horizon'])} scores whole lists, and so takes no sampled eval_args.mode."
+        )
 
 
 def _check_held_out_periods(dataset: CDSRDataset, split: dict[str, Any], horizon: int, asked: str) -> None:

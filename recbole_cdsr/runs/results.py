@@ -17,6 +17,7 @@ from recbole_cdsr.model.registry import ModelRef
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.runs.findings import signal_summary
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.runs.horizon import check_whole_lists
 from recbole_cdsr.runs.protocol import protocol_of
 from recbole_cdsr.storage import PathLike, csv_text, is_unused, write_json, write_text
 
@@ -44,6 +45,7 @@ logger = logging.getLogger(__name__)
 
 def evaluate_splits(pipeline: Pipeline) -> list[Evaluation]:
     """The validation and test evaluations. A run on all events has neither."""
+    check_whole_lists(pipeline.config)
     if pipeline.config["eval_args"]["split"] == "none":
         return []
     evaluations = []

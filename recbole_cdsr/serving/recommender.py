@@ -23,6 +23,7 @@ from recbole_cdsr.ranking.related import RelatedItems
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.runs.assembly import RunParts
 from recbole_cdsr.runs.folder import RunFolder
+from recbole_cdsr.serving.audience import Audience, AudienceOptions, check_has_probabilities
 from recbole_cdsr.serving.events import CheckedEvents, Events
 from recbole_cdsr.serving.frames import ItemColumns, as_column
 from recbole_cdsr.serving.histories import NOW, HistoryFinder, UserHistories
@@ -259,6 +260,40 @@ class Recommender:
         with self._lock.shared():
             write_table(self._similar(item, **arguments), output)
 
+    def audience(
+        self,
+        item: Any = None,
+        item_domain: str | None = None,
+        domain: str | None = None,
+        top_k: int = 200,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """The users most likely to take an `item`, or anything in a `domain`, within the run's horizon.
+
+        The columns are `user_id, rank, score, domain, item_id`. For a domain, `item_id` is each user's likeliest item.
+        `options` are `at`, and `seen`: "never" or "only", for those who have not or have had the item or the domain.
+        """
+        checked = validated(AudienceOptions, {"top_k": top_k, **options})
+        if (item is None) == (domain is None) or (item is None and item_domain is not None):
+            raise CDSRError(
+                f"Give either {option('item')}, perhaps with {option('item_domain')}, or {option('domain')}."
+            )
+        with self._lock.shared():
+            check_has_probabilities(self._pipeline)
+            users, notices = self._histories(None, None, _HistoryOptions(at=checked.at))
+            self._report(notices)
+            if item is None:
+                audience = Audience(self._pipeline, self._domain_indices(domain)[0], None, checked)
+            else:
+                item_id = self._available_item(item, item_domain, int(users.times.max(initial=0)))
+                audience = Audience(self._pipeline, self._pipeline.catalogue.item_domains[item_id], item_id, checked)
+            return audience.among(users, self._batches(users))
+
+    def write_audience(self, output: PathLike | None, **arguments: Any) -> None:
+        """As `audience`, to a CSV or Parquet file, or with None to standard output."""
+        self._refuse_overwriting(output, {})
+        write_table([self.audience(**arguments)], output)
+
     def item_vectors(self, domain: str | None = None, at: Any = None) -> pd.DataFrame:
         """`domain, item_id, v0, v1, …`, for each item that the model knows, unless it is delisted by the moment `at`.
 
@@ -458,6 +493,15 @@ class Recommender:
         columns = ItemColumns(self._pipeline.dataset.tables, options.item_columns)
         rules = options.list_rules(domain, self._item_filters())
         return similar.frames(items, self._domain_indices(domain), rules, barred, columns)
+
+    def _available_item(self, item: Any, domain: str | None, moment: int) -> int:
+        matches = self._live.items.stored.matches([item], domain=domain)
+        matches.check_one_each(domain)
+        if len(matches.items) != 1:
+            raise CDSRError(f"{option('item', item)} does not name one item.")
+        if self._pipeline.rules.availability.is_unavailable(matches.items, moment).any():
+            raise CDSRError(f"The item {item!r} is not available at {pd.Timestamp(moment).floor('s')} UTC.")
+        return int(matches.items[0])
 
     def _listed_for_everyone(self, items: Items, name: str) -> np.ndarray:
         matches = self._matches(items, LogOptions())

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from recbole_cdsr.data.splits import NEVER
-from recbole_cdsr.errors import CDSRError, option
+from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ranking.candidates import Candidates
 from recbole_cdsr.ranking.lister import Entries, ListRules, Order
 from recbole_cdsr.ranking.related import TEXT_SHARE, RelatedItems
@@ -30,13 +30,7 @@ class SimilarItems:
 
     def asked(self, matches: Matches, domain: str | None) -> np.ndarray:
         """The item id of each entry, or an error that names the first without one. It may be a delisted item."""
-        counts = matches.counts
-        if (counts != 1).any():
-            entry = int(np.argmax(counts != 1))
-            name, place = matches.listed.items[entry], matches.listed.domains[entry] or domain
-            if counts[entry]:
-                raise CDSRError(f"Several domains have an item {name!r}. Name one with {option('item_domain')}.")
-            raise CDSRError(f"The run has no item {name!r}{f' in {place}' if place else ''}.")
+        matches.check_one_each(domain)
         is_known = (self._index.first_times[matches.items] != NEVER) | self._dataset.has_text_vector[matches.items]
         if not is_known.all():
             raise CDSRError(

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.data.sequences import Catalogue
+from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.ids import IdIndex, domain_numbers
 from recbole_cdsr.ingest.item_lists import ItemList, read_item_list
 from recbole_cdsr.ingest.tables import TableOptions
@@ -33,6 +34,16 @@ class Matches:
     def counts(self) -> np.ndarray:
         """Of each entry."""
         return np.bincount(self.entries, minlength=len(self.listed))
+
+    def check_one_each(self, domain: str | None) -> None:
+        """Refuse the first entry that names no item, or several. `domain` is that of the entries that name none."""
+        if (self.counts == 1).all():
+            return
+        entry = int(np.argmax(self.counts != 1))
+        name, place = self.listed.items[entry], self.listed.domains[entry] or domain
+        if self.counts[entry]:
+            raise CDSRError(f"Several domains have an item {name!r}. Name one with {option('item_domain')}.")
+        raise CDSRError(f"The run has no item {name!r}{f' in {place}' if place else ''}.")
 
     @cached_property
     def is_personal(self) -> np.ndarray:

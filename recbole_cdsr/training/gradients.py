@@ -77,7 +77,7 @@ def _finish_backward(part: nn.Module, looked_up: Iterable[RowGradients], with_it
             encoder.pass_on_gradient()
 
 
-def _use_threads(count: int) -> None:
+def use_threads(count: int) -> None:
     torch.get_num_threads()  # a thread's first call takes the process's number, and would undo the next line
     torch.set_num_threads(count)
 
@@ -111,7 +111,7 @@ class Gradients:
         passes = self._passes_at_once(threads)
         if passes > 1:
             self._undo.callback(torch.set_num_threads, threads)  # for threads that start later
-            pool = ThreadPoolExecutor(passes, "passes", initializer=_use_threads, initargs=(threads // passes,))
+            pool = ThreadPoolExecutor(passes, "passes", initializer=use_threads, initargs=(threads // passes,))
             self._pool = self._undo.enter_context(pool)
         return self
 

@@ -19,7 +19,7 @@ from recbole_cdsr.evaluation.ranks import evaluate_targets
 from recbole_cdsr.experiments.report.statistics import OWN_DOMAIN_SUFFIX, Study
 from recbole_cdsr.model.base import CDSRModel
 from recbole_cdsr.runs.folder import RunFolder, differences
-from recbole_cdsr.runs.horizon import check_horizon
+from recbole_cdsr.runs.horizon import check_whole_lists
 from recbole_cdsr.runs.protocol import have_same_rules
 from recbole_cdsr.storage import PARTIAL_SUFFIX, PathLike
 
@@ -122,7 +122,7 @@ def _facts_of_each(events: SplitEvents, targets: Targets) -> pd.DataFrame:
 def _test_ranks(run: RunFolder, mode: str, count: int, model: type[CDSRModel] | None) -> np.ndarray:
     if mode != run.result["protocol"]["mode"]:
         pipeline = run.load(model, {"eval_args.mode": mode})
-        check_horizon(pipeline.dataset)
+        check_whole_lists(pipeline.config)
         return evaluate_targets(pipeline, pipeline.dataset.targets("test")).ranks
     if len(ranks := run.ranks("test")) != count or not (ranks >= 1).all():
         raise CDSRError(f"{run.ranks_file} is damaged: it does not have a rank for each test target.")

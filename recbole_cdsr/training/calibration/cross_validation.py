@@ -12,7 +12,8 @@ from recbole_cdsr.ranking.blend import Blend, Group
 from recbole_cdsr.ranking.ranker import Ranker
 from recbole_cdsr.ranking.rules import BARRED, Filters
 from recbole_cdsr.training.calibration.examples import Examples
-from recbole_cdsr.training.calibration.sample import FittingSample
+from recbole_cdsr.training.calibration.sample import FittingSample, SampleBatch
+from recbole_cdsr.training.calibration.threads import for_each_domain
 
 
 @dataclass(frozen=True)
@@ -41,24 +42,30 @@ class Fits:
 
 def cross_validated_ranks(sample: FittingSample, variants: list[Fits]) -> np.ndarray:
     """[variants, targets], where each half of the users is scored by the other half's ranker."""
-    pipeline, blend = sample.pipeline, sample.pipeline.blend
+    ranks, loader = np.empty((len(variants), len(sample))), sample.loader()
+
+    def rank(domain: int) -> None:
+        for batch in loader.of_domain(domain):
+            ranks[:, batch.indices] = _ranks_of_a_batch(sample, sample.with_rules(batch), variants)
+
+    for_each_domain(sample.pipeline, rank)
+    return ranks
+
+
+def _ranks_of_a_batch(sample: FittingSample, batch: SampleBatch, variants: list[Fits]) -> np.ndarray:
+    blend, first_lines = sample.pipeline.blend, batch.batch.first_lines
     assert blend
-    ranks = np.empty((len(variants), len(sample)))
-    for batch in sample.batches():
-        indices = batch.batch.indices
-        # These stay for a request without a history, and order the items that are on no shortlist.
-        others = pipeline.source(batch.requests).values.float().cpu() + batch.mask
-        ranks[:, indices] = ranks_of(others, batch.columns).numpy()
-        first_lines = batch.batch.first_lines
-        for group in blend.groups(batch.requests.take(first_lines)):
-            lines, rows = batch.batch.lines_of(group.rows)
-            halves = sample.halves[indices[first_lines[group.rows]]]
-            items = group.requests.candidates.sample
-            if items is None:
-                found = _ranks_by_shortlists(blend, group, variants, halves, rows, others[lines], batch.columns[lines])
-            else:
-                found = batch.ranks(_scores(blend, group, items, variants, halves)[:, rows], lines)
-            ranks[:, indices[lines]] = found
+    # These stay for a request without a history, and order the items that are on no shortlist.
+    others = sample.pipeline.source(batch.requests).values.float().cpu() + batch.mask
+    ranks = np.tile(ranks_of(others, batch.columns).numpy(), (len(variants), 1))
+    for group in blend.groups(batch.requests.take(first_lines)):
+        lines, rows = batch.batch.lines_of(group.rows)
+        halves, items = sample.halves[batch.batch.indices[first_lines[group.rows]]], group.requests.candidates.sample
+        if items is None:
+            found = _ranks_by_shortlists(blend, group, variants, halves, rows, others[lines], batch.columns[lines])
+        else:
+            found = batch.ranks(_scores(blend, group, items, variants, halves)[:, rows], lines)
+        ranks[:, lines] = found
     return ranks
 
 

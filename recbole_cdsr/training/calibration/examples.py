@@ -1,6 +1,6 @@
 """What a ranker is fitted on: requests with their candidates' features, and which of those were chosen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import ClassVar, Self
 
@@ -13,6 +13,7 @@ from recbole_cdsr.ranking.blend import Blend, Group
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.ranking.rules import Filters
 from recbole_cdsr.training.calibration.sample import FittingSample
+from recbole_cdsr.training.calibration.threads import for_each_domain
 
 _DRAWN_FROM_THE_DOMAIN = 24
 _NOT_SHORTLISTED = -2
@@ -101,10 +102,16 @@ class Places:
 
 def examples_of(sample: FittingSample) -> Examples:
     """The sample's requests that have a target among their candidates."""
+    loader = sample.loader(sampled=False)
+    by_domain = for_each_domain(sample.pipeline, lambda domain: _of_batches(sample, loader.of_domain(domain)))
+    return Examples.joined([part for parts in by_domain for part in parts])
+
+
+def _of_batches(sample: FittingSample, batches: Iterable[EvalBatch]) -> list[Examples]:
     pipeline, blend = sample.pipeline, sample.pipeline.blend
     assert blend
     random, parts = np.random.default_rng(0), []
-    for batch in sample.loader(sampled=False):
+    for batch in batches:
         first_lines = batch.first_lines
         requests = batch.requests(pipeline).take(first_lines)
         for group in blend.groups(requests, with_model=not sample.model_has_seen_it):
@@ -120,7 +127,7 @@ def examples_of(sample: FittingSample) -> Examples:
             if len(kept):
                 halves = sample.halves[batch.indices[first_lines[group.rows]]]
                 parts.append(Examples(*places.with_features(blend, group, chosen, halves)).take(torch.from_numpy(kept)))
-    return Examples.joined(parts)
+    return parts
 
 
 def places_of(blend: Blend, group: Group) -> Places:

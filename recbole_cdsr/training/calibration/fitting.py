@@ -12,6 +12,7 @@ from recbole_cdsr.training.calibration.following import fitted_afresh
 from recbole_cdsr.training.calibration.half_lives import with_half_lives
 from recbole_cdsr.training.calibration.ranker_fit import RankerFit
 from recbole_cdsr.training.calibration.sample import FittingSample
+from recbole_cdsr.training.calibration.threads import side_by_side
 
 _TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
 
@@ -34,8 +35,8 @@ def calibrated(pipeline: Pipeline, each_signal: bool = True) -> tuple[SignalStat
     assert blend
     fit = RankerFit(pipeline)
     measured = list(blend.signals) if each_signal and len(blend.signals) > 1 else []
-    without = {name: fit.with_halves(without=name) for name in measured}
-    by_trust = {1.0: fit.with_halves()}
+    with_every_signal, *others = side_by_side(fit.with_halves, [None, *measured])
+    by_trust, without = {1.0: with_every_signal}, dict(zip(measured, others, strict=True))
     if pipeline.dataset.in_time and "model" in blend.signals and fit.target_count:
         no_model = without.get("model") or fit.with_halves(without="model")
         by_trust = {trust: no_model.towards(by_trust[1.0], trust) for trust in _TRUST_IN_AN_AGEING_MODEL}

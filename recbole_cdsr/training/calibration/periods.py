@@ -1,6 +1,5 @@
 """The examples of a ranker with a horizon: lists made at the starts of past periods, for idle users too."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -15,6 +14,7 @@ from recbole_cdsr.ranking.blend import Group
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.training.calibration.examples import Examples, places_of
 from recbole_cdsr.training.calibration.sample import end_of_known_events, halves_of
+from recbole_cdsr.training.calibration.threads import for_each_domain
 
 _MOST_PERIODS, _MOST_UNSEEN_PERIODS = 12, 2
 _LEAST_SHARE_OF_A_PERIOD = 0.9
@@ -63,36 +63,43 @@ def _starts_of_periods(pipeline: Pipeline) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _examples(pipeline: Pipeline, starts: np.ndarray, most: int, with_model: bool) -> Examples:
-    random, most_of_each = np.random.default_rng(0), most // max(len(starts) * len(pipeline.catalogue.domains), 1) + 2
-    parts = [
-        part for start in starts.tolist() for part in _of_one_period(pipeline, start, most_of_each, with_model, random)
-    ]
+    most_of_each = most // max(len(starts) * len(pipeline.catalogue.domains), 1) + 2
+    parts: list[Examples] = []
+    for start in starts.tolist():
+        for of_domain in for_each_domain(pipeline, _Period(pipeline, start, most_of_each, with_model).examples):
+            parts += of_domain
     return PeriodExamples.joined(parts)
 
 
-def _of_one_period(
-    pipeline: Pipeline, start: int, most: int, with_model: bool, random: np.random.Generator
-) -> Iterator[Examples]:
-    dataset, sequences = pipeline.dataset, pipeline.dataset.sequences
-    assert pipeline.blend and dataset.horizon
-    end = min(start + dataset.horizon, end_of_known_events(pipeline))
-    targets, ends = period_targets(dataset, "train", start, end), sequences.ends_before(start)
-    is_known = ends > sequences.offsets[:-1]
-    is_known[sequences.rows[dataset.outliers.by_outlier]] = False
-    pairs = np.sort(targets.rows * dataset.item_num + targets.items)
-    for domain in range(len(pipeline.catalogue.domains)):
+class _Period:
+    def __init__(self, pipeline: Pipeline, start: int, most: int, with_model: bool) -> None:
+        """Each domain gives so many active users at `most`."""
+        dataset, sequences = pipeline.dataset, pipeline.dataset.sequences
+        assert dataset.horizon
+        self._pipeline, self._start, self._most, self._with_model = pipeline, start, most, with_model
+        end = min(start + dataset.horizon, end_of_known_events(pipeline))
+        self._targets, self._history_ends = period_targets(dataset, "train", start, end), sequences.ends_before(start)
+        self._is_known = self._history_ends > sequences.offsets[:-1]
+        self._is_known[sequences.rows[dataset.outliers.by_outlier]] = False
+        self._pairs = np.sort(self._targets.rows * dataset.item_num + self._targets.items)
+
+    def examples(self, domain: int) -> list[Examples]:
+        pipeline, sequences, targets = self._pipeline, self._pipeline.dataset.sequences, self._targets
+        assert pipeline.blend
         is_active = np.zeros(len(sequences), dtype=bool)
         is_active[targets.rows[targets.domains == domain]] = True
-        weights = _drawn(is_known & is_active, most, random) + _drawn(is_known & ~is_active, most // 2, random)
-        drawn = np.flatnonzero(weights)
+        random = np.random.default_rng([domain, abs(self._start)])
+        weights = _drawn(self._is_known & is_active, self._most, random)
+        weights += _drawn(self._is_known & ~is_active, self._most // 2, random)
+        drawn, parts = np.flatnonzero(weights), []
         for first in range(0, len(drawn), _REQUESTS_AT_ONCE):
             rows = drawn[first : first + _REQUESTS_AT_ONCE]
-            histories = sequences.cut(rows, sequences.offsets[rows], ends[rows])
-            for group in pipeline.blend.groups(
-                pipeline.requests(histories, domain, np.full(len(rows), start)), with_model
-            ):
+            histories = sequences.cut(rows, sequences.offsets[rows], self._history_ends[rows])
+            requests = pipeline.requests(histories, domain, np.full(len(rows), self._start))
+            for group in pipeline.blend.groups(requests, self._with_model):
                 own = rows[group.rows]
-                yield _of_group(pipeline, group, own, pairs, weights[own], is_active[own])
+                parts.append(_of_group(pipeline, group, own, self._pairs, weights[own], is_active[own]))
+        return parts
 
 
 def _drawn(marked: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:

@@ -104,9 +104,11 @@ class FittingSample:
         )
 
     def batches(self) -> Iterator[SampleBatch]:
-        for batch in self.loader():
-            requests = batch.requests(self.pipeline)
-            yield SampleBatch(batch, requests, self.pipeline.rules.mask(requests))
+        return map(self.with_rules, self.loader())
+
+    def with_rules(self, batch: EvalBatch) -> SampleBatch:
+        requests = batch.requests(self.pipeline)
+        return SampleBatch(batch, requests, self.pipeline.rules.mask(requests))
 
     def by_domain(self, ranks: np.ndarray) -> dict[str, float]:
         return by_domain(self.metric, ranks, self.targets, self.pipeline.catalogue)
