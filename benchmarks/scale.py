@@ -28,7 +28,7 @@ STAGES_OF_TRAINING = {
     "build the model": (run, "new_trainer"),
     "the epoch": (CDSRTrainer, "_train_epoch"),
     "validate": (CDSRTrainer, "_evaluation"),
-    "fit the blend": (run, "calibrate"),
+    "fit the blend": (run, "with_signals"),
     "validate and test with the blend": (run, "evaluate_splits"),
     "test the lists beside it": (run, "beside_baselines"),
 }

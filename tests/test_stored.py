@@ -132,3 +132,24 @@ def test_a_run_with_signals_and_text_scores_as_it_did_and_updates():
     pd.testing.assert_frame_equal(found, pd.read_csv("updated.csv"), check_dtype=False, atol=1e-3)
     item = pd.DataFrame({"domain": "a", "item_id": ["new"], "title": "kind1"})
     assert len(update("updated", items=item)["history"]) == 2
+
+
+def test_the_next_fit_of_a_blend_of_weights_gives_a_ranker_with_a_shortlist():
+    old = RunFolder(STORED / "updates-version-5/trained")
+    event = pd.DataFrame({"user_id": ["u0001"], "domain": "a", "item_id": "a2", "timestamp": "2024-01-29"})
+    updated = RunFolder(update(old.path, event, epochs=0)["run_dir"])
+    assert old.signal_state.ranker.shortlist is None
+    assert updated.signal_state.ranker.shortlist and updated.signal_state.ranker.is_fitted
+
+
+@pytest.mark.parametrize("name", ["next", "weekly"])
+def test_a_ranker_scores_as_it_did(name):
+    folder = STORED / "rankers-version-6"
+    for domain, figures in evaluate(folder / name)["test"].items():
+        assert figures == pytest.approx(RunFolder(folder / name).result["test"][domain])
+    recommender = Recommender.load(folder / name)
+    found = {name: recommender.recommend(users=["u0001", "u0002", "new"], top_k=4)}
+    if name == "weekly":
+        found["audience"] = recommender.audience(domain="a", top_k=5)
+    for file, frame in found.items():
+        pd.testing.assert_frame_equal(frame, pd.read_csv(folder / f"{file}.csv"), check_dtype=False, atol=1e-3)
