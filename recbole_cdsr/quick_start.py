@@ -19,23 +19,42 @@ from recbole_cdsr.training.trainer import CDSRTrainer
 
 
 def create_dataset(config: LayeredConfig) -> CDSRDataset:
+    """Read and split the data set that a Config names.
+
+    Args:
+        config: A `CDSRConfig`.
+    """
     return checked_dataset(config, None)
 
 
 def data_preparation(config: LayeredConfig, dataset: CDSRDataset) -> tuple[Any, HeldOutDataLoader, HeldOutDataLoader]:
-    """The training, validation and test loaders. A model is built on the first one's `dataset`."""
+    """Make the training, validation and test loaders. A model is built on the first one's `dataset`.
+
+    Args:
+        config: A `CDSRConfig`.
+        dataset: What `create_dataset` gave.
+    """
     valid_data, test_data = (HeldOutDataLoader(config, dataset, split) for split in ("valid", "test"))
     return config.model_class.train_loader(config, dataset.learned), valid_data, test_data
 
 
 def get_model(model_name: ModelRef) -> type[CDSRModel]:
-    """By its name, its file or its class. A model of your own has a name once a Config has been made for it."""
+    """Find a model's class.
+
+    Args:
+        model_name: Its name, its file or its class. A model of your own has a name once a Config has been made for it.
+    """
     own = isinstance(model_name, str) and model_name in OWN_MODELS.keys() - MODELS.keys()
     return OWN_MODELS[str(model_name)] if own else find_model(model_name)
 
 
 def get_trainer(model_type: ModelType, model_name: str) -> type[CDSRTrainer]:
-    """One Trainer serves every model."""
+    """Give the Trainer's class. One serves every model, so the arguments are there only to match RecBole's.
+
+    Args:
+        model_type: Not used.
+        model_name: Not used.
+    """
     return CDSRTrainer
 
 
@@ -46,7 +65,18 @@ def run_recbole_cdsr(
     config_dict: Mapping[str, Any] | None = None,
     saved: bool = True,
 ) -> dict[str, Any]:
-    """What `train` returns, with the keys that `run_recbole` does. Unless it is `saved`, no run folder is left."""
+    """Train a model and test it, as RecBole's `run_recbole` does.
+
+    Args:
+        model: A model's name, a `.py` file or a class.
+        dataset: A named data set, or one of your own.
+        config_file_list: YAML files of settings, or names of shipped recipes such as `ABXI-paper`.
+        config_dict: Settings, which override those of the files.
+        saved: Leave a run folder.
+
+    Returns:
+        What `train` returns, and the keys that `run_recbole` does.
+    """
     with tempfile.TemporaryDirectory() as scratch:
         place: dict[str, Any] = {} if saved else {"run_dir": scratch}
         result = train(model, dataset, config_file_list, config_dict, **place)

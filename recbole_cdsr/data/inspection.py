@@ -37,7 +37,15 @@ def _marked(tables: Tables) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray
 
 
 def inspect(name: str, data_path: PathLike = "dataset_atomic") -> dict[str, Any]:
-    """Figures for each domain, and for each pair of domains the users they share and the moves between them."""
+    """Describe a data set.
+
+    Args:
+        name: A named data set, or one of your own.
+        data_path: The folder of data sets.
+
+    Returns:
+        Figures for each domain. For each pair of domains, the users that they share and the moves between them.
+    """
     tables = open_dataset(name, Path(data_path))
     protocol = dataset_settings(name, Path(data_path)).get("eval_args", {})
     split = (shipped("overall.yaml")["eval_args"] | protocol)["split"]

@@ -76,13 +76,35 @@ def build(
     replace: bool = False,
     **options: Any,
 ) -> dict[str, int]:
-    """Write the data set `name` under `data_path`, and return how many rows each step read, left out or kept.
+    """Turn logs into a data set.
 
-    Give a log (a file, a folder of parts or a DataFrame) for each of `domains`, or one `log`, or a `c2dsr` folder,
-    or a `dataset` whose events and protocol are copied. A `log` without a domain column makes a data set of one domain.
-    A log may also be the URL of a database, whose `table` is then read.
-    With `valid` or `test`, those logs are the training part of a ready-made split.
-    `items` and `item_vectors` are tables with a row for each item, or a mapping from domains to such tables.
+    Give one of `domains`, `log`, `c2dsr` and `dataset`. A log is a file, a folder of parts, a DataFrame or the URL of a
+    database.
+
+    Args:
+        name: The data set's name, which is also that of its folder.
+        domains: A log for each domain, by the domain's name.
+        log: One log for all domains. Without a domain column, it makes a data set of one domain.
+        table: The table or view to read from a database. The default is `events`.
+        valid: The validation events of a ready-made split. The main log is then the training part.
+        test: The test events of a ready-made split.
+        c2dsr: A folder in the format of C2DSR's release.
+        dataset: A data set whose events and protocol are copied.
+        items: A table with a row for each item, or a mapping from domains to such tables.
+        item_vectors: Your own vectors for items, in the same forms.
+        preset: A paper's preprocessing, `abxi` or `ca-cdsr`.
+        data_path: The folder of data sets.
+        replace: Replace the data set if it exists.
+        **options: For reading files: `user_column`, `item_column`, `time_column`, `domain_column`, `event_column`,
+            `columns`, `layout`, `separator`, `encoding`, `time_unit`, `time_format`, `timezone`, `missing_ids`,
+            `drop_incomplete`, `quantity_column`, `return_column`, `ignore_events`, `insist`, `item_file_id`,
+            `item_file_columns`, `text_columns` and `item_conflicts`. For filters: `min_rating`, `rating_column`,
+            `duplicates`, `users`, `min_item_events`, `min_user_events`, `min_domain_events`, `max_length` and
+            `single_pass`. For the protocol: `target_events`, `ties`, `tie_seed`, `split_dates`, `split_column`,
+            `cold_start`, `cold_share` and `cold_seed`.
+
+    Returns:
+        How many rows each step read, left out or kept.
     """
     atomic.check_name(name)
     folder = Path(data_path, name)

@@ -148,7 +148,7 @@ class CDSRModel(SequentialRecommender):
         self.register_load_state_dict_post_hook(lambda model, _: model.forget_what_was_kept())
 
     def calculate_loss(self, batch: TrainBatch) -> Tensor | dict[str, Tensor]:
-        """One loss, or named terms that are summed and logged one by one."""
+        """The loss of a training `batch`: one number, or named terms that are summed and logged one by one."""
         raise NotImplementedError
 
     def loss_divisor(self, batch: TrainBatch) -> float:
@@ -156,7 +156,7 @@ class CDSRModel(SequentialRecommender):
         return len(batch.items)
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:
-        """[B, items of the domain] scores. No history is empty."""
+        """[B, items] scores of the items of one `domain`, for B `histories`. No history is empty."""
         raise NotImplementedError
 
     def pretraining_epochs(self, epochs: int) -> int:
@@ -164,7 +164,7 @@ class CDSRModel(SequentialRecommender):
         return 0
 
     def start_epoch(self, epoch: int, epochs: int) -> None:
-        """Called before each epoch, counted from 0, for a model whose loss follows a schedule."""
+        """Called before each `epoch` of `epochs`, counted from 0, for a model whose loss follows a schedule."""
 
     def train(self, mode: bool = True) -> Self:
         if mode:
@@ -188,11 +188,11 @@ class VectorModel(CDSRModel):
     """A model whose scores are dot products, so that its vectors can be exported."""
 
     def query_vectors(self, histories: Histories, domain: int) -> Tensor:
-        """[B, width]"""
+        """[B, width] a vector for each of the B `histories`, to score the items of one `domain` with."""
         raise NotImplementedError
 
     def item_vectors(self, domain: int) -> Tensor:
-        """[items of the domain, width]"""
+        """[items, width] a vector for each item of one `domain`."""
         raise NotImplementedError
 
     def full_sort_predict(self, histories: Histories, domain: int) -> Tensor:

@@ -35,7 +35,14 @@ def _with_the_given_split(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 class CDSRConfig(LayeredConfig):
-    """The model's defaults, the data set's protocol, the model's preset for that data set, and the user's settings."""
+    """The model's defaults, the data set's protocol, the model's preset for that data set, and the user's settings.
+
+    Args:
+        model: A model's name, a `.py` file or a class.
+        dataset: A named data set, or one of your own.
+        config_file_list: YAML files of settings, or names of shipped recipes such as `ABXI-paper`.
+        config_dict: Settings, which override those of the files.
+    """
 
     def __init__(
         self,

@@ -154,7 +154,18 @@ def evaluate(
     config_files: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Score a saved run again, as in result.json. The run is not changed; `output` names a folder for the files."""
+    """Score a saved run again.
+
+    Args:
+        run_dir: The run's folder, which is not changed.
+        model: For a run of your own model, its class or its file.
+        output: A new folder for `result.json` and `ranks.csv`.
+        config_files: YAML files of settings.
+        **settings: Settings of the evaluation, such as `eval_args`, `exclude_seen`, `metrics` and `topk`.
+
+    Returns:
+        The figures, as in `result.json`.
+    """
     if output is not None and not is_unused(Path(output)):
         raise CDSRError(f"{output} is not empty. Name a new folder.")
     pipeline = RunFolder(run_dir).load(model, rescoring_settings(user_settings(config_files, settings)))

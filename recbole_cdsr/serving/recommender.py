@@ -66,7 +66,10 @@ class RecommendOptions(_HistoryOptions, PersonalOptions):
 
 
 class Recommender:
-    """Several threads may use it at once. A call sees either all or nothing of what another one observes."""
+    """A finished run that answers requests. Make one with `load`.
+
+    Several threads may use it at once. A call sees either all or nothing of what another one observes.
+    """
 
     def __init__(
         self,
@@ -96,10 +99,14 @@ class Recommender:
         clock: Clock | None = None,
         quiet: bool = False,
     ) -> "Recommender":
-        """Open a finished run. `model` is needed only for a model of your own, as its class or its file.
+        """Open a finished run.
 
-        With a `clock`, such as `time.time_ns`, a request without `at` is made at the present time.
-        If `quiet`, what a request skips is only counted, and not logged.
+        Args:
+            run_dir: The run's folder.
+            model: For a run of your own model, its class or its file.
+            use_gpu: Use a GPU if there is one.
+            clock: A function such as `time.time_ns`. With it, a request without `at` is made at the present time.
+            quiet: Only count what a request skips, and do not log it.
         """
         folder = RunFolder(run_dir)
         pipeline = folder.load(model, {"use_gpu": use_gpu}, serving=True)
@@ -138,17 +145,31 @@ class Recommender:
         item_vectors: Sources | None = None,
         **options: Any,
     ) -> dict[str, int]:
-        """Take in new events and new or changed items, without training. They count from the next request on.
+        """Take in new events and items, without training. They count from the next request on.
 
-        Frames and files are read as `update` reads them, with any reading `options`. It returns the same counts.
         If anything is refused, nothing changes.
+
+        Args:
+            events: A log, as a frame or a file. It is read as `update` reads it.
+            items: New or changed items, likewise.
+            item_vectors: Your own vectors for items.
+            **options: `build`'s options for reading files.
+
+        Returns:
+            The counts that `update` prints.
         """
         return self._observer.observe(events, items, item_vectors, options)
 
     def forget(self, users: Any, until: int | None = None) -> dict[str, int]:
-        """Remove these users and their events. What the weights have learned from them stays.
+        """Remove users and their events. What the weights have learned from them stays.
 
-        Their events cannot come back up to the time `until`, in nanoseconds, which by default is `last_time`.
+        Args:
+            users: Their ids.
+            until: Their events up to this time cannot come back. It is in nanoseconds, and by default is that of the
+                latest event.
+
+        Returns:
+            Counts of what was removed.
         """
         return self._observer.forget(users, until)
 
@@ -220,14 +241,21 @@ class Recommender:
         block: Items | None = None,
         **options: Any,
     ) -> pd.DataFrame:
-        """The top items of one domain, or of each, as `user_id, domain, rank, item_id, score, source`.
+        """List the top items for stored users or for new histories.
 
-        They are for the stored `users` (all by default), or for the new histories in `history`. `allow` and `block`
-        hold item ids or (domain, item id) pairs, or are tables, which may have a row for each user.
-        `options` are `merge_domains`, `where`, `max_per`, `seen`, `exclude_seen`, `reasons`, `at`, `append`,
-        `item_columns` and those for reading a log. `at` is the moment of the request, by default the first at which
-        every known event counts.
-        The frame's `attrs` count what was skipped.
+        Args:
+            domain: The domain to list. By default, each domain gets a list.
+            top_k: The length of a list.
+            users: Ids of stored users. By default, all.
+            history: In place of `users`, a log of new histories.
+            allow: Only these items: ids, (domain, id) pairs, or a table, which may have a row for each user.
+            block: Never these items, in the same forms.
+            **options: `merge_domains`, `where`, `max_per`, `seen`, `exclude_seen`, `reasons`, `at`, `append`,
+                `item_columns`, and `build`'s options for reading a log. `at` is the moment of the request, by default
+                the first at which every known event counts.
+
+        Returns:
+            The columns `user_id, domain, rank, item_id, score, source`. The frame's `attrs` count what was skipped.
         """
         with self._lock.shared():
             frames, notices = self._lists(domain, top_k, users, history, allow, block, **options)
@@ -237,7 +265,14 @@ class Recommender:
         return result
 
     def write(self, output: PathLike | None, domain: str | None = None, top_k: int = 10, **arguments: Any) -> None:
-        """As `recommend`, streamed to a CSV or Parquet file, or with None to standard output."""
+        """Stream the result of `recommend` to a file.
+
+        Args:
+            output: A `.csv` or `.parquet` file, or None for CSV on standard output.
+            domain: The domain to list. By default, each domain gets a list.
+            top_k: The length of a list.
+            **arguments: The other arguments of `recommend`.
+        """
         self._refuse_overwriting(output, arguments)
         with self._lock.shared():
             frames, _ = self._lists(domain, top_k, **arguments)
@@ -246,16 +281,30 @@ class Recommender:
     def similar(
         self, item: Items, item_domain: str | None = None, domain: str | None = None, top_k: int = 10, **options: Any
     ) -> pd.DataFrame:
-        """The items of one domain, or of each, that evidently go with an item, or with each of several.
+        """List the items that evidently go with an item.
 
-        `options` are `merge_domains`, `where`, `max_per`, `allow`, `block`, `at` and `item_columns`, as in `recommend`.
-        The columns are `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
+        Args:
+            item: An item's id, or several.
+            item_domain: Its domain, where the id is in several.
+            domain: The domain to list. By default, each domain gets a list.
+            top_k: The most items in a list.
+            **options: `merge_domains`, `where`, `max_per`, `allow`, `block`, `at` and `item_columns`, as in
+                `recommend`.
+
+        Returns:
+            The columns `item_id, item_domain, domain, rank, similar_item_id, score`, and any `item_columns`.
         """
         with self._lock.shared():
             return pd.concat(self._similar(item, item_domain, domain, top_k=top_k, **options), ignore_index=True)
 
     def write_similar(self, output: PathLike | None, item: Items, **arguments: Any) -> None:
-        """As `similar`, to a CSV or Parquet file, or with None to standard output."""
+        """Write the result of `similar` to a file.
+
+        Args:
+            output: A `.csv` or `.parquet` file, or None for CSV on standard output.
+            item: An item's id, or several.
+            **arguments: The other arguments of `similar`.
+        """
         self._refuse_overwriting(output, arguments | {"item": item})
         with self._lock.shared():
             write_table(self._similar(item, **arguments), output)
@@ -268,10 +317,18 @@ class Recommender:
         top_k: int = 200,
         **options: Any,
     ) -> pd.DataFrame:
-        """The users most likely to take an `item`, or anything in a `domain`, within the run's horizon.
+        """List the users who are most likely to take an item, or anything in a domain, within the run's horizon.
 
-        The columns are `user_id, rank, score, domain, item_id`. For a domain, `item_id` is each user's likeliest item.
-        `options` are `at`, and `seen`: "never" or "only", for those who have not or have had the item or the domain.
+        Args:
+            item: The item's id.
+            item_domain: Its domain, where the id is in several.
+            domain: In place of `item`, a domain.
+            top_k: The number of users.
+            **options: `at`, and `seen`. That is "never" for those who have not had the item or the domain, and "only"
+                for those who have.
+
+        Returns:
+            The columns `user_id, rank, score, domain, item_id`. For a domain, `item_id` is each user's likeliest item.
         """
         checked = validated(AudienceOptions, {"top_k": top_k, **options})
         if (item is None) == (domain is None) or (item is None and item_domain is not None):
@@ -290,14 +347,24 @@ class Recommender:
             return audience.among(users, self._batches(users))
 
     def write_audience(self, output: PathLike | None, **arguments: Any) -> None:
-        """As `audience`, to a CSV or Parquet file, or with None to standard output."""
+        """Write the result of `audience` to a file.
+
+        Args:
+            output: A `.csv` or `.parquet` file, or None for CSV on standard output.
+            **arguments: The arguments of `audience`.
+        """
         self._refuse_overwriting(output, {})
         write_table([self.audience(**arguments)], output)
 
     def item_vectors(self, domain: str | None = None, at: Any = None) -> pd.DataFrame:
-        """`domain, item_id, v0, v1, …`, for each item that the model knows, unless it is delisted by the moment `at`.
+        """Give a vector for each item that the model knows. A score is its dot product with a query.
 
-        Scores are dot products.
+        Args:
+            domain: Only this domain's items.
+            at: Items that are delisted by this moment are left out.
+
+        Returns:
+            The columns `domain, item_id, v0, v1, …`.
         """
         with self._lock.shared():
             return Vectors(self._pipeline).of_items(self._domain_indices(domain), self._moment_or_now(at))
@@ -310,7 +377,17 @@ class Recommender:
         history: Log | None = None,
         **options: Any,
     ) -> pd.DataFrame:
-        """`user_id, domain, v0, v1, …`, for each history that has anything usable."""
+        """Give a vector for each history that has anything usable.
+
+        Args:
+            domain: Only the queries for this domain.
+            users: Ids of stored users. By default, all.
+            history: In place of `users`, a log of new histories.
+            **options: `at`, `append`, and `build`'s options for reading a log.
+
+        Returns:
+            The columns `user_id, domain, v0, v1, …`.
+        """
         with self._lock.shared():
             vectors = Vectors(self._pipeline)
             histories, notices = self._histories(users, history, validated(_HistoryOptions, options))
@@ -322,9 +399,13 @@ class Recommender:
     def export(
         self, output: PathLike | None, domain: str | None = None, queries: bool | None = None, **whose: Any
     ) -> None:
-        """Write `query_vectors` if `queries`, `users` or `history` asks for them, and otherwise `item_vectors`.
+        """Write `item_vectors` or `query_vectors` to a file.
 
-        `at` asks for queries too, unless `queries` is False.
+        Args:
+            output: A `.csv` or `.parquet` file, or None for CSV on standard output.
+            domain: Only this domain's vectors.
+            queries: Whether to write queries. By default it does if `users`, `history` or `at` is given.
+            **whose: The other arguments of `query_vectors`.
         """
         self._refuse_overwriting(output, whose)
         if queries is None:

@@ -28,10 +28,15 @@ def serve(
     model: ModelRef | None = None,
     use_gpu: bool = True,
 ) -> None:
-    """Answer requests and take events, until the process is interrupted or terminated.
+    """Answer requests and take events over HTTP, until the process is interrupted or terminated.
 
-    `events` is the URL of the journal's database, by default a SQLite file `events.db` beside the run's folder. If the
-    journal has recorded a swap, that run is served. Any `host` but loopback needs a key in RECBOLE_CDSR_API_KEY.
+    Args:
+        run_dir: The run's folder. If the journal has recorded a swap, the run of that swap is served.
+        host: The address to listen on. Any but loopback needs a key in `RECBOLE_CDSR_API_KEY`.
+        port: The port to listen on.
+        events: The URL of the journal's database. By default, a SQLite file `events.db` beside the run's folder.
+        model: For a run of your own model, its class or its file.
+        use_gpu: Use a GPU if there is one.
     """
     options = validated(_Options, {"host": host, "port": port, "use_gpu": use_gpu})
     try:

@@ -17,7 +17,17 @@ from recbole_cdsr.training.run import new_run_dir, run, take_worker_options
 def refit(
     source_dir: PathLike, *, run_dir: PathLike | None = None, model: ModelRef | None = None, **settings: Any
 ) -> dict[str, Any]:
-    """Train a finished run's settings on all its events, held-out ones included, up to its best epoch."""
+    """Train a finished run's settings on all its events, held-out ones included, up to its best epoch.
+
+    Args:
+        source_dir: The finished run's folder, which is not changed.
+        run_dir: The new run's folder. By default, a new one under `./runs`.
+        model: For a run of your own model, its class or its file.
+        **settings: Settings to change, and `workers`, `address` and `cpus_per_worker` as in `train`.
+
+    Returns:
+        What the new run's `result.json` holds, and `run_dir`.
+    """
     source, on_workers = RunFolder(source_dir), take_worker_options(settings)
     on_everything = {"eval_args.split": "none", "stop_epoch": source.epochs_from_nothing}
     values = layered(chosen_settings(source, model), on_everything)

@@ -61,10 +61,20 @@ def train(
     config_dict: Mapping[str, Any] | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train and test a model, and return what result.json holds, with `run_dir`.
+    """Train a model and test it.
 
-    A `run_dir` that holds an interrupted run resumes it, and alone it is enough to do so.
-    With `workers`, `address` or `cpus_per_worker`, the epochs run on Ray Train.
+    A `run_dir` that holds an interrupted run resumes it, and is enough to do so.
+
+    Args:
+        model: A model's name, a `.py` file or a class.
+        dataset: A named data set, or one of your own.
+        config_files: YAML files of settings, or names of shipped recipes such as `ABXI-paper`.
+        config_dict: Settings, which override those of the files.
+        **settings: Further settings, such as `epochs` or `run_dir`, which override all others. With `workers`,
+            `address` or `cpus_per_worker`, the epochs run on Ray Train.
+
+    Returns:
+        What the run's `result.json` holds, and `run_dir`.
     """
     values = user_settings(config_files, layered(config_dict or {}, settings))
     on_workers = take_worker_options(values)

@@ -62,13 +62,24 @@ def update(
     model: ModelRef | None = None,
     **options: Any,
 ) -> dict[str, Any]:
-    """Write a new run from a finished one and new events, items or both, and return its result.json, with `run_dir`.
+    """Make a new run from a finished one and new events, new items, or people to forget.
 
-    Give one `log`, or one for each of `domains`. It may be the URL of a database, whose `table` is then read. A
-    server's journal also brings its items and its people to forget.
-    `forget_users` are ids, or a Path or a table of them.
-    `options` are `epochs`, `use_gpu`, `show_progress`, and those for reading files, which are otherwise the data set's.
-    The source is never changed.
+    Args:
+        source_dir: The finished run's folder, which is not changed.
+        log: The new events, as files, a DataFrame or the URL of a database. A server's journal also brings its items
+            and its people to forget.
+        domains: In place of `log`, a log for each domain.
+        table: The table or view to read from a database. The default is `events`.
+        items: New, changed or delisted items.
+        item_vectors: Your own vectors for items.
+        forget_users: People to remove: their ids, or a Path or a table of them.
+        run_dir: The new run's folder. By default, a new one under `./runs`.
+        model: For a run of your own model, its class or its file.
+        **options: `epochs`, `use_gpu`, `show_progress`, and `build`'s options for reading files, which are otherwise
+            the data set's.
+
+    Returns:
+        What the new run's `result.json` holds, and `run_dir`.
     """
     own = validated(_Options, {key: options.pop(key) for key in _Options.model_fields if key in options})
     if log is not None and domains is not None:

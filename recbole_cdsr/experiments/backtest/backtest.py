@@ -61,11 +61,27 @@ def backtest(
     config_files: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train `models` or an `experiment`'s variants up to `start`, and then rank and learn one period after another.
+    """Replay the past: train up to `start`, and then rank and learn one period after another.
 
-    `settings` are the backtest's options (BacktestOptions) and settings for every model. The same call resumes.
-    It returns what `compare` does, with `runs`, each variant's last run for each seed, and the DataFrames `periods`,
-    `refreshed` and `refreshed_periods`. The last two are of lists that are made once, at each period's start.
+    Give `models` or `experiment`. The same call resumes.
+
+    Args:
+        models: Models' names, `.py` files or classes. `Trending` is always added.
+        dataset: The data set, whose own split is ignored.
+        seeds: The seeds to train each model with.
+        start: When the first period begins.
+        every: A period's length, such as `12h`. The default is `7d`, or the horizon.
+        end: Events from this time on are left out.
+        experiment: Variants to replay: a dict, a YAML file or the name of a shipped experiment.
+        transfer: Also ask whether the other domains help.
+        run_dir: The backtest's folder. By default, a new one under `./runs`.
+        config_files: YAML files of settings, or names of shipped recipes such as `ABXI-paper`.
+        **settings: The options `update_epochs`, `columns`, `cpus_per_trial`, `gpus_per_trial` and `address`. Any other
+            is a setting for every model.
+
+    Returns:
+        What `compare` does. Also `runs`, each variant's last run for each seed, and the DataFrames `periods`,
+        `refreshed` and `refreshed_periods`. The last two are of lists that are made once, at each period's start.
     """
     options, references = take_options(BacktestOptions, settings), model_references(models)
     if bool(experiment) == bool(references):

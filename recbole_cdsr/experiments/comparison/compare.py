@@ -54,11 +54,26 @@ def compare(
     config_files: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train `models` or an `experiment`'s variants, or take existing `runs`, and write the tables and the report.
+    """Train models over seeds and data sets, and write the tables and the report.
 
-    `settings` are the comparison's options (CompareOptions) and settings for every run. The same call resumes.
-    Finished runs under `reuse` that have a planned run's model, data and settings are copied, and not trained again.
-    It returns `results`, `tables`, `run_dir`, and a DataFrame for each other CSV file, such as `transfer`.
+    Give one of `models`, `experiment` and `runs`. The same call resumes.
+
+    Args:
+        models: Models' names, `.py` files or classes.
+        dataset: One data set or several. Each gets a table.
+        seeds: The seeds to train each model with.
+        experiment: Variants to train: a dict, a YAML file or the name of a shipped experiment.
+        runs: Folders of finished runs, which are tabulated with no training.
+        reuse: Folders of finished runs. One that has a planned run's model, data and settings is copied, and not
+            trained again.
+        transfer: Also ask whether the other domains help.
+        run_dir: The comparison's folder. By default, a new one under `./runs`.
+        config_files: YAML files of settings, or names of shipped recipes such as `ABXI-paper`.
+        **settings: The options `ours`, `modes`, `columns`, `cpus_per_trial`, `gpus_per_trial` and `address`. Any other
+            is a setting for every run.
+
+    Returns:
+        `results`, `tables`, `run_dir`, and a DataFrame for each other CSV file, such as `transfer`.
     """
     options, references = take_options(CompareOptions, settings), model_references(models)
     overrides, files = plain(layered(settings)), read_files(config_files)

@@ -46,10 +46,21 @@ def tune(
     config_files: Any = None,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Search the space, test the winner, and return `trials` (a DataFrame), `best`, `result` and `run_dir`.
+    """Search a model's settings on validation data, and test the winner.
 
-    `settings` are the sweep's options (TuneOptions) and settings for every trial. A `run_dir` that holds a sweep
-    resumes it from what it stored.
+    A `run_dir` that holds a sweep resumes it from what it stored.
+
+    Args:
+        model: A model's name, a `.py` file or a class.
+        dataset: A named data set, or one of your own.
+        space: What to search: a dict, a YAML file or the name of a shipped space. By default, the model's own.
+        config_files: YAML files of settings, or names of shipped recipes such as `ABXI-paper`.
+        **settings: The options `run_dir`, `search`, `num_samples`, `scheduler`, `grace_epochs`,
+            `max_concurrent_trials`, `cpus_per_trial`, `gpus_per_trial` and `address`. Any other is a setting for every
+            trial.
+
+    Returns:
+        `trials`, which is a DataFrame, and `best`, `result` and `run_dir`.
     """
     asked = plain({key: settings.pop(key) for key in TuneOptions.model_fields if key in settings})
     given = plain(user_settings(config_files, settings))
