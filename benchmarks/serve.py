@@ -13,6 +13,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlencode
@@ -98,15 +99,22 @@ def wrk(client, events, connections, seconds):
 @contextmanager
 def arriving(client, events):
     """Events are posted one by one, each at its moment, however slow the answers. It gives their statuses."""
-    statuses, is_over = [], threading.Event()
+    statuses, is_over, own = [], threading.Event(), threading.local()
+
+    def connect():
+        """httpx would take a good part of a core from the server."""
+        own.connection = HTTPConnection(client.base_url.host, client.base_url.port, timeout=60)
 
     def post(number):
-        event = events[number % len(events)] | {"event_id": str(uuid4())}
-        statuses.append(client.post("/events", json=[event]).status_code)
+        body = json.dumps([events[number % len(events)] | {"event_id": str(uuid4())}]).encode()
+        own.connection.request("POST", "/events", body, {"Content-Type": "application/json"})
+        with own.connection.getresponse() as response:
+            response.read()
+        statuses.append(response.status)
 
     def keep_posting():
         began = time.monotonic()
-        with ThreadPoolExecutor(16) as pool:
+        with ThreadPoolExecutor(16, initializer=connect) as pool:
             for number in count():
                 if is_over.wait(began + number / EVENTS_A_SECOND - time.monotonic()):
                     return pool.shutdown(cancel_futures=True)
@@ -185,7 +193,7 @@ def main():
     own = case(speed)
     own.add_argument("--against", type=Path, required=True, help="a checkout of release 0.4.1")
     own.add_argument("--old_run", type=Path, required=True, help="its run of the same model and data")
-    own.add_argument("--seconds", type=int, default=5)
+    own.add_argument("--seconds", type=int, default=10)
     own = case(memory)
     own.add_argument("--events", type=int, default=1_000_000)
     own.add_argument("--requests", type=int, default=1_000_000)
