@@ -181,6 +181,15 @@ def test_vacant_ids_change_no_score_and_are_never_listed(model):
         pd.testing.assert_series_equal(found[expected.index], expected, atol=1e-5)
 
 
+def test_a_number_is_never_taken_for_a_vacant_id():
+    recommender = Recommender.load(list_run())
+    recommender.prepare()
+    numbers = [str(number) for number in range(60)]
+    clicks = pd.DataFrame({"user_id": numbers, "item_id": numbers, "domain": "a", "timestamp": END})
+    assert recommender.observe(clicks)["new items"] == len(numbers)
+    assert set(numbers) <= set(recommender.recommend("a", 999, users=["nobody"])["item_id"])
+
+
 def test_launches_and_ends_count():
     recommender = Recommender.load(list_run())
     items = {"domain": "a", "item_id": ["a0", "later", "plain"]}

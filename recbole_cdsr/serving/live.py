@@ -111,6 +111,8 @@ class LiveRun:
         """Do now what the first event and the first new item would do once."""
         self._make_room_for_items(np.ones(len(self.pipeline.catalogue.domains), np.int64))
         self.items.load_text_reader()
+        domains = np.arange(len(self.pipeline.catalogue.domains))
+        self.items.stored.find(domains, objects([""] * len(domains)))  # the first miss looks through all ids
         self.timelines.make_room()
         if self.pipeline.index:
             self.pipeline.index.make_room()

@@ -9,8 +9,8 @@ from recbole_cdsr.ingest.ids import IdIndex
 
 
 def unused_names(numbers: np.ndarray) -> np.ndarray:
-    """For places that nobody has. They differ from each other, and no id has a tab."""
-    return np.array([f"\t{number}" for number in numbers.tolist()], dtype=object)
+    """For places that nobody has. No id has a tab inside it, whereas one at an end would count as padding."""
+    return np.array([f"vacant\t{number}" for number in numbers.tolist()], dtype=object)
 
 
 class Names:
