@@ -9,7 +9,8 @@ import torch
 from recbole_cdsr.ranking.pipeline import Pipeline
 from recbole_cdsr.training.gradients import use_threads
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 def side_by_side(work: Callable[[T], U], parts: Iterable[T]) -> list[U]:
