@@ -13,6 +13,7 @@ theme:
   name: material
   font: false  # the theme would fetch its fonts from Google
   features: [content.code.copy, navigation.footer, navigation.sections]
+extra_css: [site.css]
 
 hooks: [scripts/site_pages.py]
 plugins:
@@ -31,7 +32,7 @@ plugins:
             docstring_section_style: list
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
   - toc: {permalink: true}
 

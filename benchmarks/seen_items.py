@@ -1,6 +1,18 @@
 """Validation MRR with seen items excluded and with them as candidates, at several shares of repeated events.
 
 Food-Kitchen and MovieLens have no repeats, and get some of each user's earlier items. Taobao's own are thinned out.
+An added repeat is any of the user's earlier items, at random. Each cell is one seed of SASRec at d = 32, after 8
+epochs, under full ranking. With `--taobao FILE` it took 3 minutes on one core of an AMD EPYC, and gave, as
+excluded / candidates:
+
+    Repeats in training, about   1%              3%              10%             24%             Equal at
+    Taobao                       .0009 / .0010   .0011 / .0029   .0006 / .0099   .0005 / .0338   under 1%
+    Food-Kitchen                 .0207 / .0198   .0202 / .0188   .0162 / .0164   .0124 / .0175   5% to 9%
+    MovieLens-100k               .0857 / .0433   .0832 / .0413   .0755 / .0408   .0581 / .0401   about 40% or more
+    Mean share of the better     .97 / .82       .79 / .81       .68 / .85       .57 / .90       between 1% and 3%
+
+REPEAT_THRESHOLD follows the last row. Taobao is the first 84,475 events of Alibaba's UserBehavior log, split in time.
+It is so sparse that nearly all of its MRR comes from repeats.
 """
 
 import tempfile

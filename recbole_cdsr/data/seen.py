@@ -4,7 +4,7 @@ import numpy as np
 
 from recbole_cdsr.data.sequences import Catalogue, Sequences
 
-# From this share of repeats on, a domain's seen items are candidates. docs/evaluation.md has the evidence.
+# From this share of repeats on, a domain's seen items are candidates. benchmarks/seen_items.py has the evidence.
 REPEAT_THRESHOLD = 0.02
 _EVENTS_COUNTED_PER_USER = 200
 
