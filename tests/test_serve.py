@@ -30,6 +30,7 @@ from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.http import limits
 from recbole_cdsr.serving.http.bodies import RecommendBody
 from recbole_cdsr.serving.http.server import Server
+from recbole_cdsr.serving.service.service import PlainRequest, Service
 
 LOG = random_log(0, growing=True)
 USERS, PATIENCE = [f"u{user:04}" for user in range(4)], 60
@@ -405,6 +406,16 @@ def test_waiting_requests_share_a_pass_and_too_many_get_a_503(start, monkeypatch
         for found, expected in zip(together, alone, strict=True):
             assert_same_rows(found.result(), pd.DataFrame(expected))
     assert [len(questions) for _, questions in answering.calls] == [1, len(USERS)]
+
+
+@pytest.mark.parametrize("domains", [["a"], ["a", "b", None]])
+def test_a_batch_that_threads_share_gives_each_request_its_own_answer(start, domains):
+    requests = [PlainRequest(f"u{number:04}", domains[number % len(domains)], 3, LATER) for number in range(20)]
+    with closing(Service("runs/old", None, None, False)) as service:
+        bad, *answers = service.answer([PlainRequest("ann", "c", 3, None), *requests])
+        assert isinstance(bad, CDSRError)
+        for request, answer in zip(requests, answers, strict=True):
+            assert_same_rows(answer.items, pd.DataFrame(service.answer([request])[0].items))
 
 
 @pytest.mark.parametrize("last_id", ["free", "taken"])
