@@ -50,7 +50,7 @@ def fitted_afresh(pipeline: Pipeline, old: SignalState | None) -> tuple[SignalSt
     """
     sample = FittingSample.of_validation(pipeline)
     if len(sample) < _ENOUGH_NEW_TARGETS and not pipeline.dataset.horizon:
-        sample = max(sample, FittingSample.of_training(pipeline).for_half_lives(), key=len)
+        sample = max(sample, FittingSample.of_training(pipeline).for_whole_domains(), key=len)
     state = with_half_lives(sample)
     return _with_a_new_ranker(pipeline.with_state(state), old) if pipeline.blend else (state, 0)
 

@@ -48,15 +48,13 @@ class FittingSample:
 
     @staticmethod
     def of_validation(pipeline: Pipeline) -> "FittingSample":
-        widest = int(pipeline.dataset.learned.catalogue.sizes.max())
-        most = int(np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS))
         dataset = pipeline.dataset
         if dataset.horizon:
             end = end_of_known_events(pipeline)
             targets: Targets = period_targets(dataset, "valid", end - dataset.horizon, end, with_outliers=False)
         else:
             targets = dataset.targets("valid", with_outliers=False)
-        return FittingSample(pipeline, targets)._at_most(most)
+        return FittingSample(pipeline, targets).for_whole_domains()
 
     @staticmethod
     def of_training(pipeline: Pipeline) -> "FittingSample":
@@ -76,12 +74,12 @@ class FittingSample:
         chosen = late[shuffled(requests.users[late], _MOST_OF_ONE_USER, _seed(pipeline))[:_MOST_TRAINING_REQUESTS]]
         return FittingSample(pipeline, targets.take(np.flatnonzero(np.isin(request_of_each, chosen))))
 
-    def _at_most(self, count: int) -> "FittingSample":
+    def for_whole_domains(self) -> "FittingSample":
+        """As many as can be ranked among all items in good time."""
+        widest = int(self.pipeline.dataset.learned.catalogue.sizes.max())
+        most = int(np.clip(_MOST_CELLS // widest, _MOST_TARGETS // 4, _MOST_TARGETS))
         order = shuffled(self.targets.users, _MOST_OF_ONE_USER, _seed(self.pipeline))
-        return FittingSample(self.pipeline, self.targets.take(self.targets.with_whole_lists(np.sort(order[:count]))))
-
-    def for_half_lives(self) -> "FittingSample":
-        return self._at_most(_MOST_TARGETS)
+        return FittingSample(self.pipeline, self.targets.take(self.targets.with_whole_lists(np.sort(order[:most]))))
 
     def __len__(self) -> int:
         return len(self.targets)
