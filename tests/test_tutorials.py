@@ -84,3 +84,12 @@ def test_from_a_new_model_to_a_papers_table(reader):
     reader.follow(text)
     assert [path for path in re.findall(r"runs/[\w/-]+\.\w+", text) if not Path(path).exists()] == []
     assert "Improv." in Path("runs/paper/results.tex").read_text()
+
+
+def test_from_logs_to_production(reader):
+    on_this_machine, _ = page("production.md").split("## 7. Let other machines in")
+    reader.follow(on_this_machine)
+    before, posted, after, *others, swapped = reader.answers
+    assert '"source":"trending"' in before and '"stored":1' in posted and '"source":"model"' in after
+    assert others == ['{"received":1,"stored":1}', '{"received":1,"stored":1}', '{"deleted":0}']
+    assert swapped == '{"run":"2024-07-01"}'
