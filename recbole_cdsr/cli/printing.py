@@ -51,7 +51,7 @@ def metrics(result: dict[str, Any]) -> None:
             print(f"{blend['shortlisted']:.0%} of those targets are among the candidates that the signals propose.")
         if blend.get("model_helps") is False:
             print(
-                f"{result['model']}'s network adds nothing here that can be told from chance. The signals alone are "
+                f"{result['model']}'s network adds under 1% here, or no more than chance. The signals alone are "
                 "far quicker: --model=Trending --blend=true --use_text=auto"
             )
     title = "Beside lists that need no model, in the test"

@@ -14,6 +14,7 @@ from recbole_cdsr.training.calibration.ranker_fit import RankerFit
 from recbole_cdsr.training.calibration.sample import FittingSample
 from recbole_cdsr.training.calibration.threads import side_by_side
 
+_LEAST_GAIN = 0.01  # that is worth training a network for
 _TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
 
 
@@ -56,12 +57,17 @@ def calibrated(pipeline: Pipeline, each_signal: bool = True) -> tuple[SignalStat
         with_history = int(np.count_nonzero(sample.targets.history_lengths))
         figures["shortlisted"] = fit.validation.shortlisted_targets / max(with_history, 1)
     if "model" in without:
-        figures["model_helps"] = _first_near_the_best(sample, np.stack([ranks_without["model"], ranks[choice]])) > 0
+        figures["model_helps"] = _is_clearly_better(sample, ranks[choice], ranks_without["model"])
     return fit.state(by_trust[trust].on_all), figures
 
 
 def _differences(with_all: dict[str, float], without: dict[str, float]) -> dict[str, float]:
     return {domain: with_all[domain] - value for domain, value in without.items()}
+
+
+def _is_clearly_better(sample: FittingSample, ranks: np.ndarray, rivals: np.ndarray) -> bool:
+    is_beyond_chance = _first_near_the_best(sample, np.stack([rivals, ranks])) > 0
+    return is_beyond_chance and sample.score(ranks) > (1 + _LEAST_GAIN) * sample.score(rivals)
 
 
 def _first_near_the_best(sample: FittingSample, ranks: np.ndarray) -> int:
