@@ -113,7 +113,7 @@ def test_every_kind_of_chart_is_a_pdf_of_a_columns_width_whatever_the_names(stud
     )
     charts = charts_of(study, "MRR") + sensitivity_charts(study, "MRR")
     bands = {domain: [{"pairs": 10, "expected": 1.5, "observed": 2}] for domain in study.domains}
-    with_horizon = {name: [result_of(probabilities={"bands": bands})] for name in names}
+    with_horizon = {name: [result_of(probabilities={"bands": bands})] * 3 for name in names}
     charts += charts_of(replace(study, edges=[], results=with_horizon, lists=np.arange(300)), "MRR")[:1]
     assert {chart.kind for chart in charts} == pdf._DRAW.keys()
     for chart in charts:
