@@ -1,4 +1,6 @@
+import multiprocessing
 import threading
+from concurrent.futures import ProcessPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,10 +21,9 @@ class OnCPU(dict):
     model_class = SimpleNamespace(needs_training=False)
 
 
-@pytest.mark.skipif(not psutil.LINUX, reason="other systems keep freed memory in their own ways")
-def test_the_peak_is_the_blocks_own_whatever_the_process_did_before(monkeypatch):
+def two_peaks():
     samples, plain = threading.Semaphore(0), measuring._resident_bytes
-    monkeypatch.setattr(measuring, "_resident_bytes", lambda process: (plain(process), samples.release())[0])
+    measuring._resident_bytes = lambda process: (plain(process), samples.release())[0]
     kept = []
 
     def peak_of(megabytes):
@@ -35,7 +36,14 @@ def test_the_peak_is_the_blocks_own_whatever_the_process_did_before(monkeypatch)
             del small_blocks
         return figures["peak_memory_bytes"] / MB
 
-    assert [peak_of(150), peak_of(40)] == pytest.approx([150, 40], abs=15)
+    return [peak_of(150), peak_of(40)]
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="other systems keep freed memory in their own ways")
+def test_the_peak_is_the_blocks_own_whatever_the_block_before_it_took():
+    # In a process of its own, where no other test's threads or garbage can move the readings.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(two_peaks).result() == pytest.approx([150, 40], abs=15)
 
 
 def test_a_run_records_its_size_and_costs(run):
