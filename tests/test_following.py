@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from helpers import random_log
 from test_runs import interrupt_at
 from test_text import new_items_come_in_the_users_topic, shop
@@ -124,7 +125,8 @@ def test_an_update_without_epochs_stores_what_the_weights_have_seen(model):
     pipeline = RunFolder(twice["run_dir"]).load(None, {}, serving=True)
     assert set(pipeline.catalogue.item_ids[pipeline.trained_on.items]) == set(early["item_id"]) != set(log["item_id"])
     assert pipeline.trained_on.until == early["timestamp"].max().value
-    scores = pipeline.network.standard_scores(pipeline.requests(pipeline.dataset.sequences, 0)).of_all()
+    requests = pipeline.requests(pipeline.dataset.sequences, 0)
+    scores = pipeline.network.standard_scores(requests).of_sample(torch.arange(requests.width).repeat(len(requests), 1))
     assert (scores.any(0).numpy() == pipeline.trained_on.items[pipeline.catalogue.span(0)]).all()
     assert RunFolder(update(twice["run_dir"], log)["run_dir"]).load(None, {}).trained_on.items[1:].all()
 

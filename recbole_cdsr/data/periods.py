@@ -21,8 +21,7 @@ class PeriodTargets(RefreshedTargets):
         return pd.factorize(self.domains * len(self.visible) + self.rows)[0]
 
     def with_whole_lists(self, indices: np.ndarray) -> np.ndarray:
-        first_of_each_list = np.unique(self.lists, return_index=True)[1]
-        return np.flatnonzero(np.isin(first_of_each_list, indices)[self.lists])
+        return np.flatnonzero(np.isin(self.first_of_each_list, indices)[self.lists])
 
 
 def period_targets(events: SplitEvents, split: str, start: int, end: int, with_outliers: bool = True) -> PeriodTargets:

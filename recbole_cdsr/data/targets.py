@@ -96,6 +96,11 @@ class Targets:
         """Where several targets are scored together as one list, the number of each one's, in order of appearance."""
         return None
 
+    @cached_property
+    def first_of_each_list(self) -> np.ndarray:
+        """Indices. Without `lists`, each target has a list of its own."""
+        return np.arange(len(self)) if self.lists is None else np.unique(self.lists, return_index=True)[1]
+
     def with_whole_lists(self, indices: np.ndarray) -> np.ndarray:
         """In place of a random sample of the targets, one that splits no list."""
         return indices

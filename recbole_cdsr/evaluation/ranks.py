@@ -34,9 +34,7 @@ def metric_of_ranks(config: LayeredConfig) -> str:
 
 def by_domain(metric: str, ranks: np.ndarray, targets: Targets, catalogue: Catalogue) -> dict[str, float]:
     """The metric in each domain that has targets."""
-    values, domains = per_list(metric, ranks, targets.lists), targets.domains
-    if targets.lists is not None:
-        domains = domains[np.unique(targets.lists, return_index=True)[1]]
+    values, domains = per_list(metric, ranks, targets.lists), targets.domains[targets.first_of_each_list]
     return {catalogue.domains[domain]: float(values[domains == domain].mean()) for domain in np.unique(domains)}
 
 

@@ -98,7 +98,7 @@ def _test_targets(run: RunFolder) -> tuple[SplitEvents, Targets]:
 def target_facts(events: SplitEvents, targets: Targets) -> pd.DataFrame:
     """What the report slices by. Where targets share lists, it has a row for each list, and nothing of its items."""
     if targets.lists is not None:
-        firsts = targets.take(np.unique(targets.lists, return_index=True)[1])
+        firsts = targets.take(targets.first_of_each_list)
         return _facts_of_each(events, firsts).drop(columns="popularity")
     return _facts_of_each(events, targets)
 

@@ -66,13 +66,6 @@ class StandardScores:
             return self.rows.index_select(1, self.columns[self.scanned])
         return linear(self.rows, self.scanned_vectors)
 
-    def of_all(self) -> Tensor:
-        """[B, items of the domain]"""
-        scores = self.rows if self.vectors is None else linear(self.rows, self.vectors)
-        if self.absent is None:
-            return scores
-        return scores.index_select(1, self.columns).masked_fill_(self.absent, 0)
-
     def of_sample(self, sample: Tensor) -> Tensor:
         """[B, K] of each request's own K items of the domain."""
         columns = self.columns[sample]
