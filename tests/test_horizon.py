@@ -127,6 +127,15 @@ def test_a_score_is_a_probability_that_includes_whether_the_user_comes(weekly, r
     assert scores.between(0, 1).all() and len(scores) == 100
 
 
+def test_a_quiet_last_period_does_not_set_the_level_of_the_probabilities():
+    in_last_period = LOG["timestamp"].between(TEST_FROM - WEEK, TEST_FROM)
+    stays_away = LOG["user_id"].str[1:].astype(int) % 4 < 2
+    build("shop", log=LOG[~(in_last_period & stays_away)])
+    totals = train("Trending", "shop", **SIGNALS)["probabilities"]["all"]
+    # That period's level would be a half. The absent users' own lower activity still counts.
+    assert 0.65 < totals["expected"] / totals["observed"] < 1.1
+
+
 def test_no_test_event_changes_the_fit():
     later = LOG["timestamp"] >= TEST_FROM
     dates, states = [str(TEST_FROM - WEEK), str(TEST_FROM)], []

@@ -143,7 +143,7 @@ def test_cross_validation_ranks_as_evaluation_does_with_the_other_halfs_ranker(w
     pipeline = RunFolder(wide["run_dir"]).load(None, {"eval_args": {"mode": mode}})
     fitted, sample = pipeline.state.ranker, FittingSample.of_validation(pipeline)
     rankers = fitted, replace(fitted, weights=fitted.weights[:1])
-    found = cross_validated_ranks(sample, [Fits(fitted, rankers)])[0]
+    found = cross_validated_ranks(sample, [Fits(rankers)])[0]
     by_ranker = [
         evaluate_targets(pipeline.with_state(replace(pipeline.state, ranker=ranker)), sample.targets).ranks
         for ranker in rankers

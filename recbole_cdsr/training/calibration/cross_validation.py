@@ -1,7 +1,7 @@
 """The ranks of validation targets under rankers that were not fitted on their users."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from recbole_cdsr.evaluation.ranks import ranks_of
 from recbole_cdsr.ranking.blend import Blend, Group
 from recbole_cdsr.ranking.ranker import Ranker
 from recbole_cdsr.ranking.rules import BARRED, Filters
+from recbole_cdsr.training.calibration.descent import between
 from recbole_cdsr.training.calibration.examples import Examples
 from recbole_cdsr.training.calibration.sample import FittingSample, SampleBatch
 from recbole_cdsr.training.calibration.threads import for_each_domain
@@ -18,9 +19,8 @@ from recbole_cdsr.training.calibration.threads import for_each_domain
 
 @dataclass(frozen=True)
 class Fits:
-    """Rankers, by the users whose validation targets they were fitted on."""
+    """A ranker for each half of the users, fitted on that half's validation targets."""
 
-    on_all: Ranker
     on_halves: tuple[Ranker, Ranker]
     left_out: int | None = None
     """The number of a signal that neither proposes nor counts."""
@@ -28,16 +28,11 @@ class Fits:
     @staticmethod
     def of(fit: Callable[[Examples], Ranker], examples: Examples, left_out: int | None = None) -> "Fits":
         first, second = (examples.take(examples.halves == half) for half in (0, 1))
-        return Fits(fit(examples), (fit(first), fit(second)), left_out)
+        return Fits((fit(first), fit(second)), left_out)
 
     def towards(self, other: "Fits", share: float) -> "Fits":
-        """Both must have been fitted from one start, so that their hidden units match."""
-
-        def between(start: Ranker, end: Ranker) -> Ranker:
-            return replace(end, weights=start.weights + share * (end.weights - start.weights))
-
-        first, second = map(between, self.on_halves, other.on_halves)
-        return Fits(between(self.on_all, other.on_all), (first, second))
+        first, second = (between(*pair, share) for pair in zip(self.on_halves, other.on_halves, strict=True))
+        return Fits((first, second))
 
 
 def cross_validated_ranks(sample: FittingSample, variants: list[Fits]) -> np.ndarray:

@@ -46,11 +46,17 @@ def descended(
     schedule: Schedule,
     silent: np.ndarray | None = None,
     loose: np.ndarray | None = None,
+    fixed: np.ndarray | None = None,
 ) -> Ranker:
-    """The features that `silent` marks get no weight. Those that are `loose` move further and more easily."""
+    """The features that `silent` marks get no weight. Those that are `loose` move further and more easily.
+
+    `fixed` marks single weights, which stay as they are.
+    """
     ease = np.ones(start.weights.shape)
     if loose is not None:
         ease[0, loose], ease[1:, loose] = _LOOSE_LINEAR, _LOOSE_HIDDEN
+    if fixed is not None:
+        ease[fixed] = 0
     if not examples.has_levels:  # these have no gradient but rounding errors, which Adam would follow
         ease[0, len(start.item_features) :] = 0
     if silent is not None:
@@ -60,6 +66,11 @@ def descended(
         return start
     moves = _best_moves(start, torch.from_numpy(ease).float(), examples, schedule)
     return _with_bounds_for(replace(start, weights=start.weights + moves.numpy() * ease), examples)
+
+
+def between(start: Ranker, end: Ranker, share: float) -> Ranker:
+    """This share of the way from one to the other. Both must come from one fit, so that their hidden units match."""
+    return replace(end, weights=start.weights + share * (end.weights - start.weights))
 
 
 @torch.enable_grad()

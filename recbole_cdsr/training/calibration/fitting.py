@@ -10,9 +10,8 @@ from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.training.calibration.cross_validation import cross_validated_ranks
 from recbole_cdsr.training.calibration.following import fitted_afresh
 from recbole_cdsr.training.calibration.half_lives import with_half_lives
-from recbole_cdsr.training.calibration.ranker_fit import RankerFit
+from recbole_cdsr.training.calibration.period_fit import ranker_fit_for
 from recbole_cdsr.training.calibration.sample import FittingSample
-from recbole_cdsr.training.calibration.threads import side_by_side
 
 _LEAST_GAIN = 0.01  # that is worth training a network for
 _TRUST_IN_AN_AGEING_MODEL = (0.25, 0.5, 0.75, 1.0)
@@ -34,12 +33,12 @@ def calibrated(pipeline: Pipeline, each_signal: bool = True) -> tuple[SignalStat
     pipeline = pipeline.with_state(state)  # trends propose at the half-life that was chosen
     sample, blend = FittingSample(pipeline, sample.targets), pipeline.blend
     assert blend
-    fit = RankerFit(pipeline)
+    fit = ranker_fit_for(pipeline)
     measured = list(blend.signals) if each_signal and len(blend.signals) > 1 else []
-    with_every_signal, *others = side_by_side(fit.with_halves, [None, *measured])
+    with_every_signal, *others = fit.with_halves([None, *measured])
     by_trust, without = {1.0: with_every_signal}, dict(zip(measured, others, strict=True))
     if pipeline.dataset.in_time and "model" in blend.signals and fit.target_count:
-        no_model = without.get("model") or fit.with_halves(without="model")
+        no_model = without.get("model") or fit.with_halves(["model"])[0]
         by_trust = {trust: no_model.towards(by_trust[1.0], trust) for trust in _TRUST_IN_AN_AGEING_MODEL}
 
     ranks = cross_validated_ranks(sample, [*by_trust.values(), *without.values()])
@@ -58,7 +57,7 @@ def calibrated(pipeline: Pipeline, each_signal: bool = True) -> tuple[SignalStat
         figures["shortlisted"] = fit.validation.shortlisted_targets / max(with_history, 1)
     if "model" in without:
         figures["model_helps"] = _is_clearly_better(sample, ranks[choice], ranks_without["model"])
-    return fit.state(by_trust[trust].on_all), figures
+    return fit.state(trust), figures
 
 
 def _differences(with_all: dict[str, float], without: dict[str, float]) -> dict[str, float]:

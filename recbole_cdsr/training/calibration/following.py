@@ -7,7 +7,7 @@ from recbole_cdsr.ranking.state import SignalState
 from recbole_cdsr.training.calibration.descent import Schedule, descended
 from recbole_cdsr.training.calibration.examples import examples_of
 from recbole_cdsr.training.calibration.half_lives import FEWEST_TARGETS, with_half_lives
-from recbole_cdsr.training.calibration.ranker_fit import RankerFit
+from recbole_cdsr.training.calibration.period_fit import ranker_fit_for
 from recbole_cdsr.training.calibration.sample import FittingSample
 
 _ON_NEW_TARGETS = Schedule(epochs=2, fewest_steps=8, learning_rate=0.003, pull=4000)
@@ -56,5 +56,5 @@ def fitted_afresh(pipeline: Pipeline, old: SignalState | None) -> tuple[SignalSt
 
 
 def _with_a_new_ranker(pipeline: Pipeline, old: SignalState | None) -> tuple[SignalState, int]:
-    fit = RankerFit(pipeline, old.ranker if old else None)
+    fit = ranker_fit_for(pipeline, old.ranker if old else None)
     return fit.state(), fit.target_count

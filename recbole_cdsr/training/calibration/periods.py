@@ -45,10 +45,12 @@ class PeriodExamples(Examples):
         return float(((self.chosen * self.stands_for).sum() / self.stands_for.sum()).logit(1e-9))
 
 
-def period_examples(pipeline: Pipeline) -> tuple[Examples, Examples]:
-    """Of the periods that the model has trained on, in which it is silent, and of the later ones."""
+def period_examples(pipeline: Pipeline) -> tuple[PeriodExamples, int]:
+    """With the number of the first ones, which are of periods that the model has trained on. It is silent there."""
     seen, unseen = _starts_of_periods(pipeline)
-    return _examples(pipeline, seen, _MOST_REQUESTS, False), _examples(pipeline, unseen, _MOST_UNSEEN_REQUESTS, True)
+    of_seen = _examples(pipeline, seen, _MOST_REQUESTS, with_model=False)
+    of_unseen = _examples(pipeline, unseen, _MOST_UNSEEN_REQUESTS, with_model=True)
+    return PeriodExamples.joined(of_seen + of_unseen), sum(map(len, of_seen))
 
 
 def _starts_of_periods(pipeline: Pipeline) -> tuple[np.ndarray, np.ndarray]:
@@ -62,13 +64,13 @@ def _starts_of_periods(pipeline: Pipeline) -> tuple[np.ndarray, np.ndarray]:
     return first_unseen + horizon * np.arange(-seen_count, 0), first_unseen + horizon * np.arange(unseen_count)
 
 
-def _examples(pipeline: Pipeline, starts: np.ndarray, most: int, with_model: bool) -> Examples:
+def _examples(pipeline: Pipeline, starts: np.ndarray, most: int, with_model: bool) -> list[Examples]:
     most_of_each = most // max(len(starts) * len(pipeline.catalogue.domains), 1) + 2
     parts: list[Examples] = []
     for start in starts.tolist():
         for of_domain in for_each_domain(pipeline, _Period(pipeline, start, most_of_each, with_model).examples):
             parts += of_domain
-    return PeriodExamples.joined(parts)
+    return parts
 
 
 class _Period:
