@@ -25,11 +25,13 @@ def costs(run_dir, dataset):
     items = items.assign(cost=random.integers(100, size=len(items)), maker=random.zipf(1.5, len(items)) % 50)
     recommender.observe(items=items)
     domain, half = items["domain"].mode()[0], {"cost": {"max": 49}}
+    in_half = items["item_id"][items["cost"] <= 49].tolist()
     rules = {
         "no rule": {},
         "where, half of the items": {"where": half},
         "where, 2% of the items": {"where": {"cost": {"max": 1}}},
-        "allow, half of the items": {"allow": items["item_id"][items["cost"] <= 49].tolist()},
+        "allow, half of the items": {"allow": in_half.copy()},
+        "allow, a new such list each time": {"allow": in_half},
         "seen=never": {"seen": "never"},
         "seen=only": {"seen": "only", "exclude_seen": False},
         "max_per": {"max_per": {"maker": 2}},
@@ -46,6 +48,7 @@ def costs(run_dir, dataset):
         for first in range(0, USERS, 10):
             for name, own in options.items():
                 for user in users[first : first + 10]:
+                    in_half.append(in_half.pop(0))
                     started = time.thread_time()
                     recommender.recommend(asked, TOP_K, users=[user], **own)
                     seconds[name].append(time.thread_time() - started)

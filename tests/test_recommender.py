@@ -85,6 +85,14 @@ def test_the_other_domains_history_shapes_the_list(recommender):
     assert set(films("03")["item_id"]) != set(films("07")["item_id"])
 
 
+@pytest.mark.parametrize("further", [[], ["nothing", 7], [" NA "], [""], ["7.0"]])
+def test_a_plain_list_of_ids_is_read_as_a_table_of_them_is(odd_run, further):
+    recommender, ids = Recommender.load(odd_run), ["007", "007", *further]
+    of_list = recommender.recommend(allow=ids, exclude_seen=False)
+    of_table = recommender.recommend(allow=pd.DataFrame({"item_id": ids}), exclude_seen=False)
+    assert len(of_list) and of_list.equals(of_table) and of_list.attrs == of_table.attrs
+
+
 def test_allow_and_block_lists(odd_run):
     def items(**lists):
         found = Recommender.load(odd_run).recommend(users=["@u0"], exclude_seen=False, **lists)

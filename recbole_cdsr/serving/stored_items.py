@@ -11,7 +11,8 @@ import pandas as pd
 
 from recbole_cdsr.data.sequences import Catalogue
 from recbole_cdsr.errors import CDSRError, option
-from recbole_cdsr.ingest.ids import IdIndex, domain_numbers
+from recbole_cdsr.ingest.cells import objects
+from recbole_cdsr.ingest.ids import IdIndex, as_id, domain_numbers
 from recbole_cdsr.ingest.item_lists import ItemList, read_item_list
 from recbole_cdsr.ingest.tables import TableOptions
 from recbole_cdsr.ranking.rules import ListedItems
@@ -58,7 +59,7 @@ class StoredItems:
         self.catalogue = catalogue
         self._indexes = [Names(catalogue.item_ids[span].copy()) for span in catalogue.spans]
         # A server is sent the same long list again and again, and reading it takes longer than the request.
-        self._of_plain_list = lru_cache(_KEPT_LISTS)(self._matches)
+        self._of_plain_list = lru_cache(_KEPT_LISTS)(self._matches_of_bare_ids)
 
     def __contains__(self, name: object) -> bool:
         return name in self.catalogue.domains or any(name in index for index in self._indexes)
@@ -87,6 +88,17 @@ class StoredItems:
             return self._of_plain_list(tuple(items))
         return self._matches(items, options, domain, users)
 
+    def _matches_of_bare_ids(self, items: tuple[str | int, ...]) -> Matches:
+        """A stored id passes as typed, so only the others need the rule for ids, which is slow on a long list."""
+        names = objects([*map(str, items)])
+        positions = np.column_stack([index.find(names) for index in self._indexes])
+        if not all(map(_passes_as_typed, names[positions.max(1) < 0])):
+            return self._matches(items)
+        entries, domains = np.nonzero(positions >= 0)
+        unnamed = np.full(len(names), None)
+        found = positions[entries, domains] + self.catalogue.bounds[domains]
+        return Matches(ItemList(names, unnamed, unnamed), entries, found)
+
     def _matches(
         self, items: Items, options: TableOptions | None = None, domain: str | None = None, users: Container[str] = ()
     ) -> Matches:
@@ -98,6 +110,13 @@ class StoredItems:
         entries, searched = np.nonzero((domains == _ANY_DOMAIN) | (domains == np.arange(len(all_domains))))
         found = self.find(searched, listed.items[entries])
         return Matches(listed, entries[found > 0], found[found > 0])
+
+
+def _passes_as_typed(name: str) -> bool:
+    try:
+        return as_id(name) == name
+    except CDSRError:
+        return False
 
 
 class ListForUsers:
