@@ -64,7 +64,9 @@ def main():
     options.add_argument("--lists", nargs="+", type=Path, default=[], help="CSV files: user_id, domain, rank, item_id")
     options.add_argument("--rectools_python", help="the Python of RecTools' environment, to run its models")
     options.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
-    options.add_argument("--sasrec_seconds", type=float, default=600, help="CPU time for the choice of its epochs")
+    options.add_argument(
+        "--sasrec_seconds", type=float, default=100, help="CPU time to choose its epochs, for each window"
+    )
     options.add_argument("--output", type=Path, default=Path("periods"), help="where RecTools' lists are kept")
     arguments = options.parse_args()
     tables = atomic.read(Path(arguments.data_path, arguments.dataset))

@@ -28,7 +28,7 @@ from rectools.models import (
 )
 
 MOST_ITEMS_OF_EASE = 4000  # it inverts a matrix of items by items
-NEGATIVES, MOST_EPOCHS = 4, 64
+NEGATIVES, MOST_EPOCHS, WINDOWS_OF_SASREC = 4, 64, (1, 4, None)
 # A window is how many periods of the past a model is fitted on. None is all of it.
 GRIDS = {
     "popularity": {"window": [1 / 96, 1 / 24, 0.125, 0.5, 2, 8, None]},
@@ -119,9 +119,10 @@ def dataset_of(events, name):
 
 
 def fitted(name, settings, period):
-    dataset = dataset_of(period.window(settings.get("window")), name)
+    past = period.window(settings["window"])
+    dataset = dataset_of(past, name)
     if name == "SASRec":
-        return new_sasrec(period.past).fit_partial(dataset, settings["epochs"], settings["epochs"]), dataset
+        return new_sasrec(past).fit_partial(dataset, settings["epochs"], settings["epochs"]), dataset
     return new_model(name, settings).fit(dataset), dataset
 
 
@@ -132,12 +133,14 @@ def trials(name, period, sasrec_seconds):
             settings = dict(zip(GRIDS[name], values, strict=True))
             yield settings, *fitted(name, settings, period)
         return
-    model, dataset, epochs, seconds = new_sasrec(period.past), dataset_of(period.past, name), 0, 0.0
-    while epochs < MOST_EPOCHS and 2 * seconds <= sasrec_seconds:
-        more, started = max(epochs, 1), time.process_time()
-        model.fit_partial(dataset, more, more)
-        epochs, seconds = epochs + more, seconds + time.process_time() - started
-        yield {"epochs": epochs}, model, dataset
+    for window in WINDOWS_OF_SASREC:
+        past = period.window(window)
+        model, dataset, epochs, seconds = new_sasrec(past), dataset_of(past, name), 0, 0.0
+        while epochs < MOST_EPOCHS and 2 * seconds <= sasrec_seconds:
+            more, started = max(epochs, 1), time.process_time()
+            model.fit_partial(dataset, more, more)
+            epochs, seconds = epochs + more, seconds + time.process_time() - started
+            yield {"window": window, "epochs": epochs}, model, dataset
 
 
 def best_settings(name, lister, sasrec_seconds):
