@@ -13,7 +13,8 @@ from recbole_cdsr.config.properties import PROPERTIES
 from recbole_cdsr.config.settings import validated
 from recbole_cdsr.experiments.comparison.plan import Experiment, planned_runs
 from recbole_cdsr.experiments.tuning.space import Space
-from recbole_cdsr.model.recommenders.abxi import ABXI
+from recbole_cdsr.model.recommenders.abxi import ABXI, ABXISettings
+from recbole_cdsr.model.recommenders.abxilive import ABXILive
 from recbole_cdsr.model.registry import find_model
 from recbole_cdsr.runs.configuration import CDSRConfig
 from recbole_cdsr.storage import read_yaml
@@ -27,6 +28,25 @@ def test_layers_win_in_order():
     assert config["MAX_ITEM_LIST_LENGTH"] == 30  # data set
     assert config["embedding_size"] == 32  # preset
     assert (config["learning_rate"], config["epochs"]) == (0.01, 9)
+
+
+def test_a_subclass_starts_from_its_models_defaults():
+    class OwnSettings(ABXISettings):
+        temperature: float = 2.0
+
+    class Mine(ABXI):
+        Settings = OwnSettings
+
+        @classmethod
+        def defaults(cls):
+            return {"epochs": 3}
+
+    class MineLive(ABXILive):
+        pass
+
+    expected = CDSRConfig(ABXI, "ml-100k").settings | {"temperature": 2.0, "epochs": 3}
+    assert CDSRConfig(Mine, "ml-100k").settings == expected
+    assert CDSRConfig(MineLive, "ml-100k").settings == CDSRConfig(ABXILive, "ml-100k").settings
 
 
 def test_a_partial_group_keeps_its_other_keys():

@@ -29,8 +29,25 @@ def user_settings(config_files: PathLike | Iterable[PathLike] | None, overrides:
 
 
 def default_settings(model: Any) -> dict[str, Any]:
-    own_file = {} if model.reads_config else shipped("model", f"{model.name}.yaml")
-    return layered(shipped("overall.yaml"), model.defaults(), own_file)
+    return layered(shipped("overall.yaml"), model.defaults() if model.reads_config else model_defaults(model))
+
+
+def model_defaults(model: Any) -> dict[str, Any]:
+    """A subclass starts from the defaults of the models that it is built on."""
+    layers = []
+    for base in reversed(model.__mro__):
+        if "defaults" in vars(base):
+            layers.append(vars(base)["defaults"].__get__(None, model)())
+        if "name" in vars(base):
+            own_file = shipped("model", f"{base.name}.yaml")
+            layers.append({key: value for key, value in own_file.items() if _is_inherited(key, base, model)})
+    return layered(*layers)
+
+
+def _is_inherited(key: str, base: Any, model: Any) -> bool:
+    """Not where the model's own `Settings` drop the key, or give it another default."""
+    of_base, own = (each.Settings.model_fields.get(key) for each in (base, model))
+    return of_base is None or (own is not None and own.default == of_base.default)
 
 
 def keys_not_taken(model: Any, settings: Mapping[str, Any]) -> set[str]:

@@ -6,8 +6,7 @@ import torch
 from pydantic import Field, create_model
 from torch import Tensor, nn
 
-from recbole_cdsr.config.configurator import LayeredConfig, layered
-from recbole_cdsr.config.properties import shipped
+from recbole_cdsr.config.configurator import LayeredConfig, model_defaults
 from recbole_cdsr.config.settings import Count, Settings
 from recbole_cdsr.data.batch import Histories, TrainBatch
 from recbole_cdsr.data.dataset import CDSRDataset
@@ -49,7 +48,7 @@ class Ensemble(VectorModel):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        return layered(cls.Member.defaults(), shipped("model", f"{cls.Member.name}.yaml"))
+        return model_defaults(cls.Member)
 
     @classmethod
     def check(cls, config: LayeredConfig, domains: list[str]) -> None:
