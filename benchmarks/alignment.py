@@ -16,6 +16,7 @@ import torch
 import torch.nn.functional as F
 
 from recbole_cdsr import build, train
+from recbole_cdsr.model.recommenders.cacdsr import CACDSR
 from recbole_cdsr.runs.folder import RunFolder
 
 DOMAINS, TOPICS, ITEMS_OF_A_TOPIC = ("a", "b"), 40, 30
@@ -23,12 +24,30 @@ USERS, BRIDGING, CROSSING = 2400, 0.1, 0.4
 CHANCE_TO_MOVE_ON = 0.15
 WITHOUT = {"generation_weight": 0, "alignment_weight": 0}
 STRONG = {"generation_weight": 0.5, "alignment_weight": 0.5}
+
+
+class ToldTheMatches(CACDSR):
+    """The same loss, but an item's global view is its true match in the other domain. No real log tells that."""
+
+    def __init__(self, config, dataset):
+        super().__init__(config, dataset)
+        ids = pd.Series(np.arange(self.n_items)).groupby(self.catalogue.item_ids, dropna=False)
+        matches = torch.tensor(ids.transform(lambda pair: pair[::-1].to_numpy()).to_numpy())
+
+        def with_matches(_, arguments):
+            batch, tables = arguments
+            return batch, tables | {"merged": tables["local"][matches]}
+
+        self.alignment.register_forward_pre_hook(with_matches)
+
+
 VARIANTS = {
-    "no contrast": WITHOUT,
-    "the default weights": {},
-    "weights of 0.5": STRONG,
-    "SASRec backbone, no contrast": {"backbone": "sasrec", **WITHOUT},
-    "SASRec backbone, weights of 0.5": {"backbone": "sasrec", **STRONG},
+    "no contrast": (CACDSR, WITHOUT),
+    "the default weights": (CACDSR, {}),
+    "weights of 0.5": (CACDSR, STRONG),
+    "Eq. 9 alone": (CACDSR, STRONG | {"generation_weight": 0}),
+    "Eq. 9 alone, no filter": (CACDSR, STRONG | {"generation_weight": 0, "spectrum_filter": False}),
+    "weights of 0.5, told the matches": (ToldTheMatches, STRONG),
 }
 
 
@@ -51,22 +70,28 @@ def planted_log(is_shared):
 
 
 @torch.no_grad()
-def alignment_of(run_dir):
-    """The share of trained items whose nearest item of the other domain has their topic, by Ê^X. Chance is 1 in 40."""
-    pipeline = RunFolder(run_dir).load(None, {"use_gpu": False})
+def of_item_vectors(pipeline):
+    """`alignment` is the share of trained items whose nearest item of the other domain has their topic, by Ê^X.
+
+    `own view` is an item's cosine with its own global view, which is what Eq. 9 raises.
+    """
     model, catalogue = pipeline.model, pipeline.catalogue
-    vectors = F.normalize(model.alignment.propagate(model.item_encoder())["local"], dim=1)
+    tables = model.alignment.propagate(model.item_encoder())
+    local, merged = (F.normalize(tables[name], dim=1) for name in ("local", "merged"))
     first, second = (np.flatnonzero(pipeline.dataset.popularity[span]) + span.start for span in catalogue.spans)
-    nearest = second[(vectors[first] @ vectors[second].T).argmax(1)]
+    nearest = second[(local[first] @ local[second].T).argmax(1)]
     topics = pd.Series(catalogue.item_ids).str.split("-").str[0].to_numpy()
-    return (topics[first] == topics[nearest]).mean()
+    return {
+        "alignment": (topics[first] == topics[nearest]).mean(),
+        "own view": float((local * merged)[first].sum(1).mean()),
+    }
 
 
-def figures_of(run_dir):
+def figures_of(run_dir, model):
     ranks = pd.read_csv(Path(run_dir, "ranks.csv")).query("split == 'test'")
     has_crossed = ranks["user_id"].between(USERS * BRIDGING, USERS * (BRIDGING + CROSSING), "left")
     return {
-        "alignment": alignment_of(run_dir),
+        **of_item_vectors(RunFolder(run_dir).load(model, {"use_gpu": False})),
         "MRR, crossing": (1 / ranks["rank"][has_crossed]).mean(),
         "MRR, others": (1 / ranks["rank"][~has_crossed]).mean(),
     }
@@ -81,11 +106,11 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         for data in ("shared", "control"):
             build(data, log=planted_log(data == "shared"), data_path=scratch)
-            for variant, settings in VARIANTS.items():
+            for variant, (model, settings) in VARIANTS.items():
                 for seed in seeds:
                     run_dir = Path(scratch, f"run-{len(rows)}")
-                    train("CA-CDSR", data, data_path=scratch, run_dir=run_dir, seed=seed, eval_step=2, **settings)
-                    rows.append({"data": data, "variant": variant, **figures_of(run_dir)})
+                    train(model, data, data_path=scratch, run_dir=run_dir, seed=seed, eval_step=2, **settings)
+                    rows.append({"data": data, "variant": variant, **figures_of(run_dir, model)})
     print(pd.DataFrame(rows).groupby(["data", "variant"], sort=False).agg(["mean", "std"]).round(4).to_string())
 
 
