@@ -85,7 +85,10 @@ class CDSRModel(SequentialRecommender):
     takes_text: ClassVar[bool] = False
     """True for a model whose ItemEncoders may read items' text."""
     scores_new_items: ClassVar[bool] = False
-    """True if its scores also come from them, so that text alone gives an item a place."""
+    """True if its scores also come from its ItemEncoders, so that text alone gives an item a place.
+
+    Every weight with a row for each item must then be in one.
+    """
     needs_relations: ClassVar[bool] = False
     """True for a model that reads `dataset.tables.relations`."""
     reconstructed: ClassVar[bool] = False

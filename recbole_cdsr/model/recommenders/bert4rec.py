@@ -1,4 +1,7 @@
-"""BERT4Rec: Sequential Recommendation with Bidirectional Encoder Representations from Transformer (CIKM 2019)."""
+"""BERT4Rec: Sequential Recommendation with Bidirectional Encoder Representations from Transformer (CIKM 2019).
+
+Ours has SASRec's blocks without the causal mask. It hides `mask_ratio` of the events, and always the last.
+"""
 
 from typing import Annotated
 

@@ -1,4 +1,11 @@
-"""C2DSR: Contrastive Cross-Domain Sequential Recommendation (CIKM 2022)."""
+"""C2DSR: Contrastive Cross-Domain Sequential Recommendation (CIKM 2022).
+
+The merged branch and each domain have their own graph, item vectors and encoder. There are three losses:
+
+- `cross`: the merged state predicts the next event.
+- `single`: the sum of the merged state and the domain's predicts the domain's next item. It gives the scores too.
+- `infomax`: the merged states at the other domain's items tell a domain's real items from random ones.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,8 @@
-"""CD-ASR (Alharbi and Caragea, 2021), reconstructed from descriptions: the source joins the target's output."""
+"""CD-ASR (Alharbi and Caragea, 2021), reconstructed from descriptions: the source joins the target's output.
+
+The equations are ours. SAS encoders give the target's latest state h, and the source's states v before the predicted
+event. With c = Σ softmax(hᵀWv / √d)·v, the query is LN(h + dropout(Linear[h; c])). A missing h or c is zero.
+"""
 
 import torch
 from torch import Tensor, nn

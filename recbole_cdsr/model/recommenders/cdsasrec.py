@@ -1,4 +1,9 @@
-"""CD-SASRec (Alharbi and Caragea, 2022), reconstructed from descriptions: the source joins the target's inputs."""
+"""CD-SASRec (Alharbi and Caragea, 2022), reconstructed from descriptions: the source joins the target's inputs.
+
+The equations are ours. A SAS encoder reads the source, and has no loss of its own. Its latest state before the
+predicted event is added to each input of the target's encoder. A summary of the whole source history would show earlier
+positions their future. With no target item yet, that state is the query.
+"""
 
 from torch import Tensor
 

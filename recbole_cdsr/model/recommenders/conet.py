@@ -1,4 +1,9 @@
-"""CoNet: Collaborative Cross Networks for Cross-Domain Recommendation (CIKM 2018)."""
+"""CoNet: Collaborative Cross Networks for Cross-Domain Recommendation (CIKM 2018).
+
+It follows RecBole-CDR's implementation. For a user with training events in both domains, each layer adds the other
+tower's input through a matrix that both directions share. Unlike that code, ours applies `reg_weight`, keeps the cross
+terms at inference, and scores both domains.
+"""
 
 from collections.abc import Iterator
 from typing import Any

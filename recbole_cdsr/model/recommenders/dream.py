@@ -1,4 +1,12 @@
-"""DREAM (Ye et al., 2023), reconstructed from descriptions: each domain's states are extracted into the merged ones."""
+"""DREAM (Ye et al., 2023), reconstructed from descriptions: each domain's states are extracted into the merged ones.
+
+The equations are ours. SAS encoders give H^M on the merged sequence, and H^X on each domain's own events.
+
+- R^X_t is attention from H^M_t to the states H^X up to t, which get no gradient from it. C_t = LN(H^M_t + Σ R^X_t).
+- C_t predicts the next event. At an event of X, C_t + H^X_t predicts the next event of X, and that is X's query too.
+- Both losses are focal: −(1 − p)^γ·log p, where p is the target's softmax share among sampled negatives.
+- In each domain, a supervised contrast pulls together the batch's last user vectors that have the same next item.
+"""
 
 import torch
 from torch import Tensor, nn

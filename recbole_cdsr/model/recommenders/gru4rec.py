@@ -1,4 +1,7 @@
-"""GRU4Rec: Session-based Recommendations with Recurrent Neural Networks (ICLR 2016)."""
+"""GRU4Rec: Session-based Recommendations with Recurrent Neural Networks (ICLR 2016).
+
+Ours has a LayerNorm before and after its GRU, and a sampled softmax.
+"""
 
 from torch import nn
 

@@ -1,4 +1,18 @@
-"""MGCL: A Multi-view Graph Contrastive Learning Framework for Cross-Domain Sequential Recommendation (2023)."""
+"""MGCL: A Multi-view Graph Contrastive Learning Framework for Cross-Domain Sequential Recommendation (2023).
+
+An event's vector is a gated mix of a global view, from LightGCN on users and items, and a view from the graph of its
+own history. A SAS encoder reads each domain, and their states are fused. A run holds one tower for each domain.
+
+It follows a public copy of its authors' code that shows edits (Erfan-Ghaziasgar/MGCL-Custom). As there, the global view
+is renewed once an epoch, without gradients. It departs from that code in these ways:
+
+- There, one graph is built from the whole input, so a position sees its label. Here it has only the events up to it.
+- No gradient could reach a user's vector, so those are zero, and the model takes new histories.
+- The encoders' factor √d applies before the two views, and not after the LayerNorm that follows them.
+- Training starts from near SASRec: the sequence view is nearly the item's own vector, and the source is silent.
+- The source's output layer applies at inference too, and padding is in no contrast.
+- By default the source is read up to the request, and the loss is a softmax.
+"""
 
 from typing import Literal, Self
 

@@ -1,4 +1,18 @@
-"""MIFN: Mixed Information Flow for Cross-domain Sequential Recommendations (2022)."""
+"""MIFN: Mixed Information Flow for Cross-domain Sequential Recommendations (2022).
+
+The behaviour flow is π-Net with one member, and gives P_seq. The knowledge flow passes one round of messages in a
+subgraph around the history, and gives P_graph. A learned switch p mixes them: log(p·P_graph + (1 − p)·P_seq).
+
+It departs from its authors' code (mamuyang/MIFN) in these ways:
+
+- Theirs has subgraphs of 200 nodes, from the whole history, at one position for each domain of a sequence. Ours are
+  smaller, and a random `graph_share` of the positions get one. Time and memory grow with both.
+- A subgraph grows by two hops, or by one if that joins the history's two domains. If it is too large, it keeps the
+  history, then the nodes beside both domains, then nearer hops.
+- Ties go to the nodes that a random walk from recent events reaches most. They intend pretrained embeddings for that.
+- A triple is an edge in both directions. A node with too many keeps those to the most popular items.
+- A subgraph is not padded with random entities. If it has no item of the wanted domain, p is 0.
+"""
 
 import math
 from typing import Annotated

@@ -1,4 +1,10 @@
-"""π-Net: A Parallel Information-sharing Network for Shared-account Cross-domain Sequential Recommendations (2019)."""
+"""π-Net: A Parallel Information-sharing Network for Shared-account Cross-domain Sequential Recommendations (2019).
+
+It departs from its authors' code (mamuyang/PINet) in these ways:
+
+- Every position is a training example for its target's domain, and an empty history gives zero states.
+- The candidate state has member weights of its own, which their code declares and does not use.
+"""
 
 from torch import Tensor
 

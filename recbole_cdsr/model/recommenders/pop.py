@@ -1,4 +1,7 @@
-"""Pop: the items with the most training events."""
+"""Pop: the items with the most training events.
+
+It counts every event, where RecBole's counts an item once in a batch.
+"""
 
 import torch
 from torch import Tensor

@@ -1,6 +1,14 @@
 """Tri-CDR: Triple Sequence Learning for Cross-domain Recommendation (2023).
 
 It has one target domain, so a run holds one tower for each. A tower's sequences are merged, source and target.
+
+Both towers' figures are from the same epoch. Attention's memory grows with the square of the length.
+
+It departs from its authors' code (hulkima/Tri-CDR) in these ways:
+
+- They publish no recipe for pretraining the encoders, so `pretrain_share` is ours. Those epochs are not validated.
+- Their code stops early on test data, and ours on validation.
+- The default loss is the other baselines' softmax.
 """
 
 from itertools import combinations
