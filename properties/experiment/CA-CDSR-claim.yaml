@@ -1,5 +1,5 @@
 # CA-CDSR against its variant B and C2DSR under the paper's recipe, but at d = 64, and with the sampled softmax and
-# the spread item updates that so large a catalogue needs on a CPU. docs/results.md shows how to build the data set.
+# the spread item updates that so large a catalogue needs on a CPU. docs/ablations.md shows how to build the data set.
 datasets: [movie_book_logs]
 seeds: [0, 1, 2]
 columns: [MRR, Recall@10, NDCG@10]

@@ -13,7 +13,8 @@ temperature: 0.75
 train_neg_sample_args: {sample_num: 128, shared_by: 64}
 loss_average: user
 
-epochs: 36
+epochs: 18
+eval_step: 2
 item_update_step: auto
-learning_rate: 0.0015
-weight_decay: 2
+learning_rate: 0.003
+weight_decay: 2.7

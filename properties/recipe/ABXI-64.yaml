@@ -2,5 +2,6 @@
 embedding_size: 64
 dropout_prob: 0.4
 epochs: 24
+eval_step: 1
 learning_rate: 0.003
 weight_decay: 1.2

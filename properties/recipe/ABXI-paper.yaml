@@ -11,6 +11,7 @@ item_update_step: 1
 loss_average: user
 
 epochs: 500
+eval_step: 1
 stopping_step: 60
 train_batch_size: 256
 learner: adamw
