@@ -250,6 +250,18 @@ def test_an_update_takes_events_items_and_forgetting_and_then_only_what_is_new(j
     assert update("third", "sqlite:///other.db", run_dir="fifth")["update"]["counts"]["new events"] == 1
 
 
+def test_a_lone_live_event_after_a_long_silence_ends_the_log_for_items_and_for_forgetting(journal, caplog):
+    first, a_year = trained(), 365 * 86_400
+    caplog.set_level("INFO")
+    add(journal, click("u0001", second=a_year))
+    with journal.writing() as writer:
+        writer.add_items([Item("a2", "a", None, FEBRUARY + a_year * SECOND // 2, {})])
+    update(first, "sqlite:///events.db", forget_users=["u0002"], run_dir="second")
+    assert "1 item has ended" in caplog.text and "still listed" not in caplog.text
+    earlier = LOG.query("user_id == 'u0002'")[:1].assign(timestamp=pd.Timestamp(FEBRUARY + a_year * SECOND // 2))
+    assert update("second", earlier, run_dir="third")["update"]["counts"]["new events"] == 0
+
+
 def test_a_build_from_a_journal_and_older_logs_leaves_forgotten_users_out(journal):
     add(journal, click("ann", event_type="view"), click("ann", "a2", 1, event_type="buy"))
     with journal.writing() as writer:

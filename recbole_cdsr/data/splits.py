@@ -14,6 +14,7 @@ from recbole_cdsr.data.targets import Targets
 from recbole_cdsr.datasets.atomic import CONTEXT, SPLITS, TEST, TRAIN, VALID, Tables
 from recbole_cdsr.datasets.event_types import is_target
 from recbole_cdsr.datasets.sorting import starts_of_runs
+from recbole_cdsr.datasets.strays import last_time_of
 from recbole_cdsr.errors import CDSRError
 from recbole_cdsr.ingest.times import parse_moment
 
@@ -95,12 +96,7 @@ class SplitEvents:
         return self._last_time_of(self.train)
 
     def _last_time_of(self, sequences: Sequences) -> int:
-        """A server has checked its events against its clock, so they are no strays, however long the silence."""
-        last_time = sequences.last_time()
-        vouched_until = self.tables.manifest.get("journal", {}).get("latest")
-        if vouched_until is None:
-            return last_time
-        return int(sequences.times.max(where=sequences.times <= vouched_until, initial=last_time))
+        return last_time_of(sequences.times, sequences.rows, self.tables.manifest)
 
     @cached_property
     def launches(self) -> np.ndarray | None:

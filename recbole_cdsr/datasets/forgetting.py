@@ -36,7 +36,7 @@ def without_users(tables: Tables, names: np.ndarray, new: Mapping[str, Any]) -> 
         latest = np.maximum(latest, latest_of_each(new_users.codes, new["time"], len(new_users.names) + 1)[new_rows])
         users, times = np.append(users, len(tables.users) + new_users.codes), np.append(times, new["time"])
     # A stray date far ahead would bar everyone's return for years.
-    cut_offs = np.maximum(latest, last_time_of(times, users))
+    cut_offs = np.maximum(latest, last_time_of(times, users, tables.manifest))
     if len(names) and (rows < 0).all():
         logger.warning("The run has none of the users to forget. Are their ids written as in the log?")
     return _without(tables, names, rows, cut_offs)

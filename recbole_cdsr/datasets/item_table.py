@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.datasets.strays import last_time_of
+from recbole_cdsr.datasets.strays import last_time_in
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.availability import END, LAUNCH, NO_END
 from recbole_cdsr.ingest.columns import MAX_ITEMS
@@ -100,8 +100,7 @@ def _items(count: int, verb_for_one: str, verb: str) -> str:
     return f"1 item {verb_for_one}" if count == 1 else f"{count:,} items {verb}"
 
 
-def _describe_ends(ends: pd.Series, events: pd.DataFrame) -> None:
-    last_time = last_time_of(events["time"].to_numpy(), events["user"].to_numpy())
+def _describe_ends(ends: pd.Series, last_time: int) -> None:
     if ended := int((ends <= last_time).sum()):
         logger.info("%s ended by the time of the last event.", _items(ended, "has", "have"))
     if ending := int(((ends > last_time) & (ends != NO_END)).sum()):
@@ -128,7 +127,7 @@ def _describe(listing: pd.DataFrame, tables: Tables) -> None:
                 "%s items have events before their %s, and are no candidates until then.", f"{early:,}", LAUNCH
             )
     if END in listing:
-        _describe_ends(listing[END], tables.events)
+        _describe_ends(listing[END], last_time_in(tables))
     if (rows < 0).all():
         logger.warning("No listed item has an event. Are the ids written as in the log?")
     if "text" not in listing:

@@ -69,6 +69,8 @@ def merged(
     journal = journal_among(logs)
     dropped: Counter[str] = Counter()
     new, manifest = _read_new_events(tables, logs, options, filters, stored, dropped)
+    if journal:
+        manifest = journal.recorded_in(manifest)
     rows_read = len(new.get("time", ())) + dropped.total()
 
     events = tables.events.drop(columns="split", errors="ignore").assign(origin=np.arange(len(tables.events)))
@@ -95,7 +97,6 @@ def merged(
         grown = with_listing(grown, listing, for_items)
     if journal:
         grown = with_posted_items(grown, journal, for_items)
-        grown = replace(grown, manifest=journal.recorded_in(grown.manifest))
     if listing is not None or (journal and journal.items):
         of_listing["changed items"] = count_changed(tables.items, grown.items)
     if new:

@@ -1,8 +1,11 @@
 """When a log ends, if a few of its events are dated far ahead by mistake."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
-from recbole_cdsr.datasets.atomic import NANOSECONDS
+from recbole_cdsr.datasets.atomic import NANOSECONDS, Tables
 from recbole_cdsr.datasets.sorting import starts_of_runs
 from recbole_cdsr.ingest.times import are_calendar_times
 
@@ -16,10 +19,24 @@ _FEW, _USERS_FOR_EACH_STRAY_ONE = 3, 10
 _THIN_SHARE_OF_A_DAY, _SHARE_YEARS_AHEAD = 1 / 3, 0.05
 
 
-def last_time_of(times: np.ndarray, users: np.ndarray) -> int:
+def last_time_in(tables: Tables) -> int:
+    return last_time_of(tables.events["time"].to_numpy(), tables.events["user"].to_numpy(), tables.manifest)
+
+
+def last_time_of(times: np.ndarray, users: np.ndarray, manifest: Mapping[str, Any] | None = None) -> int:
     """The time of the latest event that is not a stray. `users` numbers each event's user.
 
-    Strays end the log, come after an unusually long silence, and are few or are the work of a few users.
+    The `manifest` says how far a server has checked events against its clock. Those are no strays.
+    """
+    last_time = _last_time_before_strays(times, users)
+    vouched_until = (manifest or {}).get("journal", {}).get("latest")
+    if vouched_until is None:
+        return last_time
+    return int(times.max(where=times <= vouched_until, initial=last_time))
+
+
+def _last_time_before_strays(times: np.ndarray, users: np.ndarray) -> int:
+    """Strays end the log, come after an unusually long silence, and are few or are the work of a few users.
     So a whole night that follows a holiday is not stray, and one order that is dated next month is.
     """
     if not len(times):

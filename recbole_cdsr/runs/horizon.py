@@ -13,7 +13,7 @@ from recbole_cdsr.config.periods import period_length
 from recbole_cdsr.data.dataset import CDSRDataset
 from recbole_cdsr.data.periods import scored_period
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.datasets.strays import last_time_of
+from recbole_cdsr.datasets.strays import last_time_in
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.times import are_calendar_times, parse_moment
 from recbole_cdsr.ranking.clock import Clock
@@ -47,8 +47,7 @@ def _split_in(settings: Mapping[str, Any]) -> Any:
 
 def _last_two_periods(tables: Tables, length: pd.Timedelta) -> list[str]:
     """Their starts. They end where the log's last whole day ends, or for a short horizon its last whole period."""
-    last = last_time_of(tables.events["time"].to_numpy(), tables.events["user"].to_numpy())
-    end = pd.Timestamp(last).floor(min(length, _DAY))
+    end = pd.Timestamp(last_time_in(tables)).floor(min(length, _DAY))
     return [(end - count * length).isoformat() for count in (2, 1)]
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from recbole_cdsr.config.periods import SPELLING, period_length
 from recbole_cdsr.datasets.atomic import Tables
-from recbole_cdsr.datasets.strays import last_time_of
+from recbole_cdsr.datasets.strays import last_time_in
 from recbole_cdsr.errors import CDSRError, option
 from recbole_cdsr.ingest.times import TimeOptions, parse_moment
 
@@ -61,7 +61,7 @@ def schedule_of(tables: Tables, start: Any, every: Any, end: Any, update_epochs:
     begin = parse_moment(start, clock, option("start"))
     first, last = int(times.min()), int(times.max())
     if end is None:  # a stray date must not add years of empty periods
-        last = last_time_of(times.to_numpy(), tables.events["user"].to_numpy())
+        last = last_time_in(tables)
     stop = None if end is None else parse_moment(end, clock, option("end"))
     span = f"The events run from {_local(first, zone)} to {_local(last, zone)}."
     if stop is not None and stop <= begin:
