@@ -139,9 +139,8 @@ def test_early_stopping_keeps_the_first_best_epoch_and_a_tie_is_no_gain(quick, m
     def run_with(scores, **settings):
         scripted = iter(scores)
         monkeypatch.setattr(trainer_module, "mean_over_domains", lambda *_: next(scripted))
-        return train(
-            "ABXI", "planted", **quick | {"epochs": 9, "stopping_step": 2, "train_batch_size": 150, **settings}
-        )
+        own = {"epochs": 9, "eval_step": 1, "stopping_step": 2, "train_batch_size": 150}
+        return train("ABXI", "planted", **quick | own | settings)
 
     stopped, short = run_with([0.1, 0.10001, 0.10001, 0.05]), run_with([0.1, 0.2], stop_epoch=2)
     assert (len(stopped["history"]), stopped["best_epoch"]) == (4, 2)
