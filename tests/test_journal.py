@@ -262,6 +262,17 @@ def test_a_lone_live_event_after_a_long_silence_ends_the_log_for_items_and_for_f
     assert update("second", earlier, run_dir="third")["update"]["counts"]["new events"] == 0
 
 
+def test_a_model_that_has_learned_such_an_event_is_dated_by_it(journal):
+    build("shop", log=LOG)
+    train("SASRec", "shop", run_dir="first", embedding_size=8, epochs=1, use_gpu=False)
+    a_year = 365 * 86_400
+    add(journal, click("u0001", second=a_year))
+    update("first", "sqlite:///events.db", run_dir="second", epochs=1)
+    add(journal, click("u0002", second=a_year + 60))
+    update("second", "sqlite:///events.db", run_dir="third", epochs=0)
+    assert RunFolder("third").trained_on.until == FEBRUARY + a_year * SECOND
+
+
 def test_a_build_from_a_journal_and_older_logs_leaves_forgotten_users_out(journal):
     add(journal, click("ann", event_type="view"), click("ann", "a2", 1, event_type="buy"))
     with journal.writing() as writer:

@@ -14,6 +14,7 @@ from recbole_cdsr import Recommender, build, train, update
 from recbole_cdsr.data import outliers
 from recbole_cdsr.data.sequences import Sequences, offsets_of
 from recbole_cdsr.datasets import atomic
+from recbole_cdsr.datasets.strays import last_time_of
 from recbole_cdsr.experiments.backtest.schedule import schedule_of
 from recbole_cdsr.runs.folder import RunFolder
 from recbole_cdsr.serving.histories import HistoryFinder
@@ -32,6 +33,10 @@ def sequences_of(users, times, items=None):
     items = np.ones(len(users), dtype=int) if items is None else np.asarray(items)
     counts = np.unique(users, return_counts=True)[1]
     return Sequences(items[order], np.asarray(times)[order], offsets_of(counts), np.arange(len(counts)))
+
+
+def end_of(sequences):
+    return last_time_of(sequences.times, sequences.rows, manifest={})
 
 
 def with_tail(days, users):
@@ -58,7 +63,7 @@ def with_tail(days, users):
 )
 def test_strays_do_not_move_the_end_of_a_log(days, users):
     sequences, end = with_tail(days, list(users))
-    assert sequences.last_time() == end
+    assert end_of(sequences) == end
 
 
 @pytest.mark.parametrize(
@@ -66,20 +71,20 @@ def test_strays_do_not_move_the_end_of_a_log(days, users):
 )
 def test_a_quiet_day_and_a_night_after_a_pause_do(days, users):
     sequences, _ = with_tail(days, list(users))
-    assert sequences.last_time() == sequences.times.max()
+    assert end_of(sequences) == sequences.times.max()
 
 
 @pytest.mark.parametrize("resolution", [1, DAY])
 def test_a_start_of_two_days_has_strays_too(resolution):
     times = (START + np.arange(140) * DAY // 70) // resolution * resolution
     monthly = START + np.arange(1, 9) * 30 * DAY
-    assert sequences_of(np.arange(148), np.append(times, monthly)).last_time() == times.max()
+    assert end_of(sequences_of(np.arange(148), np.append(times, monthly))) == times.max()
 
 
 def test_a_sparse_log_and_counters_have_no_strays():
     monthly = START + np.arange(20) * 30 * DAY
     for times in (monthly, np.array([1, 2, 3, 4, 5, 6, 10**7]) * 10**9):
-        assert sequences_of(np.arange(len(times)), times).last_time() == times.max()
+        assert end_of(sequences_of(np.arange(len(times)), times)) == times.max()
 
 
 @pytest.mark.parametrize(("model", "date"), [("ABXILive", "2024-02-28"), ("SASRec", "2037-01-01")])

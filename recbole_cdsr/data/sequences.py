@@ -6,7 +6,6 @@ import numpy as np
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.datasets.sorting import stable_order, starts_of_runs
-from recbole_cdsr.datasets.strays import last_time_of
 from recbole_cdsr.ingest.ids import domain_numbers
 
 
@@ -145,10 +144,6 @@ class Sequences:
         """For each event, the position of the first event that has its sequence and its time."""
         starts_moment = starts_of_runs(self.times) | starts_of_runs(self.rows)
         return np.maximum.accumulate(np.arange(len(self.times)) * starts_moment)
-
-    def last_time(self) -> int:
-        """Of the latest event. A few that are dated far ahead are passed over."""
-        return last_time_of(self.times, self.rows)
 
     def transitions(self) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of neighbouring events, as the earlier items and the later ones."""

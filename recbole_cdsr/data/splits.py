@@ -88,14 +88,15 @@ class SplitEvents:
     @cached_property
     def last_time(self) -> int:
         """Of the latest event, held-out ones included. A few that are dated far ahead are passed over."""
-        return self._last_time_of(self.sequences)
+        return self.last_time_among(self.sequences)
 
     @cached_property
     def last_training_time(self) -> int:
         """The same of the training events."""
-        return self._last_time_of(self.train)
+        return self.last_time_among(self.train)
 
-    def _last_time_of(self, sequences: Sequences) -> int:
+    def last_time_among(self, sequences: Sequences) -> int:
+        """The same of some of the events."""
         return last_time_of(sequences.times, sequences.rows, self.tables.manifest)
 
     @cached_property

@@ -23,13 +23,13 @@ def last_time_in(tables: Tables) -> int:
     return last_time_of(tables.events["time"].to_numpy(), tables.events["user"].to_numpy(), tables.manifest)
 
 
-def last_time_of(times: np.ndarray, users: np.ndarray, manifest: Mapping[str, Any] | None = None) -> int:
+def last_time_of(times: np.ndarray, users: np.ndarray, manifest: Mapping[str, Any]) -> int:
     """The time of the latest event that is not a stray. `users` numbers each event's user.
 
     The `manifest` says how far a server has checked events against its clock. Those are no strays.
     """
     last_time = _last_time_before_strays(times, users)
-    vouched_until = (manifest or {}).get("journal", {}).get("latest")
+    vouched_until = manifest.get("journal", {}).get("latest")
     if vouched_until is None:
         return last_time
     return int(times.max(where=times <= vouched_until, initial=last_time))

@@ -51,7 +51,7 @@ class Handover:
         self.dataset = CDSRDataset(config, data.tables, item_text=self._extended_text(old_to_new), seen_rule=kept_rule)
 
         learned_events = old.dataset.sequences.keep(old_is_learned & old.dataset.trains)
-        old_trained_on = TrainedOn.events(learned_events, old.dataset.item_num)
+        old_trained_on = TrainedOn.part_of(old.dataset, learned_events)
         # In a time split, the old model has ids of its own. An item that it never trained on starts afresh.
         model_to_old = old.dataset.items_to_learned.inverse()
         self._model_to_new = model_to_old.then(old_to_new.only(old_trained_on.items))

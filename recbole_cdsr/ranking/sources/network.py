@@ -33,8 +33,8 @@ class TrainedOn:
         return TrainedOn(dataset.popularity > 0, dataset.last_training_time)
 
     @staticmethod
-    def events(sequences: Sequences, item_count: int) -> "TrainedOn":
-        return TrainedOn(np.bincount(sequences.items, minlength=item_count) > 0, sequences.last_time())
+    def part_of(dataset: CDSRDataset, events: Sequences) -> "TrainedOn":
+        return TrainedOn(np.bincount(events.items, minlength=dataset.item_num) > 0, dataset.last_time_among(events))
 
 
 class NetworkSource:
