@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self
@@ -241,6 +241,11 @@ class Wanted:
             f"For a file without a header, give {option('columns', 'user,item,rating,time')} or the like, "
             f"or {option('layout')} with one of {', '.join(LAYOUTS)}."
         )
+
+
+def item_columns(keys: Iterable[str]) -> dict[str, str]:
+    """Among the `keys` of a table of items, those of the item file's further columns, by the user's name for each."""
+    return {key.removeprefix(COLUMN): key for key in keys if key.startswith(COLUMN)}
 
 
 def _further_columns(header: Sequence[object], roles: Mapping[str, int], source: object) -> dict[str, int]:

@@ -17,7 +17,7 @@ from recbole_cdsr.config.settings import MAX_WIDTH, ListOf
 from recbole_cdsr.errors import CDSRError, option, unknown
 from recbole_cdsr.ingest.availability import END, LAUNCH, read_times
 from recbole_cdsr.ingest.cells import NULLS, NUMBER, Cells, joined
-from recbole_cdsr.ingest.columns import COLUMN, Wanted, plain
+from recbole_cdsr.ingest.columns import COLUMN, Wanted, item_columns, plain
 from recbole_cdsr.ingest.ids import folded, read_ids
 from recbole_cdsr.ingest.reading import LogOptions, Sources, each_source
 from recbole_cdsr.ingest.tables import NoContent, read_table, table_name
@@ -172,7 +172,7 @@ def _text(cells: Cells) -> pd.Series:
 
 def text_sources(items: pd.DataFrame, names: Sequence[str] | None, options: ItemOptions) -> list[str]:
     """The columns of `items` that a user calls `names`. Without names, that is the title if there is one."""
-    found = {name.removeprefix(COLUMN): name for name in items if name.startswith(COLUMN)}
+    found = item_columns(items)
     loosely = {plain(name): "domain" for name in ["domain", *(options.domain_column or ())]}
     loosely |= {
         plain(name): "item_id" for name in ["item_id", *(options.item_column or ()), *(options.item_file_id or ())]

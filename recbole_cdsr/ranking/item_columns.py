@@ -7,7 +7,7 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.ingest.columns import COLUMN
+from recbole_cdsr.ingest.columns import item_columns
 
 # No other column counts unless it is named, since one such as `units_sold` tells the future.
 _USUAL = ("category", "brand", "price")
@@ -63,7 +63,7 @@ def _numbers(values: pd.Series) -> np.ndarray:
 
 
 def _stored(tables: Tables) -> dict[str, str]:
-    return {key.removeprefix(COLUMN).casefold(): key for key in tables.items if key.startswith(COLUMN)}
+    return {name.casefold(): key for name, key in item_columns(tables.items).items()}
 
 
 def _values(tables: Tables, name: str) -> pd.Series:

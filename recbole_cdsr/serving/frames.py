@@ -8,7 +8,7 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
-from recbole_cdsr.ingest.columns import COLUMN
+from recbole_cdsr.ingest.columns import item_columns
 
 
 def text(values: np.ndarray) -> Any:
@@ -25,7 +25,7 @@ class ItemColumns:
     def __init__(self, tables: Tables, names: Iterable[str]) -> None:
         self.columns = {}
         for name in names:
-            stored = {key.removeprefix(COLUMN): key for key in tables.items if key.startswith(COLUMN)}
+            stored = item_columns(tables.items)
             if not stored:
                 raise CDSRError(f"This run's items have no columns. Build its data set with {option('items')}.")
             found = next((own for own in stored if own.casefold() == name.casefold()), None)
