@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from helpers import cli, events_of, random_log
 
-from recbole_cdsr import CDSRError, build, inspect, train
+from recbole_cdsr import CDSRError, build, compare, inspect, train
 from recbole_cdsr.datasets import atomic
 from recbole_cdsr.datasets.named import open_dataset
 from recbole_cdsr.testing import log_of
@@ -80,6 +80,12 @@ def test_a_copy_keeps_its_protocol_its_listed_items_and_their_vectors(capsys):
     assert tables.manifest["settings"] == {"MAX_ITEM_LIST_LENGTH": 30, "eval_args": {"split": "given"}}
     assert tables.items["item_id"][tables.vectors.any(1)].tolist() == ["new"] and len(tables.items) < 601
     assert "left out: cold start" in capsys.readouterr().out and "90% of users" in inspect("cold")["description"]
+
+
+def test_the_table_says_that_its_users_are_cold():
+    built("cold")
+    train(model="Pop", dataset="cold", run_dir="run")
+    assert compare(runs="run", run_dir="out")["tables"][0].title == "cold, full ranking, for cold-start users"
 
 
 @pytest.mark.parametrize(

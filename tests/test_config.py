@@ -72,6 +72,7 @@ def test_recboles_spelling_of_leave_one_out():
         ("--dropout_prob=1.5", "dropout_prob='1.5'"),
         ("--learning_rate=nan", "learning_rate"),
         ("--epochs=0", "epochs"),
+        ("--domain_rank=prj", "It can also be 'proj'."),
         ("--epochs=2024-1-5", "epochs"),
         ("--embedding_size=33", "must divide"),
         ("--embedding_size=100000000", "embedding_size"),

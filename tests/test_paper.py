@@ -67,6 +67,24 @@ def test_there_is_no_star_beside_a_row_of_one_seed_and_no_gain_over_zero(study):
     assert table.rows[-1][2].text == "n/a"
 
 
+def test_a_shared_best_has_no_runner_up(study):
+    tied = replace(study, ranks=study.ranks | {"rival": study.ranks["ours"]})
+    text = markdown(results_cells("", results_table(tied, ["MRR"])))
+    assert text.count("**") == 2 * 4 and "<u>" not in text
+
+
+def test_a_printed_chart_names_its_dates_and_says_where_targets_are_few(study):
+    edges = ["2024-08-12T00:00:00+02:00", "2024-08-26T00:00:00+02:00", "2024-09-09T00:00:00+02:00"]
+    is_late = (np.arange(300) % 150 >= 120) * 1
+    targets = study.targets.assign(period=is_late, after_other_domain=is_late)
+    charts = {chart.key: chart for chart in charts_of(replace(study, edges=edges, targets=targets), "MRR")}
+    periods, bars = (pdf._page(charts[key], ["a"]).axes[0] for key in ("by-period", "by-after-other-domain"))
+    assert [label.get_text() for label in periods.get_xticklabels()] == ["2024-08-12", "2024-08-26"]
+    assert "hollow: under 100" in periods.get_xlabel()
+    labels = [label.get_text() for label in bars.get_xticklabels()]
+    assert labels == ["another\ndomain\n(30)\ntoo few", "same\ndomain\n(120)"]
+
+
 def test_a_curve_has_each_values_mean_and_spread_beside_a_level_line(study):
     curves = (Curve("m", "rank", {"proj": "weak", "16": "ours", "4": "gone"}), Curve("n", "rank", {"8": "weak"}))
     (chart,) = sensitivity_charts(replace(study, curves=curves), "MRR")
@@ -122,7 +140,7 @@ def test_every_kind_of_chart_is_a_pdf_of_a_columns_width_whatever_the_names(stud
         assert 220 < float(width) < 228 and b"/Type3" not in content
 
 
-def test_one_comparison_gives_a_papers_sections(quick, monkeypatch):
+def test_one_comparison_gives_a_papers_sections(quick, monkeypatch, caplog):
     def in_this_process(runs, data, options):
         for path, config in runs.items():
             train_here(config, data[config["dataset"]], path)
@@ -134,14 +152,18 @@ def test_one_comparison_gives_a_papers_sections(quick, monkeypatch):
     for message, ours, own in [
         ("Did you mean 'KNN'", "kn", variants),
         ("needs another row", "Pop", {"Pop": variants["Pop"]}),
+        ("h is a curve.*h history=merged", "h", variants),
     ]:
         with pytest.raises(CDSRError, match=message):
             compare(experiment={"variants": own | varied}, ours=ours, **given)
     assert not Path("out").exists()
 
+    caplog.set_level("INFO", "recbole_cdsr")
     found = compare(experiment={"variants": variants | varied}, ours="KNN", **given)
     assert [row[0].text for row in found["tables"][0].rows] == ["Pop", "KNN", "Improv."]
-    assert found["efficiency"]["model"].tolist() == ["KNN", "Pop"]
+    assert found["efficiency"]["model"].tolist() == ["KNN", "Pop", "h history=merged", "h history=own_domain"]
+    assert "history=" not in Path("out/efficiency.md").read_text(encoding="utf-8")
+    assert "The tables leave out the values" in caplog.text
     curve = pd.read_csv("out/charts/planted-full-vary-history.csv").query("varies and value == 'merged'")
     assert curve["mean"].tolist() == pytest.approx(found["results"].query("model == 'KNN'")["mean"].tolist())
     assert len([*Path("out/charts").glob("*.pdf")]) == len([*Path("out/charts").glob("*.csv")]) == 6

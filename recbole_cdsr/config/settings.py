@@ -286,7 +286,11 @@ def validated(schema: type[S], values: Mapping[str, Any]) -> S:
         details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
     names, problems = setting_names(schema), dict[str, str]()
     for detail in details:
-        problems.setdefault(*_in_words(detail, names))
+        name, problem = _in_words(detail, names)
+        if name not in problems:
+            problems[name] = problem
+        elif detail["type"] == "literal_error" and problems[name].startswith("Bad setting"):
+            problems[name] += f" It can also be {detail['ctx']['expected']}."
     raise BadSettings(problems)
 
 

@@ -38,7 +38,8 @@ def require_known(name: str, data_path: Path) -> None:
             "Make one from its files with `recbole-cdsr build`."
         )
     found = [path.name for path in sorted(data_path.glob("[!.]*")) if any(path.glob("*.inter"))]
-    raise unknown("data set", name, [*NAMED, EXAMPLE, *found], f"Your own data sets are looked for in {data_path}.")
+    advice = f"Others are made by `recbole-cdsr build`, and looked for in {data_path}."
+    raise unknown("data set", name, [*NAMED, EXAMPLE, *found], advice)
 
 
 def dataset_settings(name: str, data_path: Path) -> dict[str, Any]:

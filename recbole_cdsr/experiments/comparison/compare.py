@@ -1,7 +1,7 @@
 """Models × seeds × data sets, from one call to a results table."""
 
 import logging
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from recbole_cdsr.experiments.comparison.reuse import reuse_runs
 from recbole_cdsr.experiments.comparison.studies import check_comparable, gather, named_by_settings, runs_under
 from recbole_cdsr.experiments.comparison.twins import without_needless_twins
 from recbole_cdsr.experiments.report.files import write_report
-from recbole_cdsr.experiments.report.statistics import Study
+from recbole_cdsr.experiments.report.statistics import Curve, Study
 from recbole_cdsr.experiments.settings import plain
 from recbole_cdsr.model.registry import ModelRef, find_model
 from recbole_cdsr.runs.folder import RunFolder
@@ -94,8 +94,7 @@ def compare(
         raise CDSRError(f"Give one of {option('models')}, {option('experiment')} and {option('runs')}.")
     described = experiment_of(experiment or {"variants": variants_of(references)}, files, dataset, seeds, transfer)
     whole_plan, offered = planned_runs(described, overrides, files, folder.stored_settings), runs_under(reuse or [])
-    points = {variant for curve in described.curves for variant in curve.points.values()}
-    _check_ours(options.ours, described.variants, points)
+    _check_ours(options.ours, described.variants, described.curves)
     data, refusals = _checked_data(whole_plan, folder, described)
     plan = [run for run in whole_plan if run.variant not in refusals[run.config["dataset"]]]
     plan = without_needless_twins(plan, described, data)
@@ -116,14 +115,20 @@ def compare(
         return write_report(studies, options.columns or described.columns, path)
 
 
-def _check_ours(ours: str | None, variants: Iterable[str], points_of_curves: Container[str] = ()) -> None:
+def _check_ours(ours: str | None, variants: Iterable[str], curves: Sequence[Curve] = ()) -> None:
     if ours is None:
         return
     names = list(variants)
+    rows_of_curves = {curve.name: list(curve.points.values()) for curve in curves}
+    if ours not in names and ours in rows_of_curves:
+        rows = ", ".join(rows_of_curves[ours])
+        raise CDSRError(f"{ours} is a curve, and {option('ours')} takes one row. Its rows are: {rows}.")
     if ours not in names:
         raise unknown(f"variant for {option('ours')}", ours, names)
-    if all(name == ours or name in points_of_curves for name in names):
-        raise CDSRError(f"{option('ours')} needs another row to set {ours} against. The values of a `vary` are none.")
+    points = {variant for curve in curves for variant in curve.points.values()}
+    if not set(names) - points - {ours}:
+        aside = " The values of a `vary` do not count." if curves else ""
+        raise CDSRError(f"{option('ours')} needs another row to set {ours} against.{aside}")
 
 
 def _with_gaps(study: Study, refusals: dict[str, str], plan: list[PlannedRun]) -> Study:

@@ -154,6 +154,7 @@ def gather(runs: NamedRuns, modes: Sequence[str] | None, models: Mapping[str, ty
         classes = {variant: _model_class(run, models.get(run.manifest["model"])) for variant, run in firsts.items()}
         traits: dict[str, Any] = {
             "lists": targets.lists,
+            "is_cold_start": "cold_start" in events.tables.manifest and first.result["protocol"]["split"] == "given",
             "seedless": frozenset(variant for variant, model in classes.items() if not model.depends_on_seed),
             "reconstructed": frozenset(variant for variant, model in classes.items() if model.reconstructed),
             "valid_metrics": {variant: run.settings["valid_metric"] for variant, run in firsts.items()},

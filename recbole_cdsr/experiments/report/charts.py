@@ -15,7 +15,6 @@ from recbole_cdsr.experiments.report.tables import name_cell, one_line
 
 # A mean over fewer targets has a standard error of a fifth of a usual MRR, or more.
 FEW_TARGETS = 100
-PALE = 0.3  # the opacity of a bar that stands on so few
 BAND_OPACITY = 0.18
 _COLOURS = qualitative.D3 + qualitative.Dark24
 _TICK_CHARACTERS = 9

@@ -1,5 +1,6 @@
 """Writing studies out: CSV files, tables, charts and the page."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -19,6 +20,8 @@ from recbole_cdsr.experiments.report.slices import slice_frames, with_slices
 from recbole_cdsr.experiments.report.statistics import Study, periods_table, results_table, transfer_table, worth_table
 from recbole_cdsr.experiments.report.tables import Table, name_cell, results_cells, transfer_cells, worth_cells
 from recbole_cdsr.storage import csv_text, replacing, write_text
+
+logger = logging.getLogger(__name__)
 
 
 def _tables(study: Study, frames: dict[str, pd.DataFrame]) -> list[Table]:
@@ -90,12 +93,15 @@ def write_report(studies: list[Study], columns: list[str], path: Path) -> dict[s
         if not study.edges:
             own_frames |= {"sensitivity": sensitivity_table(whole, columns), "efficiency": pd.DataFrame()}
             if study.dataset not in costs:
-                own_frames["efficiency"] = efficiency_table(study)
-                costs[study.dataset] = efficiency_cells(own_frames["efficiency"])
+                own_frames["efficiency"] = efficiency_table(whole)
+                costs[study.dataset] = efficiency_cells(efficiency_table(study))
                 own_tables.append(costs[study.dataset])
         frames.append(own_frames)
         charts = sensitivity_charts(whole, columns[0]) + charts_of(study, columns[0])
         sections.append(Section(study, own_tables, charts))
+
+    if any(len(section.study.ranks) < len(whole.ranks) for section, whole in zip(sections, studies, strict=True)):
+        logger.info("The tables leave out the values of each `vary`. They are in sensitivity.csv and efficiency.csv.")
 
     outcome = {name: pd.concat([own[name] for own in frames], ignore_index=True) for name in frames[0]}
     for name, frame in outcome.items():

@@ -11,7 +11,7 @@ from plotly.offline import get_plotlyjs
 from plotly.subplots import make_subplots
 
 from recbole_cdsr.errors import printable
-from recbole_cdsr.experiments.report.charts import BAND_OPACITY, FEW_TARGETS, PALE, Chart, Series, tick_lines
+from recbole_cdsr.experiments.report.charts import BAND_OPACITY, FEW_TARGETS, Chart, Series, tick_lines
 from recbole_cdsr.experiments.report.statistics import Study
 from recbole_cdsr.experiments.report.tables import Table
 
@@ -35,6 +35,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _PANELS_PER_ROW = 2
+_PALE = 0.3  # the opacity of a bar that stands on too few targets
 _CONTROLS = {"displaylogo": False, "modeBarButtons": [["toImage", "zoom2d", "resetScale2d"]]}
 
 
@@ -79,7 +80,7 @@ def _periods(chart: Chart, series: Series) -> Iterator[Any]:
 def _bars(chart: Chart, series: Series) -> Iterator[Any]:
     rows = series.rows
     names = [f"{_tick(name)}<br>{_count(size)}" for name, size in zip(rows[chart.x], rows["targets"], strict=True)]
-    opacities = np.where(rows["targets"] < FEW_TARGETS, PALE, 1).tolist()
+    opacities = np.where(rows["targets"] < FEW_TARGETS, _PALE, 1).tolist()
     yield go.Bar(x=names, y=rows[chart.y].tolist(), marker_opacity=opacities)
 
 

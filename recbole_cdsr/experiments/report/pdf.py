@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib import dates, rc_context
+from matplotlib import rc_context
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from recbole_cdsr.experiments.report.charts import BAND_OPACITY, FEW_TARGETS, PALE, Chart, Series, tick_lines
+from recbole_cdsr.experiments.report.charts import BAND_OPACITY, FEW_TARGETS, Chart, Series, tick_lines
 from recbole_cdsr.experiments.report.tables import one_line
 
 _STYLE: Any = {
@@ -48,11 +48,17 @@ _LINE_CHARACTERS, _SYMBOL_CHARACTERS = 54, 7
 _MARKERS = "os^Dv<>PX*"
 _HATCHES = ("", "////", "....", "\\\\\\\\", "xxxx", "----", "||||")
 _LEVEL_LINES = ("--", ":", "-.")
+_MOST_DATES = 4  # along an axis
 _BARS_SHARE = 0.8  # of the distance between two ticks
 
 
 def _look(series: Series) -> dict[str, Any]:
     return {"color": series.colour, "marker": _MARKERS[series.place % len(_MARKERS)]}
+
+
+def _count(targets: int) -> str:
+    """In words, since the pale bars of the web page would lose their hatching in print."""
+    return f"({targets:,})\ntoo few" if targets < FEW_TARGETS else f"({targets:,})"
 
 
 # Each of these draws one series, and returns its symbol for the legend.
@@ -82,8 +88,8 @@ def _periods(axes: Any, chart: Chart, series: Series, ticks: list[str]) -> Any:
     (line,) = axes.plot(starts, rows[chart.y], **_look(series))
     few = (rows["targets"] < FEW_TARGETS).to_numpy()
     axes.plot(starts[few], rows[chart.y][few], linestyle="", markerfacecolor="white", **_look(series))
-    locator = dates.AutoDateLocator(minticks=3, maxticks=7)
-    axes.xaxis.set(major_locator=locator, major_formatter=dates.ConciseDateFormatter(locator))
+    labelled = starts[:: math.ceil(len(starts) / _MOST_DATES)]
+    axes.set_xticks(labelled, [date.replace(" ", "\n") for date in labelled.astype(str)])
     return line
 
 
@@ -92,11 +98,8 @@ def _bars(axes: Any, chart: Chart, series: Series, ticks: list[str]) -> Any:
     lefts = np.arange(len(rows)) - _BARS_SHARE / 2 + series.place * width
     hatch = _HATCHES[series.place % len(_HATCHES)]
     look: dict[str, Any] = {"facecolor": series.colour, "edgecolor": "white", "linewidth": 0, "hatch": hatch}
-    bars = axes.bar(lefts, rows[chart.y], width, align="edge", **look)
-    for bar, targets in zip(bars, rows["targets"], strict=True):
-        if targets < FEW_TARGETS:
-            bar.set_alpha(PALE)
-    labels = [[*tick_lines(tick), f"({targets:,})"] for tick, targets in zip(ticks, rows["targets"], strict=True)]
+    axes.bar(lefts, rows[chart.y], width, align="edge", **look)
+    labels = [[*tick_lines(tick), _count(targets)] for tick, targets in zip(ticks, rows["targets"], strict=True)]
     axes.set_xticks(range(len(ticks)), ["\n".join(lines) for lines in labels])
     return Patch(**look)
 
@@ -130,6 +133,14 @@ def _wrapped(text: str, characters: int = _LINE_CHARACTERS - _SYMBOL_CHARACTERS)
     return textwrap.fill(one_line(text), characters)
 
 
+def _x_title(chart: Chart) -> str:
+    if chart.kind == "bars":
+        return f"{chart.x_title} (number of targets)"
+    if chart.kind == "periods" and (chart.data["targets"] < FEW_TARGETS).any():
+        return f"{chart.x_title} (hollow: under {FEW_TARGETS} targets)"
+    return chart.x_title
+
+
 def _page(chart: Chart, domains: list[str]) -> Figure:
     figure = Figure(layout="constrained")
     symbols = {}
@@ -140,8 +151,7 @@ def _page(chart: Chart, domains: list[str]) -> Figure:
         axes.set_ylabel(_wrapped(chart.y_title, 20))
         axes.locator_params("y", nbins=5)
         axes.grid(axis="y", linewidth=0.4, alpha=0.4)
-    x_title = f"{chart.x_title} (number of targets)" if chart.kind == "bars" else chart.x_title
-    axes.set_xlabel(_wrapped(x_title, _LINE_CHARACTERS))
+    axes.set_xlabel(_wrapped(_x_title(chart), _LINE_CHARACTERS))
 
     legend_lines = 0
     if len(symbols) > 1 or chart.kind != "settings":  # a lone curve is named by its axis

@@ -46,13 +46,15 @@ class Study:
     valid_metrics: dict[str, str] = field(default_factory=dict)  # for each variant, what its epochs are chosen by
     left_out: dict[str, str] = field(default_factory=dict)  # the variants that cannot run on this data, and why
     refreshed: "Study | None" = None  # of a backtest: the same, in lists that are made once, at each period's start
+    is_cold_start: bool = False  # whether the targets' users have lost their history in the domain
     lists: np.ndarray | None = None  # with a horizon, `targets` has a row for each list. This is each rank's row
 
     @property
     def title(self) -> str:
         if seconds := self.protocol.get("horizon_seconds"):
             return f"{self.dataset}, lists that stand for {seconds_in_words(seconds)}"
-        return f"{self.dataset}, {mode_in_words(self.protocol['mode'])}"
+        title = f"{self.dataset}, {mode_in_words(self.protocol['mode'])}"
+        return f"{title}, for cold-start users" if self.is_cold_start else title
 
     @property
     def tested_domains(self) -> list[str]:
@@ -121,7 +123,7 @@ def results_table(study: Study, metrics: list[str]) -> pd.DataFrame:
                 )
     table = pd.DataFrame(rows)
     by_column = table["mean"].round(14).groupby([table["domain"], table["metric"]])
-    table["place"] = by_column.rank(method="dense", ascending=False).astype("Int64")
+    table["place"] = by_column.rank(method="min", ascending=False).astype("Int64")
     best = table[table["place"] == 1].groupby(["domain", "metric"])["model"].first().to_dict()
     adjusted = dict(zip(p_values, holm(np.array(list(p_values.values()))), strict=True))
     table["p_value"] = [
