@@ -64,7 +64,7 @@ def check_against_plain(config, dataset, model, **tolerance):
 
 @pytest.mark.parametrize(
     "variant",
-    [*VARIANTS.values(), {"n_layers": 2, "loss_average": "target", "train_neg_sample_args.shared_by": 1}],
+    [*VARIANTS.values(), {"n_layers": 2, "loss_average": "user", "train_neg_sample_args.shared_by": 1}],
     ids=[*VARIANTS, "deep"],
 )
 def test_fast_path_equals_the_plain_one(variant):

@@ -157,6 +157,12 @@ def test_no_model_or_preset_touches_the_protocol():
     assert files and not any({"eval_args", "exclude_seen", "MAX_ITEM_LIST_LENGTH"} & read_yaml(f).keys() for f in files)
 
 
+@pytest.mark.parametrize("dataset", ["food_kitchen", "beauty_electronics", "movie_book"])
+def test_abxi_weighs_targets_alike_and_its_papers_recipe_weighs_users_alike(dataset):
+    assert CDSRConfig("ABXI", dataset)["loss_average"] == "target"
+    assert CDSRConfig("ABXI", dataset, "ABXI-paper")["loss_average"] == "user"
+
+
 def test_no_preset_changes_the_quick_recipe():
     def settings(dataset):
         found = CDSRConfig("ABXIPlus", dataset, "ABXIPlus-quick").settings

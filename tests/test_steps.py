@@ -139,7 +139,7 @@ def test_members_side_by_side_get_the_weights_that_they_get_in_turn(set_threads)
 
 
 @pytest.mark.parametrize("shared_by", [1, 64])
-@pytest.mark.parametrize(("name", "settings"), [("ABXI", {}), (SmoothedABXI, {"loss_average": "target"})])
+@pytest.mark.parametrize(("name", "settings"), [("ABXI", {"loss_average": "user"}), (SmoothedABXI, {})])
 def test_a_batch_in_halves_has_the_gradient_of_the_whole(name, settings, shared_by, set_threads, monkeypatch):
     monkeypatch.setattr("recbole_cdsr.training.gradients._FEWEST_TOKENS_TO_HALVE", 0)
     # Neither is left to chance: shared negatives are all of so small a domain.

@@ -1,5 +1,6 @@
 # Table 4 of the ABXI paper.
 datasets: [food_kitchen]
+settings: {loss_average: user}  # the paper's Eq. 8
 variants:
   ABXI: {model: ABXI}
   Vts: {model: ABXI, alignment: timestamp}

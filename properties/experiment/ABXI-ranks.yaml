@@ -1,5 +1,6 @@
 # Figure 4 of the ABXI paper. A rank is cut to half of embedding_size, so 128 needs the full width of 256.
 datasets: [food_kitchen]
+settings: {loss_average: user}  # the paper's Eq. 8
 variants:
   r_d={}:
     model: ABXI

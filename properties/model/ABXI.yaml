@@ -11,7 +11,7 @@ shared_encoder: true
 alignment: task
 temperature: 0.75
 train_neg_sample_args: {sample_num: 128, shared_by: 64}
-loss_average: user
+loss_average: target
 
 epochs: 18
 eval_step: 2
