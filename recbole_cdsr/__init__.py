@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.7.0"
+__version__ = "0.8.0"
 
 # Imported on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
