@@ -118,8 +118,9 @@ def test_dotted_names():
     for log in forms(rows):
         assert read(log, time_column="at.s") == EVENTS
         assert read(log, time_column="at.s", item_column="properties.code")[0][1] == "c"
-        with pytest.raises(CDSRError, match=r"Columns found: userId, properties\.product_id.*at\.s"):
+        with pytest.raises(CDSRError, match="Columns found") as refusal:
             read(log)
+        assert all(name in str(refusal.value) for name in ("userId", "properties.product_id", "at.s"))
 
 
 def test_the_keys_of_a_map_can_be_named():

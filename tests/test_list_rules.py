@@ -116,6 +116,17 @@ def test_a_filter_reads_columns_as_people_fill_them(where, expected):
     assert qualifying(where, **columns) == expected
 
 
+def test_a_dear_item_passes_no_low_limit_by_its_spelling():
+    prices = ["Rs. 499", "Rs. 19", "1.299 €", "12,50 €", "1\u00a0299 zł", "CHF 1’299.50"]
+    assert qualifying({"price": {"max": 20}}, price=prices) == [1, 3]
+    assert qualifying({"price": {"min": 400}}, price=prices) == [0, 2, 4, 5]
+
+
+def test_dotted_dates_take_no_limit():
+    with pytest.raises(CDSRError, match="holds no numbers"):
+        qualifying({"launch": {"min": 2020}}, launch=["14.03.2024", "15.03.2024"])
+
+
 @pytest.mark.parametrize(
     ("where", "message"),
     [

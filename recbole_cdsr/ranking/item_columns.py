@@ -7,6 +7,7 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.ingest.amounts import amounts
 from recbole_cdsr.ingest.columns import item_columns
 
 # No other column counts unless it is named, since one such as `units_sold` tells the future.
@@ -43,23 +44,8 @@ def codes_of(tables: Tables, name: str) -> np.ndarray:
 
 
 def numbers_of(tables: Tables, name: str) -> np.ndarray:
-    """Each item id's number, or NaN. Units and currencies are passed over.
-
-    A last comma is a decimal one unless three digits follow it, and a point before a comma groups thousands:
-
-    >>> _numbers(pd.Series(["$1,299.50", "1.299,50 €", "12,5", "1,299", "1 299", "-3 kg", "1e3", "free"])).tolist()
-    [1299.5, 1299.5, 12.5, 1299.0, 1299.0, -3.0, 1000.0, nan]
-    """
-    return np.append(np.nan, _numbers(_values(tables, name)))
-
-
-def _numbers(values: pd.Series) -> np.ndarray:
-    digits = values.str.replace(r"[\s']", "", regex=True).str.extract(r"(-?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?)")[0]
-    has_decimal_comma = digits.str.contains(r",(?:\d{1,2}|\d{4,})$|\.\d+,\d+$", na=False)
-    with_decimal_point = digits.str.replace(".", "").str.replace(",", ".")
-    plain = with_decimal_point.where(has_decimal_comma, digits.str.replace(",", ""))
-    numbers = pd.to_numeric(plain, errors="coerce").to_numpy(float, na_value=np.nan)
-    return np.where(np.isfinite(numbers), numbers, np.nan)
+    """Each item id's number, or NaN."""
+    return np.append(np.nan, amounts(_values(tables, name)))
 
 
 def _stored(tables: Tables) -> dict[str, str]:

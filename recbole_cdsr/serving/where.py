@@ -12,6 +12,7 @@ import pandas as pd
 
 from recbole_cdsr.datasets.atomic import Tables
 from recbole_cdsr.errors import CDSRError, option, unknown
+from recbole_cdsr.ingest.amounts import is_lone_amount
 from recbole_cdsr.ranking.caps import Cap
 from recbole_cdsr.ranking.item_columns import numbers_of
 from recbole_cdsr.serving.frames import ItemColumns
@@ -20,8 +21,6 @@ MAX_CONDITIONS, MAX_VALUES = 32, 10_000
 _KEPT_FILTERS = 16
 _EXAMPLE = '{"brand": ["Acme", "Zenith"], "price": {"max": 20}}'
 _SPELLINGS = {True: ["true", "t", "yes", "y", "1"], False: ["false", "f", "no", "n", "0"]}
-# One number, perhaps with a currency or a unit. A date or a title has digits too, and is none.
-_NUMBER = r"\D{0,5}\d[\d.,' \u00a0\u202f]*(?:e[-+]?\d+)?\D{0,8}"
 
 
 class Values(NamedTuple):
@@ -122,11 +121,13 @@ class _Column:
     @cached_property
     def numbers(self) -> np.ndarray:
         """By item id, with NaN for an item that has none."""
-        is_number = np.asarray(self._values.str.fullmatch(_NUMBER))[self.codes]
+        numbers = numbers_of(self._tables, self.name.casefold())
+        is_lone = np.array([is_lone_amount(text) for text in self._values.tolist()])
+        is_number = is_lone[self.codes] & ~np.isnan(numbers)
         if 2 * is_number.sum() < np.count_nonzero(self.codes):
             example = self._values[self.codes[(self.codes > 0) & ~is_number][0]]
             raise CDSRError(f"The column {self.name!r} holds no numbers, but {example[:80]!r}. It takes no min or max.")
-        return np.where(is_number, numbers_of(self._tables, self.name.casefold()), np.nan)
+        return np.where(is_number, numbers, np.nan)
 
 
 class ItemFilters:
