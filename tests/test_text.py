@@ -11,6 +11,7 @@ import pytest
 from helpers import cli, tables_of
 
 from recbole_cdsr import CDSRError, Recommender, build, evaluate, train
+from recbole_cdsr.data.sentence_model import SentenceModel
 from recbole_cdsr.data.text import ItemText
 from recbole_cdsr.runs.folder import RunFolder
 
@@ -85,7 +86,9 @@ def test_a_sentence_model_knows_synonyms():
     texts = ["espresso", "coffee", "skillet", "frying pan", "violin", "guitar"]
     text = encoded(texts, encoder=os.environ["RECBOLE_CDSR_TEST_SENTENCE_MODEL"])
     assert (text.vectors[1:] @ text.vectors[1:].T - 2 * np.eye(6)).argmax(1).tolist() == [1, 0, 3, 2, 5, 4]
-    assert (vectors_of(ItemText.deserialised(text.serialised()), "cappuccino") @ text.vectors.T).argmax() in (1, 2)
+    stored = ItemText.deserialised(text.serialised()).encoder
+    (new,) = stored.vectors(SentenceModel(stored.name, "cpu").features(["cappuccino"]))
+    assert (new @ text.vectors.T).argmax() in (1, 2)
 
 
 def new_items_come_in_the_users_topic(run):
