@@ -111,16 +111,16 @@ def test_no_part_of_a_versioned_table_is_read(marker, folder):
 
 
 def test_dotted_names():
+    # The keys are in alphabetical order, since some versions of Arrow sort them.
     rows = [
-        {"userId": user, "properties": {"product_id": item, "code": "c", "page": {"domain": "x"}}, "at": {"s": time}}
+        {"at": {"s": time}, "properties": {"code": "c", "page": {"domain": "x"}, "product_id": item}, "userId": user}
         for user, item, time in EVENTS
     ]
     for log in forms(rows):
         assert read(log, time_column="at.s") == EVENTS
         assert read(log, time_column="at.s", item_column="properties.code")[0][1] == "c"
-        with pytest.raises(CDSRError, match="Columns found") as refusal:
+        with pytest.raises(CDSRError, match=r"Columns found: at\.s, properties\.code.*properties\.product_id, userId"):
             read(log)
-        assert all(name in str(refusal.value) for name in ("userId", "properties.product_id", "at.s"))
 
 
 def test_the_keys_of_a_map_can_be_named():
